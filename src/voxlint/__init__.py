@@ -1,0 +1,48 @@
+"""voxlint finds what will break in a MONAI pipeline, where, and how to fix it."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from voxlint.api import assert_pipeline, check_pipeline
+    from voxlint.comparison import compare_pipelines
+    from voxlint.data.datasets import check_dataset
+    from voxlint.model.finding import Finding, PipelineWarning
+    from voxlint.model.spec import Spec
+    from voxlint.report.report import Report
+    from voxlint.rules.custom import register_rule
+
+__version__ = "0.1.0"
+__all__ = [
+    "Finding",
+    "PipelineWarning",
+    "Report",
+    "Spec",
+    "assert_pipeline",
+    "check_dataset",
+    "check_pipeline",
+    "compare_pipelines",
+    "register_rule",
+]
+
+# Imported on first use, so that the command line starts without torch.
+_HOMES = {
+    "Finding": "model.finding",
+    "PipelineWarning": "model.finding",
+    "Report": "report.report",
+    "Spec": "model.spec",
+    "assert_pipeline": "api",
+    "check_dataset": "data.datasets",
+    "check_pipeline": "api",
+    "compare_pipelines": "comparison",
+    "register_rule": "rules.custom",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'voxlint' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"voxlint.{_HOMES[name]}"), name)
+    return globals()[name]

@@ -1,0 +1,1 @@
+"""What checks need to know of a trace: roles, alignment and the fate of voxel values."""

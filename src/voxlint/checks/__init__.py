@@ -1,0 +1,1 @@
+"""One module per finding code. Its docstring is the explanation that users read."""

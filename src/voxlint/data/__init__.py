@@ -1,0 +1,1 @@
+"""Data lists, bundles, data sets and the voxel scan."""

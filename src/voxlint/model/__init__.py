@@ -1,0 +1,1 @@
+"""The abstract values. Imports neither MONAI nor torch."""

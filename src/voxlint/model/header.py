@@ -1,0 +1,40 @@
+"""What is known of a file: its header, and the summary of its voxels where they were read."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from voxlint.model.affine import Affine
+from voxlint.model.size import Shape
+
+MAX_CLASSES = 256
+
+
+class Header(NamedTuple):
+    """The array that a MONAI reader would return, before ``LoadImage`` casts it or moves its channel axis."""
+
+    shape: Shape
+    dtype: str  # NumPy's name
+    affine: Affine  # as MONAI would hold it; IDENTITY where the reader gives none
+    channel_dim: int | None  # MONAI's ``original_channel_dim``; None is "no_channel"
+    format: str  # "nifti", "dicom", "png", "npy" ...
+    located: bool = True  # the file says where it lies in the patient, which pictures and arrays do not
+    transposed: bool = False  # a picture whose first two axes are (column, row)
+    space: str = "RAS"  # MONAI's ``meta["space"]``
+
+
+class Unreadable(Exception):
+    """``LoadImage`` would raise on this file."""
+
+    def __init__(self, path: str, cause: str, package: str | None = None) -> None:
+        super().__init__(path, cause, package)
+        self.path = path
+        self.cause = cause  # follows the file's name in a sentence: "does not exist"
+        self.package = package  # the package to install, where that is all that is wrong
+
+
+class VoxelSummary(NamedTuple):
+    low: float  # of the finite values
+    high: float
+    counts: dict[float, int] | None  # voxels of each value; None above MAX_CLASSES distinct values
+    non_finite: int = 0

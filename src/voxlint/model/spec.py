@@ -1,0 +1,86 @@
+"""A described image, for checks without files."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from voxlint.model.affine import IDENTITY, Affine
+from voxlint.model.header import Header
+from voxlint.model.size import FILE, SPEC, Size, span
+
+_DIRECTIONS = {"R": (0, 1), "L": (0, -1), "A": (1, 1), "P": (1, -1), "S": (2, 1), "I": (2, -1)}
+
+
+def dtype_name(dtype: Any) -> str:
+    """NumPy's name for a NumPy, torch or Python type."""
+    text = str(dtype)
+    return text[6:] if text.startswith("torch.") else np.dtype(dtype).name
+
+
+@dataclass(frozen=True)
+class Spec:
+    """Stands for a file where the pipeline loads its key, and for a loaded image where it does not.
+
+    Args:
+        shape: the size of each axis, a ``(min, max)`` pair where it varies, or ``None`` where it is unknown.
+            An axis beyond the spatial ones holds channels: the first or the last, whichever is shorter.
+        spacing: the voxel size, one number per spatial axis.
+        axcodes: the orientation, such as ``"LPS"``.
+        dtype: the type of the stored values.
+        classes: the values in a label map.
+    """
+
+    shape: Sequence[int | tuple[int, int] | None]
+    spacing: Sequence[float] | float | None = None
+    axcodes: str | None = None
+    dtype: Any = None
+    classes: Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.shape, Sequence) or not self.shape or not all(map(_is_size, self.shape)):
+            raise ValueError(f"a Spec's shape holds positive integers, (min, max) pairs or None; got {self.shape!r}")
+        spacing = np.atleast_1d(1.0 if self.spacing is None else self.spacing)
+        if not (spacing > 0).all() or len(spacing) > min(len(self.shape), 3):
+            raise ValueError(f"a Spec's spacing is one positive number per spatial axis; got {self.spacing!r}")
+        codes = (self.axcodes or "").upper()
+        if len({_DIRECTIONS[code][0] for code in codes if code in _DIRECTIONS}) != len(codes):
+            raise ValueError(f"a Spec's axcodes name each axis once, as 'RAS' or 'LPS' do; got {self.axcodes!r}")
+        if self.classes is not None and not isinstance(self.classes, Sequence | np.ndarray | set):
+            raise ValueError(f"a Spec's classes are the values in the label, such as (0, 1, 2); got {self.classes!r}")
+
+    def header(self) -> Header:
+        shape = tuple(_size(size, axis) for axis, size in enumerate(self.shape))
+        rank = len(self.spacing) if isinstance(self.spacing, Sequence) else min(len(shape), 3)
+        dtype = dtype_name(self.dtype or ("float32" if self.classes is None else "int16"))
+        channel = None
+        if len(shape) > rank:
+            first, last = (size if isinstance(size, int) else float("inf") for size in (shape[0], shape[-1]))
+            channel = 0 if first < last else -1
+        return Header(shape, dtype, self._affine(), channel, "spec")
+
+    def _affine(self) -> Affine:
+        spacing = np.atleast_1d(1.0 if self.spacing is None else self.spacing).tolist()
+        spacing = spacing * 3 if len(spacing) == 1 else [*spacing, 1.0]
+        directions = [_DIRECTIONS[code] for code in (self.axcodes or "").upper()]
+        directions += [(world, 1) for world in range(3) if all(world != taken for taken, _ in directions)]
+        entries = [0.0] * len(IDENTITY)
+        for axis, (world, sign) in enumerate(directions):
+            entries[4 * world + axis] = float(sign * spacing[axis])
+        return tuple(entries)
+
+
+def _is_size(size: Any) -> bool:
+    if isinstance(size, tuple | list):
+        return len(size) == 2 and all(isinstance(end, Integral) for end in size) and 0 < size[0] <= size[1]
+    return size is None or (isinstance(size, Integral) and int(size) > 0)
+
+
+def _size(size: Any, axis: int) -> Size:
+    if size is None:
+        return span(1, None, FILE, 0, axis)
+    return span(int(size[0]), int(size[1]), SPEC, 0, axis) if isinstance(size, tuple | list) else int(size)

@@ -1,0 +1,117 @@
+"""The result of a check."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from voxlint.model.finding import Finding
+from voxlint.model.header import Header, VoxelSummary
+from voxlint.model.layout import Batching, Layout
+from voxlint.model.size import Exact, Shape, Span, either, public
+
+if TYPE_CHECKING:
+    from voxlint.report.confirm import Confirmation
+    from voxlint.report.repair import Repaired
+
+
+@dataclass(frozen=True)
+class Step:
+    """One transform, as it acts on the case that the report shows."""
+
+    index: int
+    name: str
+    reads: tuple[Hashable, ...]
+    writes: tuple[Hashable, ...]  # includes what it creates
+    shapes: Mapping[Hashable, tuple[Exact | Span, ...] | None]  # of each array after it; None where unknown
+    basis: Literal["rule", "probe", "unknown"]
+    creates: tuple[Hashable, ...] = ()
+    removes: tuple[Hashable, ...] = ()
+    patches: Shape = ()  # the lengths of the lists around the dictionary after it
+    within: str = ""  # the random container that holds it, such as "OneOf"
+    location: str = ""  # where it is written, such as a bundle's config id
+
+
+class Role(NamedTuple):
+    name: Literal["image", "label", "weight", "class", "points", "boxes", "other"]
+    why: str
+
+
+class Input(NamedTuple):
+    """One image of a case, as given."""
+
+    files: tuple[str, ...]  # none for arrays and Specs
+    header: Header | None  # None where it could not be read
+    voxels: VoxelSummary | None = None  # under ``voxels=True``
+
+
+class Case(NamedTuple):
+    inputs: Mapping[Hashable, Input]
+    outputs: tuple[Layout, ...]  # several where draws change the structure; none where the case raises
+
+
+class Memory(NamedTuple):
+    """Upper bounds in bytes; ``None`` where a size is unbounded or unknown."""
+
+    batch: int | None = None
+    largest_step: int | None = None
+    largest_step_index: int | None = None
+    cache: int | None = None  # all cases in a CacheDataset
+
+
+class Subject(NamedTuple):
+    """What was checked, kept for the methods that really run it."""
+
+    transform: Any  # None for a plain data set
+    samples: Any  # a sequence of dictionaries, or the plain data set
+    batching: Batching
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Report:
+    """True when there is no error and no warning."""
+
+    findings: Sequence[Finding]  # errors first
+    steps: Sequence[Step]
+    cases: Sequence[Case]
+    subject: Subject
+    roles: Mapping[Hashable, Role] = field(default_factory=dict)
+    shown_case: int = 0  # the case whose shapes ``steps`` hold
+    example: bool = False  # the one case stands for data not shown
+    unchecked: Sequence[str] = ()  # what this check could not see, a short clause each
+    memory: Memory = field(default_factory=Memory)
+    title: str = ""  # names the pipeline where there are several
+
+    @property
+    def ok(self) -> bool:
+        return all(finding.severity == "note" for finding in self.findings)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def shape(self, key: Hashable, case: int = 0) -> tuple[Exact | Span, ...] | None:
+        """The final shape of one output item, channel first; ``None`` if even its rank is unknown."""
+        layouts = self.cases[case].outputs
+        leaves = [leaf for layout in layouts for leaf in layout.leaves if leaf.path == (key,)]
+        if layouts and not leaves:
+            known = sorted({str(leaf.path[0]) for layout in layouts for leaf in layout.leaves if leaf.path})
+            raise KeyError(f"the output of case {case} has no key {key!r}; it has {', '.join(known)}")
+        if len({len(leaf.shape) for leaf in leaves}) != 1 or any(leaf.kind == "unknown" for leaf in leaves):
+            return None
+        shape = leaves[0].shape
+        for leaf in leaves[1:]:
+            shape = tuple(either(first, second, 0) for first, second in zip(shape, leaf.shape))
+        return public(shape)
+
+    def confirm(self) -> Confirmation:
+        """Run real MONAI on the cases and seeds that witness each error."""
+        from voxlint.report.confirm import confirm
+
+        return confirm(self)
+
+    def repaired(self) -> Repaired:
+        """A new ``Compose`` with the unambiguous fixes applied. The checked pipeline is untouched."""
+        from voxlint.report.repair import repair
+
+        return repair(self)

@@ -1,0 +1,137 @@
+"""Runs real transforms without a trace left: on copies, with random states restored and writes refused."""
+
+from __future__ import annotations
+
+import io
+import logging
+import os
+import random
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from copy import deepcopy
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from monai.data import get_track_meta, set_track_meta
+from monai.transforms import Randomizable
+
+_WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_TRUNC
+_REFUSED_EVENTS = frozenset(
+    ("os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.link", "os.symlink", "os.truncate", "os.system",
+     "subprocess.Popen", "socket.connect")
+)  # fmt: skip
+_lock = threading.RLock()  # random states and output streams belong to the whole process
+_local = threading.local()
+
+
+class SideEffect(PermissionError):
+    """Code under test tried to change something outside the process."""
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event != "open" and event not in _REFUSED_EVENTS:
+        return
+    if not getattr(_local, "guarded", False):
+        return
+    if event == "open" and (not arguments[2] & _WRITE_FLAGS or arguments[0] == os.devnull):
+        return
+    frame: Any = sys._getframe(1)
+    while frame is not None:  # a module that is being imported may keep its own caches
+        if frame.f_code.co_name == "_find_and_load":
+            return
+        frame = frame.f_back
+    raise SideEffect("it writes a file or reaches outside the process, which a check never does")
+
+
+@cache
+def _install_audit() -> None:
+    sys.addaudithook(_audit)
+
+
+def random_states() -> tuple[Any, ...]:
+    return (random.getstate(), np.random.get_state(), torch.get_rng_state(), Randomizable.R.get_state())
+
+
+@contextmanager
+def sandbox(seed: int = 0) -> Iterator[None]:
+    """Seed every global random state, silence output, refuse writes, and put all back afterwards."""
+    _install_audit()
+    with _lock, warnings.catch_warnings(), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        warnings.simplefilter("ignore")
+        python, numpy, pytorch, shared = random_states()
+        guarded, muted, tracking = getattr(_local, "guarded", False), logging.root.manager.disable, get_track_meta()
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        Randomizable.R.seed(seed)
+        logging.disable(logging.CRITICAL)
+        _local.guarded = True
+        try:
+            yield
+        finally:
+            _local.guarded = guarded
+            logging.disable(muted)
+            set_track_meta(tracking)
+            random.setstate(python)
+            np.random.set_state(numpy)
+            torch.set_rng_state(pytorch)
+            Randomizable.R.set_state(shared)
+
+
+def parts(root: Any) -> Iterator[Any]:
+    """``root`` and the callable objects that it holds, at any depth."""
+    seen, pending = set(), [root]
+    while pending:
+        item = pending.pop()
+        if id(item) in seen:
+            continue
+        seen.add(id(item))
+        if isinstance(item, list | tuple):
+            pending.extend(item)
+        elif callable(item) and not isinstance(item, type) and hasattr(item, "__dict__"):
+            yield item
+            pending.extend(vars(item).values())
+
+
+def runnable_copy(transform: Any, seed: int = 0, always: bool = False) -> Any:
+    """A copy that runs on the CPU, saves nothing and has random states of its own. ``always`` makes it fire."""
+    copy = deepcopy(transform)
+    shared = {id(part) for part in parts(transform)}  # functions are not copied
+    for number, part in enumerate(parts(copy)):
+        if id(part) in shared:
+            continue
+        fields = vars(part)
+        if isinstance(part, Randomizable):
+            fields["R"] = np.random.RandomState([seed, number])
+        if always and fields.get("prob"):
+            fields["prob"] = 1.0
+        if isinstance(fields.get("device"), str | int | torch.device):
+            fields["device"] = "cpu"
+        if isinstance(fields.get("transforms"), list | tuple):
+            fields["transforms"] = type(fields["transforms"])(t for t in fields["transforms"] if not only_outputs(t))
+            if len(fields.get("weights") or ()) > len(fields["transforms"]):
+                fields["weights"] = [1 / len(fields["transforms"]) for _ in fields["transforms"]]
+    return copy
+
+
+def only_outputs(transform: Any) -> bool:
+    """Whether a step exists to write files or to wait, and leaves the data as it is."""
+    names = {"SaveImaged", "SaveClassificationd", "WriteFileMappingd", "SimulateDelayd"}
+    return any(cls.__name__ in names for cls in type(transform).__mro__)
+
+
+def root_cause(error: BaseException) -> BaseException:
+    """The exception under MONAI's "applying transform" wrappers."""
+    while error.__cause__ is not None and str(error).startswith("applying transform"):
+        error = error.__cause__
+    return error
+
+
+def error_text(error: BaseException) -> str:
+    cause = root_cause(error)
+    return f"{type(cause).__name__}: {' '.join(str(cause).split())[:300]}"
