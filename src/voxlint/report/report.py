@@ -31,6 +31,7 @@ class Step:
     patches: Shape = ()  # the lengths of the lists around the dictionary after it
     within: str = ""  # the random container that holds it, such as "OneOf"
     location: str = ""  # where it is written, such as a bundle's config id
+    random: bool = False  # it draws random numbers
 
 
 class Role(NamedTuple):
