@@ -91,6 +91,34 @@ class Report:
     def __bool__(self) -> bool:
         return self.ok
 
+    def __str__(self) -> str:
+        from voxlint.report.text import styled
+
+        return styled(self).plain
+
+    def __repr__(self) -> str:
+        from voxlint.report.phrases import one_line
+
+        return f"<Report: {one_line(self)}>"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+    @property
+    def bad_cases(self) -> list[int]:
+        """The indices of the cases that an error or a warning names."""
+        return sorted({case for finding in self.findings if finding.severity != "note" for case in finding.cases})
+
+    @property
+    def clean_cases(self) -> list[int]:
+        """The indices of all other cases."""
+        bad = set(self.bad_cases)
+        return [case for case in range(len(self.cases)) if case not in bad]
+
+    def clean_samples(self) -> list[Any]:
+        """The data list without its bad cases."""
+        return [self.subject.samples[case] for case in self.clean_cases]
+
     def shape(self, key: Hashable, case: int = 0) -> tuple[Exact | Span, ...] | None:
         """The final shape of one output item, channel first; ``None`` if even its rank is unknown."""
         layouts = self.cases[case].outputs

@@ -1,0 +1,185 @@
+"""The report for a terminal or a log. Colour only repeats what the words say."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from typing import TYPE_CHECKING
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from voxlint.model.finding import Finding
+from voxlint.report import phrases
+from voxlint.report.grid import Grid, Row, grid, loose_faults, severity
+from voxlint.report.phrases import inert
+
+if TYPE_CHECKING:
+    from voxlint.report.report import Report
+
+WIDTH = 80
+_GAP = 2
+_WIDEST_NAME = 32
+_WIDEST_KEY = 24
+_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
+
+
+def styled(report: Report, width: int = WIDTH) -> Text:
+    blocks = [
+        _verdict(report, width),
+        *_tables(report, width),
+        *(list(_finding(report, finding, width)) for finding in report.findings[: phrases.MOST_FINDINGS]),
+        _wrapped("", phrases.overflow(report), width),
+        list(_footer(report, width)),
+    ]
+    for block in blocks:
+        for line in block:
+            line.rstrip()
+    return Text("\n\n").join(Text("\n").join(block) for block in blocks if block)
+
+
+def _wrapped(lead: str | Text, body: str, width: int, hang: int = 4, style: str = "") -> list[Text]:
+    """Break at spaces only, so that a path stays whole."""
+    lines, fresh = [Text.assemble(lead)], True
+    for space, word in re.findall(r"( *)([^ ]+)", inert(body)):
+        if not fresh and lines[-1].cell_len + len(space) + cell_len(word) > width:
+            lines.append(Text(" " * hang))
+            space = ""
+        lines[-1].append(space + word, style)
+        fresh = False
+    return lines if body else []
+
+
+def _verdict(report: Report, width: int) -> list[Text]:
+    style = "bold green" if report.ok else _STYLES[phrases.worst(report.findings)]
+    lead = Text.assemble((phrases.status(report), f"{style} reverse"), "  ")
+    title = f"{report.title}: " if report.title else ""
+    body = f"{title}{phrases.tally(report.findings)}; {phrases.scope(report)}"
+    return _wrapped(lead, body, width, len(lead), "bold")
+
+
+def _finding(report: Report, finding: Finding, width: int) -> Iterator[Text]:
+    lead = Text.assemble((phrases.label(finding), _STYLES[finding.severity]), "  ")
+    yield from _wrapped(lead, finding.message, width, style="bold")
+    for detail in phrases.details(finding):
+        yield from _wrapped("  ", detail, width)
+    for name, remark in phrases.remarks(report, finding):
+        yield from _wrapped(Text.assemble("  ", (f"{name}: ", "bold green" if name == "fix" else "")), remark, width)
+
+
+def _footer(report: Report, width: int) -> Iterator[Text]:
+    sections = {
+        "roles:": [
+            f"{keys}: {role} ({why})" if why else f"{keys}: {role}" for keys, role, why in phrases.roles(report)
+        ],
+        "not checked:": report.unchecked,
+    }
+    for heading, entries in sections.items():
+        if entries:
+            yield Text(heading, "bold")
+        for entry in entries:
+            yield from _wrapped("  ", entry, width)
+
+
+def _tables(report: Report, width: int) -> Iterator[list[Text]]:
+    """One table, or several where the columns do not fit side by side."""
+    table = grid(report)
+    if not table.rows:
+        return
+    digits = len(str(len(report.steps) - 1))
+    names = [_name_lines(row, digits) for row in table.rows]
+    margin = max(cell_len(line) for lines in names for line in lines) + _GAP
+    widths = [_column_width(table, column) for column in range(len(table.columns))]
+    joined = [max(least, cell_len(", ".join(keys))) for least, keys in zip(widths, table.columns)]
+    if margin + sum(joined) + _GAP * (len(joined) - 1) <= width:
+        widths = joined
+    widths = [min(each, max(width - margin, 10)) for each in widths]
+
+    parts: list[dict[int, int]] = [{}]  # the columns of each table, with their widths
+    for column, each in enumerate(widths):
+        if parts[-1] and margin + sum(parts[-1].values()) + _GAP * len(parts[-1]) + each > width:
+            parts.append({})
+        parts[-1][column] = each
+    for part in parts:
+        lines = list(_header(table, part, margin, digits))
+        for row, name in zip(table.rows, names):
+            cells = [row.cells[column] for column in part]
+            if part is parts[0] or any(cell.faults or cell.kind not in ("untouched", "absent") for cell in cells):
+                lines += _row(report, row, name, part, margin)
+                lines += _carets(report, row, part, margin, width, digits if part is parts[0] else None)
+        if part is parts[-1]:
+            lines += _wrapped("", "; ".join(table.legend), width, 2, "dim")
+        yield lines
+
+
+def _fitted(text: str, width: int, style: str = "") -> Text:
+    """Exactly ``width`` cells. What is cut ends in a tilde."""
+    fitted = Text(text, style)
+    if fitted.cell_len > width:
+        fitted.truncate(width - 1)
+        fitted.append("~")
+    return Text.assemble(fitted, " " * (width - fitted.cell_len))
+
+
+def _name_lines(row: Row, digits: int) -> list[str]:
+    """The step's number and name, with its tags beside them or below."""
+    lines = [row.name]
+    for tag in row.tags:
+        if cell_len(f"{lines[-1]} ({tag})") <= _WIDEST_NAME:
+            lines[-1] += f" ({tag})"
+        else:
+            lines.append(f"  ({tag})")
+    numbered = zip_longest([row.number], lines, fillvalue="")
+    return [f"{number:>{digits}}  {_fitted(line, _WIDEST_NAME).plain.rstrip()}" for number, line in numbered]
+
+
+def _column_width(table: Grid, column: int) -> int:
+    keys = table.columns[column]
+    widest_key = max(map(cell_len, keys)) + (len(keys) > 1)
+    return max(1, min(widest_key, _WIDEST_KEY), *(len(row.cells[column].text) for row in table.rows))
+
+
+def _line(name: Text, cells: Sequence[Text]) -> Text:
+    return Text.assemble(name, Text(" " * _GAP).join(cells))
+
+
+def _header(table: Grid, part: dict[int, int], margin: int, digits: int) -> Iterator[Text]:
+    stacks = [[line.plain for line in _wrapped("", ", ".join(table.columns[c]), part[c], 0)] for c in part]
+    for name, *keys in zip_longest([" " * digits + "  step"], *stacks, fillvalue=""):
+        yield _line(_fitted(name, margin, "bold"), [_fitted(k, each, "bold") for k, each in zip(keys, part.values())])
+    yield Text("  ".join("-" * each for each in (margin - _GAP, *part.values())), "dim")
+
+
+def _row(report: Report, row: Row, name: Sequence[str], part: dict[int, int], margin: int) -> list[Text]:
+    plain = "" if row.number else "bold"
+    cells = []
+    for column, each in part.items():
+        cell = row.cells[column]
+        style = _STYLES.get(severity(report, cell.faults), plain if cell.kind == "written" else "dim")
+        cells.append(_fitted(cell.text, each, style))
+    *above, last = name  # the cells go last, so that the carets lie right under them
+    return [*map(Text, above), _line(_fitted(last, margin, plain), cells)]
+
+
+def _carets(
+    report: Report, row: Row, part: dict[int, int], margin: int, width: int, digits: int | None
+) -> Iterator[Text]:
+    """Underline the cells of each finding, or the step's name where it has none and ``digits`` is given."""
+    for number in row.faults:
+        finding = report.findings[number]
+        under = [(row.cells[column], each) for column, each in part.items()]
+        marks = [_fitted("^" * min(len(cell.text), each) * (number in cell.faults), each) for cell, each in under]
+        carets = _line(Text(" " * margin), marks).plain.rstrip()
+        if digits is not None and number in loose_faults(row):
+            carets = " " * (digits + 2) + "^" * min(cell_len(row.name), _WIDEST_NAME)
+        if not carets:
+            continue
+        label, indent = phrases.label(finding), carets.index("^")
+        if len(carets) + len(label) < width:
+            lines = [f"{carets} {label}"]
+        elif len(label) < indent:
+            lines = [f"{label:>{indent - 1}} {carets[indent:]}"]
+        else:
+            lines = [carets, label.rjust(len(carets))]
+        yield from (Text(line, _STYLES[finding.severity]) for line in lines)
