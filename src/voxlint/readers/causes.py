@@ -1,0 +1,152 @@
+"""Turns a reader's failure into its cause: a missing file, a missing package, a wrong extension or damage."""
+
+from __future__ import annotations
+
+import os
+import stat
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+from typing import NamedTuple
+
+from voxlint.model.header import Unreadable
+from voxlint.readers.errors import NeedsLoading, NotChecked
+
+
+class Kind(NamedTuple):
+    name: str
+    suffixes: tuple[str, ...]
+    signs: tuple[tuple[int, bytes], ...]  # an offset and the bytes found there
+    reader: str  # the reader that suits it best
+    package: str | None = None  # what MONAI needs to read it without being told a reader
+    module: str = ""
+
+
+_KINDS = (
+    Kind("NIfTI", (".nii", ".nii.gz"), ((344, b"n+1\0"), (4, b"n+2\0")), "NibabelReader"),
+    Kind("Analyze", (".hdr", ".img", ".hdr.gz", ".img.gz"), (), "NibabelReader", "itk", "itk"),
+    Kind("MGH", (".mgz", ".mgh"), (), "NibabelReader"),
+    Kind("NRRD", (".nrrd",), ((0, b"NRRD000"),), "NrrdReader", "pynrrd", "nrrd"),
+    Kind("NRRD", (".nhdr",), (), "NrrdReader", "itk", "itk"),
+    Kind("MetaImage", (".mha", ".mhd"), ((0, b"ObjectType"),), "ITKReader", "itk", "itk"),
+    Kind("PNG", (".png",), ((0, b"\x89PNG"),), "PILReader", "pillow", "PIL"),
+    Kind("JPEG", (".jpg", ".jpeg"), ((0, b"\xff\xd8\xff"),), "PILReader", "pillow", "PIL"),
+    Kind("BMP", (".bmp",), (), "PILReader", "pillow", "PIL"),
+    Kind("DICOM", (".dcm", ".dicom", ".ima"), ((128, b"DICM"),), "PydicomReader", "pydicom", "pydicom"),
+    Kind("TIFF", (".tif", ".tiff"), ((0, b"II*\0"), (0, b"MM\0*")), "PILReader", "itk", "itk"),
+    Kind("NumPy", (".npy",), ((0, b"\x93NUMPY"),), "NumpyReader"),
+    Kind("zip", (".npz",), ((0, b"PK\x03\x04"),), "NumpyReader"),
+    Kind("Git LFS pointer", (), ((0, b"version https://git-lfs"),), ""),
+)
+_DICOM = next(kind for kind in _KINDS if kind.name == "DICOM")
+
+
+def kind_by_name(path: str) -> Kind | None:
+    return next((kind for kind in _KINDS if path.lower().endswith(kind.suffixes)), None)
+
+
+def require_file(path: str) -> None:
+    """Raise for what no reader could load, whatever its format."""
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        cause = f"is a broken link to {os.readlink(path)}" if os.path.islink(path) else "does not exist"
+        raise Unreadable(path, cause) from None
+    except (OSError, ValueError) as error:
+        raise Unreadable(path, f"cannot be opened: {getattr(error, 'strerror', error)}") from None
+    if not os.access(path, os.R_OK):
+        raise Unreadable(path, "cannot be opened: permission denied")
+    if stat.S_ISDIR(status.st_mode):
+        return
+    if not stat.S_ISREG(status.st_mode):
+        raise Unreadable(path, "is not a regular file")
+    if not status.st_size:
+        raise Unreadable(path, "is empty")
+
+
+@contextmanager
+def blaming(path: str, reader: str, opened: bool = False) -> Iterator[None]:
+    """Turn whatever a library raises into ``Unreadable``. ``opened`` says that the reader knew the format."""
+    try:
+        yield
+    except (Unreadable, NeedsLoading):
+        raise
+    except MemoryError:
+        raise NotChecked(path, "was not checked: there is not enough memory to load it") from None
+    except Exception as error:
+        raise (None if opened else _mismatch(path, reader)) or _failure(path, reader, error) from None
+
+
+def without_reader(paths: Sequence[str]) -> Unreadable:
+    """No registered reader takes these names."""
+    return mixed_formats(paths) or _mismatch(paths[0], "") or Unreadable(paths[0], "has no reader in MONAI")
+
+
+def mixed_formats(paths: Sequence[str]) -> Unreadable | None:
+    first = kind_by_name(paths[0])
+    for path in paths[1:]:
+        kind = kind_by_name(path)
+        if first and kind and kind.reader != first.reader:
+            return Unreadable(path, f"is {kind.name} in a list with {first.name}, and one reader must take them all")
+    return None
+
+
+def _failure(path: str, reader: str, error: Exception) -> Unreadable:
+    if isinstance(error, EOFError):
+        return Unreadable(path, "is truncated: it ends before its voxels do")
+    if isinstance(error, FileNotFoundError) and error.filename not in (None, path):
+        return Unreadable(path, f"needs the file {error.filename}, which does not exist")
+    text = " ".join(str(error).split())[:300]
+    if type(error).__name__ in ("error", "IsalError", "BadGzipFile", "BadZipFile"):
+        return Unreadable(path, f"is damaged: its compressed data cannot be unpacked ({text})")
+    return Unreadable(path, f"cannot be read by MONAI's {reader}: {type(error).__name__}: {text}")
+
+
+def _mismatch(path: str, reader: str) -> Unreadable | None:
+    """Where the file, its name and its reader do not belong together."""
+    named = kind_by_name(path)
+    if os.path.isdir(path):
+        if reader in ("", "ITKReader", "PydicomReader") and not named:
+            return None if reader else _missing_package(path, _DICOM)
+        return Unreadable(path, "is a folder, not a file")
+    found, zipped, length = _kind_by_content(path)
+    if found and not found.reader:
+        return Unreadable(path, f"is a {found.name}, not the image itself: run 'git lfs pull'")
+    if found and (named.name != found.name if named else found is not _DICOM):
+        return Unreadable(
+            path, f"has the wrong extension: it holds {found.name} data ({found.suffixes[zipped and -1]})"
+        )
+    kind = named or found
+    if kind is None:
+        return Unreadable(path, "is in no format that MONAI's installed readers know")
+    if kind.name == "NIfTI":
+        if zipped != path.lower().endswith(".gz"):
+            return Unreadable(path, f"has the wrong extension: it is {'' if zipped else 'not '}compressed with gzip")
+        if not found and length < 348:
+            return Unreadable(path, "is truncated or damaged: it ends before a NIfTI header does")
+    if reader == kind.reader or (reader == "ITKReader" and kind.name != "MGH"):
+        is_foreign = kind.signs and not found and kind.name in ("NIfTI", "NRRD", "PNG", "JPEG", "DICOM")
+        return Unreadable(path, f"is not a {kind.name} file, or its header is damaged") if is_foreign else None
+    advice = f"is not read by the reader that MONAI picks for it: pass reader='{kind.reader}'"
+    return _missing_package(path, kind) or Unreadable(path, advice)
+
+
+def _missing_package(path: str, kind: Kind) -> Unreadable | None:
+    if kind.package is None or find_spec(kind.module):
+        return None
+    other = f", or reader='{kind.reader}'" if kind.package == "itk" and kind.reader != "ITKReader" else ""
+    return Unreadable(path, f"needs the package {kind.package}{other}, for MONAI to read {kind.name}", kind.package)
+
+
+def _kind_by_content(path: str) -> tuple[Kind | None, bool, int]:
+    """The format that the first bytes show, whether they are gzipped, and how many there are."""
+    start = b""
+    with suppress(OSError, ValueError), open(path, "rb") as file:
+        start = file.read(4096)
+    zipped = start.startswith(b"\x1f\x8b")
+    if zipped:
+        with suppress(zlib.error):
+            start = zlib.decompressobj(31).decompress(start, 352)
+    found = next((kind for kind in _KINDS for offset, sign in kind.signs if start.startswith(sign, offset)), None)
+    return found, zipped, len(start)

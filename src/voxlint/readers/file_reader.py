@@ -1,0 +1,213 @@
+"""Picks the reader that ``LoadImage`` would pick, and asks its format for a header, metadata or voxels."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from monai.data import NibabelReader, get_track_meta
+from monai.transforms.io.array import switch_endianness
+
+from voxlint.model.header import Header, Unreadable
+from voxlint.readers import real_loader
+from voxlint.readers.causes import blaming, kind_by_name, mixed_formats, require_file, without_reader
+from voxlint.readers.errors import NeedsLoading, NotChecked
+from voxlint.readers.limits import require_within_limit
+from voxlint.readers.nifti_header import quick_header
+from voxlint.readers.parts import Part, altered, part_of, stacked
+from voxlint.readers.quiet import quiet
+from voxlint.readers.registry import builtin_name, format_of
+from voxlint.trace.sandbox import sandbox
+
+Files: TypeAlias = "str | os.PathLike[str] | Sequence[str | os.PathLike[str]]"
+
+_shared_metas: dict[tuple[Any, ...], dict[str, Any]] = {}  # one for each structure, so it stays small
+
+
+class _Load(NamedTuple):
+    reader: Any
+    part: Part
+    array: np.ndarray | None = None  # where the file had to be loaded
+
+
+class FileReader:
+    """Answers for one ``LoadImage``, or for MONAI's default. Every method raises ``Unreadable`` and nothing else."""
+
+    def __init__(self, loader: Any = None) -> None:
+        self._given = loader
+        self._channel_option: Any = None
+        self._quick = not os.environ.get("MONAI_DICOM_READER")  # which puts another reader before nibabel
+        if loader is not None:
+            first = loader.readers[-1] if loader.readers else None
+            self._quick = type(first) is NibabelReader and not (
+                first.kwargs or first.as_closest_canonical or first.squeeze_non_spatial_dims  # type: ignore[union-attr]
+            )
+            self._channel_option = getattr(first, "channel_dim", None)
+
+    def header(self, files: Files) -> Header:
+        """The array as the reader returns it, before ``LoadImage`` casts it or moves its channel axis."""
+        return self._quick_header(files) or self._load(self._paths(files)).part.header
+
+    def meta(self, files: Files) -> dict[str, Any]:
+        """The keys, types and shapes of the metadata. NIfTI files of one structure share one dictionary."""
+        loader = self._loader
+        options = (loader.simple_keys, loader.pattern, loader.sep, get_track_meta())
+        quick = self._quick_header(files)
+        key = quick and (options, len(quick.shape), quick.channel_dim, isinstance(files, list | tuple) and len(files))
+        if key in _shared_metas:
+            return _shared_metas[key]
+        reader, part, _ = self._load(self._paths(files))
+        with quiet(), blaming(part.path, type(reader).__name__, opened=True):
+            meta = real_loader.final_meta(loader, part.path, part.meta)
+        if builtin_name(reader) == "NibabelReader":
+            if "filename_or_obj" in meta:
+                meta["filename_or_obj"] = ""  # it outlives this file
+            structure = ((name, type(v), np.shape(v), getattr(v, "dtype", None)) for name, v in meta.items())
+            meta = _shared_metas.setdefault(tuple(structure), meta)
+            if key:
+                _shared_metas[key] = meta
+        return meta
+
+    def voxels(self, files: Files) -> np.ndarray:
+        """The array in ``Header.shape``. Raises ``TooLarge`` above ``MAX_VOXEL_BYTES``."""
+        paths = self._paths(files)
+        quick = self._quick_header(files)
+        reader, part, array = _Load(self._loader.readers[-1], Part(paths[0], quick, {})) if quick else self._load(paths)
+        if array is None:
+            require_within_limit(part.path, part.header)
+            with quiet(), blaming(part.path, type(reader).__name__, opened=True):
+                array = getattr(format_of(reader), "voxels", _monai_voxels)(reader, paths)
+        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+    @property
+    def _loader(self) -> Any:
+        return real_loader.default_loader() if self._given is None else self._given
+
+    def _quick_header(self, files: Any) -> Header | None:
+        if not self._quick:
+            return None
+        if type(files) is not str:
+            if isinstance(files, list | tuple):
+                return self._quick_stack(files)
+            if not isinstance(files, Path):
+                return None
+            files = str(files)
+        header, axis = quick_header(files), self._channel_option
+        if header is None or axis is None:
+            return header
+        if axis != axis:  # "no_channel"
+            return header._replace(channel_dim=None)
+        return header._replace(channel_dim=axis) if type(axis) is int and -7 <= axis < 7 else None
+
+    def _quick_stack(self, files: Sequence[Any]) -> Header | None:
+        parts: list[Part] = []
+        for file in files:
+            header = None if isinstance(file, list | tuple) else self._quick_header(file)
+            if header is None or (parts and header.shape != parts[0].header.shape):
+                return None
+            parts.append(Part(str(file), header, {}))
+        return stacked(parts).header if parts else None
+
+    def _paths(self, files: Any) -> list[str]:
+        listed = list(files) if isinstance(files, list | tuple) else [files]
+        if not listed:
+            raise Unreadable("[]", "is an empty list of files")
+        for file in listed:
+            if not isinstance(file, str | os.PathLike):
+                raise Unreadable(f"<{type(file).__name__}>", "is not a path")
+            if file == "":
+                raise Unreadable("''", "is an empty path")
+        if self._loader.expanduser:
+            return [os.path.expanduser(Path(os.fsdecode(file))) for file in listed]
+        return [os.fsdecode(file) for file in listed]
+
+    def _load(self, paths: list[str]) -> _Load:
+        with quiet():
+            reader, finish = self._open(paths)
+            with blaming(paths[0], type(reader).__name__, opened=True):
+                load = finish()
+                switch_endianness(load.part.meta)  # raises on metadata of a type that it does not know
+                if load.part.stored is not None:
+                    real_loader.require_castable(paths[0], load.part.stored, self._loader.dtype)
+        return load
+
+    def _open(self, paths: list[str]) -> tuple[Any, Callable[[], _Load]]:
+        """The last reader registered comes first. Left to itself MONAI goes by name; given a reader, it tries all."""
+        loader = self._loader
+        failures: dict[str, Unreadable] = {}
+        for reader in reversed(loader.readers):
+            if loader.auto_select and not _takes(reader, paths):
+                continue
+            try:
+                return reader, _open_with(reader, paths)
+            except NotChecked:
+                raise
+            except Unreadable as error:
+                failures.setdefault(type(reader).__name__, error)
+                if loader.auto_select:
+                    break
+        for path in paths:
+            require_file(path)
+        if not failures:
+            raise without_reader(paths)
+        kind = kind_by_name(paths[0])
+        suited = failures.get(kind.reader) if kind and builtin_name(loader.readers[-1]) else None
+        raise mixed_formats(paths) or suited or next(iter(failures.values()))
+
+
+def _takes(reader: Any, paths: list[str]) -> bool:
+    name = builtin_name(reader)
+    if name == "NvImgCodecPydicomReader":  # asking it registers a decoder; the next reader gives the same array
+        return False
+    if name:
+        return reader.verify_suffix(paths)
+    with blaming(paths[0], type(reader).__name__, opened=True), sandbox():
+        return real_loader.copy_of(reader, paths[0]).verify_suffix(tuple(paths))
+
+
+def _open_with(reader: Any, paths: list[str]) -> Callable[[], _Load]:
+    """Does what ``reader.read`` does, and returns the rest of the load."""
+    format = format_of(reader)
+    if format is None:
+        return _open_really(reader, paths)
+    opened = []
+    try:
+        for path in paths:
+            require_file(path)
+            with blaming(path, type(reader).__name__):
+                opened.append(format.open_file(reader, path))
+    except NeedsLoading:
+        return _open_really(reader, paths)
+
+    def finish() -> _Load:
+        parts = []
+        try:
+            for path, item in zip(paths, opened):
+                with blaming(path, type(reader).__name__, opened=True):
+                    parts += format.describe(reader, path, item)
+        except NeedsLoading:
+            return _open_really(reader, paths)()
+        return _Load(reader, stacked(parts))
+
+    return finish
+
+
+def _open_really(reader: Any, paths: list[str]) -> Callable[[], _Load]:
+    get_data = real_loader.load(reader, paths)
+
+    def finish() -> _Load:
+        array, meta = get_data()
+        kind = kind_by_name(paths[0])
+        is_pil = any(cls.__name__ == "PILReader" for cls in type(reader).__mro__)
+        transposed = is_pil and reader.reverse_indexing
+        return _Load(reader, part_of(paths[0], array, meta, kind.name.lower() if kind else "other", transposed), array)
+
+    return finish
+
+
+def _monai_voxels(reader: Any, paths: list[str]) -> np.ndarray:
+    copy = altered(reader, to_gpu=False)
+    return copy.get_data(copy.read(paths))[0]

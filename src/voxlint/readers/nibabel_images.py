@@ -1,0 +1,74 @@
+"""``NibabelReader``: NIfTI-1 and -2, Analyze, MGH and whatever else nibabel opens."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import numpy as np
+from isal import igzip
+from nibabel.arrayproxy import ArrayProxy
+from nibabel.volumeutils import apply_read_scaling
+
+from voxlint.model.header import Unreadable
+from voxlint.readers.errors import NeedsLoading
+from voxlint.readers.limits import require_gzip_room, require_room
+from voxlint.readers.parts import Part, altered, hollow, part_of
+
+_FORMATS = (("Nifti", "nifti"), ("MGH", "mgh"), ("Analyze", "analyze"))
+
+
+def open_file(reader: Any, path: str) -> Any:
+    return altered(reader, to_gpu=False).read(path)
+
+
+def describe(reader: Any, path: str, image: Any) -> list[Part]:
+    proxy = image.dataobj
+    if type(proxy) is not ArrayProxy:
+        raise NeedsLoading
+    stored = os.fspath(proxy.file_like)
+    if _is_gzip(stored):
+        require_gzip_room(stored, proxy.shape, proxy.dtype.itemsize, proxy.offset)
+    elif not stored.lower().endswith((".bz2", ".zst")):
+        require_room(stored, proxy.shape, proxy.dtype.itemsize, os.path.getsize(stored) - proxy.offset)
+    stand_in = hollow(path, proxy.shape, _scaled(np.zeros(1, proxy.dtype), proxy).dtype)
+    format = next((name for sign, name in _FORMATS if sign in type(image).__name__), "nibabel")
+    return [part_of(path, *_as_read(reader, [path], [image], [stand_in]), format)]
+
+
+def voxels(reader: Any, paths: list[str]) -> np.ndarray:
+    images = [open_file(reader, path) for path in paths]
+    return _as_read(reader, paths, images, [_stored_voxels(image.dataobj) for image in images])[0]
+
+
+def _as_read(reader: Any, paths: list[str], images: list[Any], arrays: list[np.ndarray]) -> tuple[np.ndarray, dict]:
+    """MONAI's reorienting, squeezing and stacking, on the given arrays and without its copy into C order."""
+    for image, array in zip(images, arrays):
+        image._dataobj = array
+    viewing = altered(reader, filenames=paths, to_gpu=False, _get_array_data=lambda image, *_: image.dataobj)
+    return viewing.get_data(images)
+
+
+def _is_gzip(path: str) -> bool:
+    return path.lower().endswith((".gz", ".mgz"))
+
+
+def _scaled(array: np.ndarray, proxy: Any) -> np.ndarray:
+    return apply_read_scaling(array, np.asanyarray(proxy.slope), np.asanyarray(proxy.inter))  # type: ignore[arg-type]
+
+
+def _stored_voxels(proxy: Any) -> np.ndarray:
+    path = os.fspath(proxy.file_like)
+    if not _is_gzip(path):
+        return np.asarray(proxy)
+    array = np.empty(proxy.shape, proxy.dtype, order=proxy.order)
+    with igzip.open(path) as stream:
+        stream.seek(proxy.offset)
+        held = stream.readinto(array.reshape(-1, order=proxy.order).view(np.uint8))
+        require_room(path, proxy.shape, proxy.dtype.itemsize, held)
+        try:
+            stream.read(1 << 20)  # reaches the checksum, which nibabel stops short of
+        except (EOFError, igzip.BadGzipFile) as error:
+            if "CRC" in str(error):
+                raise Unreadable(path, "is damaged: its voxels do not match its gzip checksum") from None
+    return _scaled(array, proxy)

@@ -1,0 +1,67 @@
+"""``NrrdReader``: NRRD, with its data attached or beside it."""
+
+from __future__ import annotations
+
+import os
+from types import SimpleNamespace
+from typing import Any
+
+import nrrd
+import numpy as np
+from nrrd.reader import _determine_datatype
+
+from voxlint.model.header import Unreadable
+from voxlint.readers.errors import NeedsLoading
+from voxlint.readers.limits import claimed_bytes, require_room
+from voxlint.readers.parts import Part, hollow, part_of
+
+_SKIPS = ("line skip", "lineskip", "byte skip", "byteskip")
+
+
+def open_file(reader: Any, path: str) -> dict[str, Any]:
+    with open(path, "rb") as file:
+        fields = nrrd.read_header(file)
+        start = file.tell()
+    for name in ("dimension", "type", "encoding", "sizes"):
+        if name not in fields:
+            raise Unreadable(path, f"has a wrong header: it lacks the field '{name}'")
+    if fields["dimension"] != len(fields["sizes"]):
+        raise Unreadable(path, "has a wrong header: its 'sizes' do not match its 'dimension'")
+    stored = path
+    if detached := fields.get("datafile", fields.get("data file")):
+        stored, start = os.path.join(os.path.dirname(path), detached), 0
+    whole = _looks_whole(path, fields, stored, os.path.getsize(stored) - start)
+    if not whole or reader.kwargs or reader.index_order not in ("F", "C") or any(map(fields.get, _SKIPS)):
+        raise NeedsLoading
+    return fields
+
+
+def describe(reader: Any, path: str, fields: dict[str, Any]) -> list[Part]:
+    for name in ("space directions", "space origin"):
+        if name not in fields:
+            raise Unreadable(path, f"lacks the field '{name}', on which MONAI's NrrdReader fails: use ITKReader")
+    shape = fields["sizes"][:: 1 if reader.index_order == "F" else -1]
+    array = SimpleNamespace(astype=lambda dtype: hollow(path, shape, np.dtype(dtype)))
+    try:
+        return [part_of(path, *reader.get_data(SimpleNamespace(array=array, header=fields)), "nrrd")]
+    except ValueError:
+        directions = np.shape(fields["space directions"])
+        if directions[0] == directions[-1]:
+            raise
+        axes = f"{directions[0]} axes in a space of {directions[-1]}"
+        raise Unreadable(path, f"has {axes}, on which MONAI's NrrdReader fails: use ITKReader") from None
+
+
+def _looks_whole(path: str, fields: dict[str, Any], stored: str, room: int) -> bool:
+    """pynrrd wants exactly as many voxels as the header says. Raises where there surely are too few."""
+    shape, itemsize = fields["sizes"], _determine_datatype(fields).itemsize
+    needed = claimed_bytes(shape, itemsize)
+    if fields["encoding"] == "raw":
+        require_room(path, shape, itemsize, room)
+        return room == needed
+    if fields["encoding"] in ("gzip", "gz"):
+        require_room(path, shape, itemsize, room, deflated=True)
+        with open(stored, "rb") as file:
+            file.seek(-4, os.SEEK_END)
+            return int.from_bytes(file.read(), "little") == needed % 2**32
+    return False

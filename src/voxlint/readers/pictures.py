@@ -1,0 +1,62 @@
+"""``PILReader``: PNG, JPEG, BMP, and TIFF where that reader is asked for."""
+
+from __future__ import annotations
+
+import os
+from functools import cache
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageFile
+
+from voxlint.readers.errors import NeedsLoading
+from voxlint.readers.parts import Part, altered, hollow, part_of
+
+_ENDINGS = {"PNG": b"IEND\xaeB`\x82", "JPEG": b"\xff\xd9"}
+_KNOWN = ("PNG", "JPEG", "BMP", "TIFF")  # other decoders may settle the size or mode only as they load
+
+
+class _StandIn:
+    """What ``get_data`` asks of a picture."""
+
+    def __init__(self, path: str, picture: Image.Image) -> None:
+        self.format, self.mode, self.width, self.height = picture.format, picture.mode, picture.width, picture.height
+        pixel = _pixel(picture.mode)
+        self.array = hollow(path, (self.height, self.width, *pixel.shape[2:]), pixel.dtype)
+
+    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
+        return self.array
+
+
+def open_file(reader: Any, path: str) -> Any:
+    picture = altered(reader, converter=None).read(path)
+    with picture:
+        if callable(reader.converter) or picture.format not in _KNOWN:
+            raise NeedsLoading
+        return _StandIn(path, picture), _looks_whole(path, picture)
+
+
+def describe(reader: Any, path: str, opened: tuple[_StandIn, bool]) -> list[Part]:
+    stand_in, whole = opened
+    if not whole and not ImageFile.LOAD_TRUNCATED_IMAGES:
+        with Image.open(path) as picture:
+            picture.load()  # raises if pixels are missing, and not for bytes that trail them
+    return [part_of(path, *reader.get_data(stand_in), str(stand_in.format).lower(), reader.reverse_indexing)]
+
+
+@cache
+def _pixel(mode: str) -> np.ndarray:
+    return np.asarray(Image.new(mode, (1, 1)))
+
+
+def _looks_whole(path: str, picture: Any) -> bool:
+    with open(path, "rb") as file:
+        if picture.format == "BMP":
+            return int.from_bytes(file.read(6)[2:], "little") == os.path.getsize(path)
+        if picture.format == "TIFF":
+            tags = picture.tag_v2  # the offsets and lengths of strips, or else of tiles
+            pieces = zip(tags.get(273) or tags.get(324, ()), tags.get(279) or tags.get(325, ()))
+            return max(map(sum, pieces), default=0) <= os.path.getsize(path)
+        ending = _ENDINGS[picture.format]
+        file.seek(-len(ending), os.SEEK_END)
+        return file.read() == ending

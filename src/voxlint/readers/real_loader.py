@@ -1,0 +1,77 @@
+"""Runs copies of the user's ``LoadImage``: on a file where no header will do, and on stand-ins for its last steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from monai.transforms import LoadImage
+from monai.utils import convert_to_numpy
+
+from voxlint.model.header import Unreadable
+from voxlint.readers.causes import blaming
+from voxlint.readers.errors import NotChecked
+from voxlint.readers.numpy_arrays import refuse_pickles
+from voxlint.readers.parts import altered
+from voxlint.trace.sandbox import SideEffect, runnable_copy, sandbox
+
+
+@cache
+def default_loader() -> Any:
+    return LoadImage()
+
+
+def copy_of(reader: Any, path: str) -> Any:
+    try:
+        copy = runnable_copy(reader)
+    except Exception as error:
+        raise NotChecked(path, f"was not checked: its {type(reader).__name__} cannot be copied ({error})") from None
+    if getattr(copy, "to_gpu", False):
+        copy.to_gpu = False
+    return copy
+
+
+def load(reader: Any, paths: list[str]) -> Callable[[], tuple[np.ndarray, dict[str, Any]]]:
+    """``reader.read`` on a sandboxed copy. The result is called for the array and its metadata."""
+    for path in paths:
+        refuse_pickles(path, getattr(reader, "npz_keys", None))
+    name = type(reader).__name__
+    copy = copy_of(reader, paths[0])
+
+    def guarded(method: Any, argument: Any) -> Any:
+        with blaming(paths[0], name, opened=True):
+            try:
+                with sandbox():
+                    return method(argument)
+            except SideEffect as error:
+                raise NotChecked(paths[0], f"was not checked with {name}: {error}") from None
+
+    def data(image: Any) -> tuple[np.ndarray, dict[str, Any]]:
+        array, meta = copy.get_data(image)
+        if not isinstance(meta, dict):
+            raise TypeError(f"get_data must return a dictionary of metadata, not {type(meta).__name__}")
+        return array if isinstance(array, np.ndarray) else convert_to_numpy(array, wrap_sequence=True), meta
+
+    image = guarded(copy.read, tuple(paths))
+    return lambda: guarded(data, image)
+
+
+def final_meta(loader: Any, path: str, meta: dict[str, Any], dtype: Any = np.float32) -> dict[str, Any]:
+    """A reader's metadata after ``LoadImage`` has named the file in it, pruned it and converted its affine."""
+    stand_in = SimpleNamespace(read=lambda _: path, get_data=lambda _: (np.zeros((1, 1, 1), dtype), dict(meta)))
+    return altered(loader, image_only=False, ensure_channel_first=False)(path, stand_in)[1]
+
+
+def require_castable(path: str, stored: np.dtype, target: Any) -> None:
+    if (stored.kind in "biuf" and stored.isnative and stored.itemsize <= 8) or stored.kind in "SU":
+        return
+    try:
+        final_meta(altered(default_loader(), dtype=target), path, {}, stored)
+    except (TypeError, ValueError, RuntimeError, KeyError):
+        if stored.names:
+            raise Unreadable(path, f"holds records of {', '.join(stored.names)}, which MONAI cannot cast") from None
+        order = "" if stored.isnative else "big-endian "
+        raise Unreadable(path, f"holds {order}{stored.name}, which torch does not take with dtype={target}") from None

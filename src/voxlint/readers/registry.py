@@ -1,0 +1,42 @@
+"""Which module stands in for which of MONAI's readers."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any, Protocol, cast
+
+from voxlint.readers.parts import Part
+
+_MODULES = {
+    "NibabelReader": "nibabel_images",
+    "NumpyReader": "numpy_arrays",
+    "PILReader": "pictures",
+    "NrrdReader": "nrrd_files",
+    "PydicomReader": "dicom",
+    "NvImgCodecPydicomReader": "dicom",
+    "ITKReader": "itk_images",
+}
+
+
+class Format(Protocol):
+    """A reader's two stages, without the voxels. Either may raise ``NeedsLoading``.
+
+    A module may also have ``voxels(reader, paths)``, where it reads them faster than MONAI does.
+    """
+
+    def open_file(self, reader: Any, path: str) -> Any:
+        """Raises where ``reader.read`` would, after which MONAI may try another reader."""
+
+    def describe(self, reader: Any, path: str, opened: Any, /) -> list[Part]:
+        """Raises where ``reader.get_data`` would, which is final."""
+
+
+def builtin_name(reader: Any) -> str | None:
+    """``None`` for a user's reader, subclasses included."""
+    kind = type(reader)
+    return kind.__name__ if kind.__module__ == "monai.data.image_reader" and kind.__name__ in _MODULES else None
+
+
+def format_of(reader: Any) -> Format | None:
+    name = builtin_name(reader)
+    return cast(Format, import_module(f"voxlint.readers.{_MODULES[name]}")) if name else None
