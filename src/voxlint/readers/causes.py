@@ -99,7 +99,7 @@ def _failure(path: str, reader: str, error: Exception) -> Unreadable:
         return Unreadable(path, f"needs the file {error.filename}, which does not exist")
     text = " ".join(str(error).split())[:300]
     if type(error).__name__ in ("error", "IsalError", "BadGzipFile", "BadZipFile"):
-        return Unreadable(path, f"is damaged: its compressed data cannot be unpacked ({text})")
+        return Unreadable(path, f"is truncated or damaged: its compressed data cannot be unpacked ({text})")
     return Unreadable(path, f"cannot be read by MONAI's {reader}: {type(error).__name__}: {text}")
 
 

@@ -5,6 +5,10 @@ from __future__ import annotations
 from voxlint.model.header import Unreadable
 
 
+class WrongSize(Unreadable):
+    """The header claims voxels that the file does not hold."""
+
+
 class NotChecked(Unreadable):
     """MONAI may well load this file, but a check does not."""
 

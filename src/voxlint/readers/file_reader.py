@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from monai.data import NibabelReader, get_track_meta
+from monai.data import NibabelReader, PILReader, get_track_meta
 from monai.transforms.io.array import switch_endianness
 
+from voxlint.model.affine import IDENTITY
 from voxlint.model.header import Header, Unreadable
 from voxlint.readers import real_loader
 from voxlint.readers.causes import blaming, kind_by_name, mixed_formats, require_file, without_reader
-from voxlint.readers.errors import NeedsLoading, NotChecked
+from voxlint.readers.errors import NeedsLoading, NotChecked, TooLarge, WrongSize
 from voxlint.readers.limits import require_within_limit
 from voxlint.readers.nifti_header import quick_header
 from voxlint.readers.parts import Part, altered, part_of, stacked
 from voxlint.readers.quiet import quiet
-from voxlint.readers.registry import builtin_name, format_of
+from voxlint.readers.registry import builtin_base, builtin_name, format_of
 from voxlint.trace.sandbox import sandbox
 
 Files: TypeAlias = "str | os.PathLike[str] | Sequence[str | os.PathLike[str]]"
@@ -38,6 +40,7 @@ class FileReader:
 
     def __init__(self, loader: Any = None) -> None:
         self._given = loader
+        self._prunes = loader is not None and loader.pattern is not None and get_track_meta()
         self._channel_option: Any = None
         self._quick = not os.environ.get("MONAI_DICOM_READER")  # which puts another reader before nibabel
         if loader is not None:
@@ -49,7 +52,12 @@ class FileReader:
 
     def header(self, files: Files) -> Header:
         """The array as the reader returns it, before ``LoadImage`` casts it or moves its channel axis."""
-        return self._quick_header(files) or self._load(self._paths(files)).part.header
+        header = self._quick_header(files) or self._load(self._paths(files)).part.header
+        if self._prunes:
+            self.meta(files)  # raises where MONAI cannot apply the pattern
+            if self._given.sep not in self._given.pattern and re.search(self._given.pattern, "affine"):
+                return header._replace(affine=IDENTITY, located=False)
+        return header
 
     def meta(self, files: Files) -> dict[str, Any]:
         """The keys, types and shapes of the metadata. NIfTI files of one structure share one dictionary."""
@@ -62,7 +70,7 @@ class FileReader:
         reader, part, _ = self._load(self._paths(files))
         with quiet(), blaming(part.path, type(reader).__name__, opened=True):
             meta = real_loader.final_meta(loader, part.path, part.meta)
-        if builtin_name(reader) == "NibabelReader":
+        if builtin_name(type(reader)) == "NibabelReader":
             if "filename_or_obj" in meta:
                 meta["filename_or_obj"] = ""  # it outlives this file
             structure = ((name, type(v), np.shape(v), getattr(v, "dtype", None)) for name, v in meta.items())
@@ -79,7 +87,7 @@ class FileReader:
         if array is None:
             require_within_limit(part.path, part.header)
             with quiet(), blaming(part.path, type(reader).__name__, opened=True):
-                array = getattr(format_of(reader), "voxels", _monai_voxels)(reader, paths)
+                array = getattr(format_of(type(reader)), "voxels", _monai_voxels)(reader, paths)
         return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
     @property
@@ -154,12 +162,13 @@ class FileReader:
         if not failures:
             raise without_reader(paths)
         kind = kind_by_name(paths[0])
-        suited = failures.get(kind.reader) if kind and builtin_name(loader.readers[-1]) else None
-        raise mixed_formats(paths) or suited or next(iter(failures.values()))
+        suited = failures.get(kind.reader) if kind and builtin_name(type(loader.readers[-1])) else None
+        mixed = None if "ITKReader" in failures else mixed_formats(paths)  # ITK takes lists of several formats
+        raise mixed or suited or next(iter(failures.values()))
 
 
 def _takes(reader: Any, paths: list[str]) -> bool:
-    name = builtin_name(reader)
+    name = builtin_name(type(reader))
     if name == "NvImgCodecPydicomReader":  # asking it registers a decoder; the next reader gives the same array
         return False
     if name:
@@ -170,8 +179,9 @@ def _takes(reader: Any, paths: list[str]) -> bool:
 
 def _open_with(reader: Any, paths: list[str]) -> Callable[[], _Load]:
     """Does what ``reader.read`` does, and returns the rest of the load."""
-    format = format_of(reader)
+    format = format_of(type(reader))
     if format is None:
+        _require_sane_size(reader, paths)
         return _open_really(reader, paths)
     opened = []
     try:
@@ -195,14 +205,30 @@ def _open_with(reader: Any, paths: list[str]) -> Callable[[], _Load]:
     return finish
 
 
+def _require_sane_size(reader: Any, paths: list[str]) -> None:
+    """Before a subclass loads a file, its base class's format rules out a header that would exhaust the memory."""
+    base = builtin_base(type(reader))
+    format = base and format_of(base)
+    if base is None or format is None:
+        return
+    for path in filter(os.path.isfile, paths):
+        try:
+            plain = base()
+            for part in format.describe(plain, path, format.open_file(plain, path)):
+                require_within_limit(path, part.header)
+        except (WrongSize, TooLarge):
+            raise
+        except Exception:  # the subclass may know better
+            continue
+
+
 def _open_really(reader: Any, paths: list[str]) -> Callable[[], _Load]:
     get_data = real_loader.load(reader, paths)
 
     def finish() -> _Load:
         array, meta = get_data()
         kind = kind_by_name(paths[0])
-        is_pil = any(cls.__name__ == "PILReader" for cls in type(reader).__mro__)
-        transposed = is_pil and reader.reverse_indexing
+        transposed = isinstance(reader, PILReader) and getattr(reader, "reverse_indexing", False)
         return _Load(reader, part_of(paths[0], array, meta, kind.name.lower() if kind else "other", transposed), array)
 
     return finish

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import gzip
 import os
 from collections.abc import Sequence
 from math import prod
 
 import numpy as np
-from isal import igzip
 
-from voxlint.model.header import Header, Unreadable
-from voxlint.readers.errors import TooLarge
+from voxlint.model.header import Header
+from voxlint.readers.errors import TooLarge, WrongSize
 
 MAX_VOXEL_BYTES = 4 << 30
 MAX_DEFLATE_RATIO = 1032  # the format's own bound: two bits for a run of 258 bytes
@@ -33,35 +33,40 @@ def require_room(path: str, shape: Sequence[int], itemsize: int, room: int, defl
     if needed > room * (MAX_DEFLATE_RATIO if deflated else 1):
         held = f"{max(room, 0):,} {'compressed ' if deflated else ''}bytes"
         claim = f"claims {sizes(shape)} voxels ({needed:,} bytes)"
-        raise Unreadable(path, f"is truncated or has a wrong header: it {claim} and holds {held}")
+        raise WrongSize(path, f"is truncated or has a wrong header: it {claim} and holds {held}")
 
 
-def require_gzip_room(path: str, shape: Sequence[int], itemsize: int, offset: int) -> None:
-    """Raise unless a gzip file holds the voxels after ``offset``. It is inflated only if its trailer is in doubt."""
+def require_gzip_room(path: str, shape: Sequence[int], itemsize: int, offset: int, start: int = 0) -> bool:
+    """Raise unless the gzip stream at ``start`` holds the voxels after ``offset`` inflated bytes.
+
+    Returns whether its trailer vouched for that; only otherwise is it inflated.
+    """
     size = os.path.getsize(path)
     require_room(path, shape, itemsize, size, deflated=True)
     end = offset + claimed_bytes(shape, itemsize)
     with open(path, "rb") as file:
         file.seek(max(size - len(_BLOCK_GZIP_END), 0))
         trailer = file.read()
-    if int.from_bytes(trailer[-4:], "little") == end % 2**32 or trailer == _BLOCK_GZIP_END:
-        return
-    held = 0
-    with igzip.open(path) as stream:
-        while held < end and (chunk := stream.read1(min(_CHUNK, end - held))):
-            held += len(chunk)
+        if int.from_bytes(trailer[-4:], "little") == end % 2**32 or trailer == _BLOCK_GZIP_END:
+            return True
+        file.seek(start)
+        held = 0
+        with gzip.open(file) as stream:  # unlike isal, it does not look past the bytes asked for
+            while held < end and (chunk := stream.read1(min(_CHUNK, end - held))):
+                held += len(chunk)
     require_room(path, shape, itemsize, held - offset)
+    return False
 
 
 def require_possible(path: str, shape: Sequence[int]) -> None:
     if min(shape, default=0) < 0:
-        raise Unreadable(path, f"has a wrong header: it claims a negative size, {sizes(shape)}")
+        raise WrongSize(path, f"has a wrong header: it claims a negative size, {sizes(shape)}")
     if claimed_bytes(shape, 1) >= _IMPOSSIBLE_VOXELS:
-        raise Unreadable(path, f"has a wrong header: it claims {sizes(shape)} voxels, more than memory can hold")
+        raise WrongSize(path, f"has a wrong header: it claims {sizes(shape)} voxels, more than memory can hold")
 
 
 def require_within_limit(path: str, header: Header) -> None:
     needed = claimed_bytes(header.shape, np.dtype(header.dtype).itemsize)  # type: ignore[arg-type]
     if needed > MAX_VOXEL_BYTES:
         limit = f"{needed / 2**30:,.1f} GiB, and the limit is {MAX_VOXEL_BYTES / 2**30:g} GiB"
-        raise TooLarge(path, f"was not scanned: its {sizes(header.shape)} voxels take {limit}")
+        raise TooLarge(path, f"was not read: its {sizes(header.shape)} voxels take {limit}")

@@ -62,13 +62,15 @@ def _stored_voxels(proxy: Any) -> np.ndarray:
     if not _is_gzip(path):
         return np.asarray(proxy)
     array = np.empty(proxy.shape, proxy.dtype, order=proxy.order)
-    with igzip.open(path) as stream:
-        stream.seek(proxy.offset)
-        held = stream.readinto(array.reshape(-1, order=proxy.order).view(np.uint8))
-        require_room(path, proxy.shape, proxy.dtype.itemsize, held)
-        try:
+    try:
+        with igzip.open(path) as stream:
+            stream.seek(proxy.offset)
+            held = stream.readinto(array.reshape(-1, order=proxy.order).view(np.uint8))
             stream.read(1 << 20)  # reaches the checksum, which nibabel stops short of
-        except (EOFError, igzip.BadGzipFile) as error:
-            if "CRC" in str(error):
-                raise Unreadable(path, "is damaged: its voxels do not match its gzip checksum") from None
+    except (EOFError, igzip.BadGzipFile) as error:
+        if "CRC" in str(error):
+            raise Unreadable(path, "is damaged: its voxels do not match its gzip checksum") from None
+        del array
+        return np.asarray(proxy)  # nibabel forgives a fault that lies after the last voxel
+    require_room(path, proxy.shape, proxy.dtype.itemsize, held)
     return _scaled(array, proxy)

@@ -12,7 +12,7 @@ from nrrd.reader import _determine_datatype
 
 from voxlint.model.header import Unreadable
 from voxlint.readers.errors import NeedsLoading
-from voxlint.readers.limits import claimed_bytes, require_room
+from voxlint.readers.limits import claimed_bytes, require_gzip_room, require_room
 from voxlint.readers.parts import Part, hollow, part_of
 
 _SKIPS = ("line skip", "lineskip", "byte skip", "byteskip")
@@ -30,8 +30,8 @@ def open_file(reader: Any, path: str) -> dict[str, Any]:
     stored = path
     if detached := fields.get("datafile", fields.get("data file")):
         stored, start = os.path.join(os.path.dirname(path), detached), 0
-    whole = _looks_whole(path, fields, stored, os.path.getsize(stored) - start)
-    if not whole or reader.kwargs or reader.index_order not in ("F", "C") or any(map(fields.get, _SKIPS)):
+    unusual = reader.kwargs or reader.index_order not in ("F", "C") or any(map(fields.get, _SKIPS))
+    if unusual or not _looks_whole(fields, stored, start):
         raise NeedsLoading
     return fields
 
@@ -39,7 +39,7 @@ def open_file(reader: Any, path: str) -> dict[str, Any]:
 def describe(reader: Any, path: str, fields: dict[str, Any]) -> list[Part]:
     for name in ("space directions", "space origin"):
         if name not in fields:
-            raise Unreadable(path, f"lacks the field '{name}', on which MONAI's NrrdReader fails: use ITKReader")
+            raise Unreadable(path, f"lacks the field '{name}', on which MONAI's NrrdReader fails: try ITKReader")
     shape = fields["sizes"][:: 1 if reader.index_order == "F" else -1]
     array = SimpleNamespace(astype=lambda dtype: hollow(path, shape, np.dtype(dtype)))
     try:
@@ -49,19 +49,14 @@ def describe(reader: Any, path: str, fields: dict[str, Any]) -> list[Part]:
         if directions[0] == directions[-1]:
             raise
         axes = f"{directions[0]} axes in a space of {directions[-1]}"
-        raise Unreadable(path, f"has {axes}, on which MONAI's NrrdReader fails: use ITKReader") from None
+        raise Unreadable(path, f"has {axes}, on which MONAI's NrrdReader fails: try ITKReader") from None
 
 
-def _looks_whole(path: str, fields: dict[str, Any], stored: str, room: int) -> bool:
+def _looks_whole(fields: dict[str, Any], stored: str, start: int) -> bool:
     """pynrrd wants exactly as many voxels as the header says. Raises where there surely are too few."""
     shape, itemsize = fields["sizes"], _determine_datatype(fields).itemsize
-    needed = claimed_bytes(shape, itemsize)
     if fields["encoding"] == "raw":
-        require_room(path, shape, itemsize, room)
-        return room == needed
-    if fields["encoding"] in ("gzip", "gz"):
-        require_room(path, shape, itemsize, room, deflated=True)
-        with open(stored, "rb") as file:
-            file.seek(-4, os.SEEK_END)
-            return int.from_bytes(file.read(), "little") == needed % 2**32
-    return False
+        room = os.path.getsize(stored) - start
+        require_room(stored, shape, itemsize, room)
+        return room == claimed_bytes(shape, itemsize)
+    return fields["encoding"] in ("gzip", "gz") and require_gzip_room(stored, shape, itemsize, 0, start)

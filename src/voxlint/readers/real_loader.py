@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from functools import cache
 from types import SimpleNamespace
@@ -14,6 +15,7 @@ from monai.utils import convert_to_numpy
 from voxlint.model.header import Unreadable
 from voxlint.readers.causes import blaming
 from voxlint.readers.errors import NotChecked
+from voxlint.readers.no_pickles import no_pickles
 from voxlint.readers.numpy_arrays import refuse_pickles
 from voxlint.readers.parts import altered
 from voxlint.trace.sandbox import SideEffect, runnable_copy, sandbox
@@ -44,7 +46,7 @@ def load(reader: Any, paths: list[str]) -> Callable[[], tuple[np.ndarray, dict[s
     def guarded(method: Any, argument: Any) -> Any:
         with blaming(paths[0], name, opened=True):
             try:
-                with sandbox():
+                with sandbox(), no_pickles(paths[0]):
                     return method(argument)
             except SideEffect as error:
                 raise NotChecked(paths[0], f"was not checked with {name}: {error}") from None
@@ -62,12 +64,20 @@ def load(reader: Any, paths: list[str]) -> Callable[[], tuple[np.ndarray, dict[s
 def final_meta(loader: Any, path: str, meta: dict[str, Any], dtype: Any = np.float32) -> dict[str, Any]:
     """A reader's metadata after ``LoadImage`` has named the file in it, pruned it and converted its affine."""
     stand_in = SimpleNamespace(read=lambda _: path, get_data=lambda _: (np.zeros((1, 1, 1), dtype), dict(meta)))
-    return altered(loader, image_only=False, ensure_channel_first=False)(path, stand_in)[1]
+    try:
+        return altered(loader, image_only=False, ensure_channel_first=False)(path, stand_in)[1]
+    except (KeyError, re.error) as error:
+        if loader.pattern is None:
+            raise
+        pattern = f"prune_meta_pattern={loader.pattern!r}, which MONAI splits at each {loader.sep!r}"
+        raise Unreadable(path, f"cannot be loaded with {pattern}: {type(error).__name__}: {error}") from None
 
 
 def require_castable(path: str, stored: np.dtype, target: Any) -> None:
-    if (stored.kind in "biuf" and stored.isnative and stored.itemsize <= 8) or stored.kind in "SU":
+    if stored.kind in "biuf" and stored.isnative and stored.itemsize <= 8:
         return
+    if stored.kind in "SU":
+        raise Unreadable(path, "holds text, not numbers")
     try:
         final_meta(altered(default_loader(), dtype=target), path, {}, stored)
     except (TypeError, ValueError, RuntimeError, KeyError):

@@ -31,12 +31,15 @@ class Format(Protocol):
         """Raises where ``reader.get_data`` would, which is final."""
 
 
-def builtin_name(reader: Any) -> str | None:
+def builtin_name(kind: type) -> str | None:
     """``None`` for a user's reader, subclasses included."""
-    kind = type(reader)
     return kind.__name__ if kind.__module__ == "monai.data.image_reader" and kind.__name__ in _MODULES else None
 
 
-def format_of(reader: Any) -> Format | None:
-    name = builtin_name(reader)
+def builtin_base(kind: type) -> type | None:
+    return next(filter(builtin_name, kind.__mro__), None)
+
+
+def format_of(kind: type) -> Format | None:
+    name = builtin_name(kind)
     return cast(Format, import_module(f"voxlint.readers.{_MODULES[name]}")) if name else None

@@ -1,0 +1,37 @@
+"""Stops a user's reader at the moment that a pickle names code to run."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from voxlint.readers.errors import Pickled
+
+_local = threading.local()
+
+
+def _audit(event: str, _: tuple[Any, ...]) -> None:
+    if event == "pickle.find_class" and getattr(_local, "path", None):
+        _local.stopped = True
+        raise Pickled(_local.path)
+
+
+@cache
+def _install() -> None:
+    sys.addaudithook(_audit)
+
+
+@contextmanager
+def no_pickles(path: str) -> Iterator[None]:
+    _install()
+    _local.path, _local.stopped = path, False
+    try:
+        yield
+    finally:
+        _local.path = None
+        if _local.stopped:  # whatever the reader made of the exception
+            raise Pickled(path)
