@@ -12,7 +12,11 @@ from voxlint.model.layout import Batching, Layout
 from voxlint.model.size import Exact, Shape, Span, either, public
 
 if TYPE_CHECKING:
+    from os import PathLike
+    from pathlib import Path
+
     from voxlint.report.confirm import Confirmation
+    from voxlint.report.overlay import Preview
     from voxlint.report.repair import Repaired
 
 
@@ -103,6 +107,38 @@ class Report:
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        from voxlint.report.markup import fragment
+
+        return fragment(self)
+
+    def print(self) -> None:
+        """Print the text report, in colour on a terminal."""
+        from voxlint.report.formats import show
+
+        show([self])
+
+    def save(self, path: str | PathLike[str], *, redact: bool = True) -> Path:
+        """Write a .html, .json, .md, .csv or .txt file.
+
+        It holds no voxels, no DICOM tags and no folders above the data's common root, unless ``redact`` is false.
+        """
+        from voxlint.report.formats import save
+
+        return save([self], path, redact=redact)
+
+    def save_cases(self, path: str | PathLike[str], which: Literal["bad", "clean"]) -> Path:
+        """Write the bad or the clean samples as a .json or .csv data list, with their paths as they were given."""
+        from voxlint.report.formats import save_cases
+
+        return save_cases(self, path, which)
+
+    def preview(self, case: int | None = None, *, seed: int = 0) -> Preview:
+        """Really run one case, and picture each label over its image, before and after."""
+        from voxlint.report.preview import preview
+
+        return preview(self, case, seed)
 
     @property
     def bad_cases(self) -> list[int]:

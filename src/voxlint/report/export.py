@@ -1,0 +1,165 @@
+"""Reports and case lists for programs and spreadsheets."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import os
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import voxlint
+from voxlint.model import affine
+from voxlint.model.size import Shape, Span, show
+from voxlint.report.phrases import inert, location, worst
+from voxlint.report.survey import spatial_size
+
+if TYPE_CHECKING:
+    from voxlint.model.finding import Finding
+    from voxlint.report.report import Case, Report, Step
+
+SCHEMA_VERSION = 1
+
+
+def report_json(reports: Sequence[Report]) -> str:
+    document = {
+        "schema_version": SCHEMA_VERSION,
+        "voxlint": voxlint.__version__,
+        "ok": all(reports),
+        "findings": [_finding(n, report, finding) for n, report in enumerate(reports) for finding in report.findings],
+        "pipelines": [_pipeline(report) for report in reports],
+    }
+    return json.dumps(document, indent=2, default=_plain) + "\n"
+
+
+def _names(keys: Sequence[Hashable]) -> list[str]:
+    return [str(key) for key in keys]
+
+
+def _sizes(shape: Shape | None) -> list[Any] | None:
+    if shape is None:
+        return None
+    return [{"min": size.min, "max": size.max} if isinstance(size, Span) else size for size in shape]
+
+
+def _finding(pipeline: int, report: Report, finding: Finding) -> dict[str, Any]:
+    return {
+        "pipeline": pipeline,
+        **{
+            name: getattr(finding, name) for name in ("code", "severity", "message", "details", "raises", "fix", "step")
+        },
+        "location": location(report, finding),
+        "keys": _names(finding.keys),
+        "cases": list(finding.cases),
+    }
+
+
+def _step(step: Step) -> dict[str, Any]:
+    return {
+        **{name: getattr(step, name) for name in ("index", "name", "basis", "random", "within", "location")},
+        **{name: _names(getattr(step, name)) for name in ("reads", "writes", "creates", "removes")},
+        "shapes": {str(key): _sizes(shape) for key, shape in step.shapes.items()},
+        "patches": _sizes(step.patches),
+    }
+
+
+def _pipeline(report: Report) -> dict[str, Any]:
+    def files(case: Case) -> dict[str, Sequence[str]]:
+        return {str(key): given.files for key, given in case.inputs.items() if given.files}
+
+    return {
+        "title": report.title,
+        "ok": report.ok,
+        "example": report.example,
+        "batch_size": report.subject.batching.batch_size,
+        "case_count": len(report.cases),
+        "shown_case": report.shown_case,
+        "steps": [_step(step) for step in report.steps],
+        "roles": {str(key): {"role": role.name, "why": role.why} for key, role in report.roles.items()},
+        "unchecked": list(report.unchecked),
+        "memory": report.memory._asdict(),
+        "bad_cases": [{"case": index, "files": files(report.cases[index])} for index in report.bad_cases],
+    }
+
+
+def report_csv(reports: Sequence[Report]) -> str:
+    """One row per case: its verdict, and each input's file and geometry."""
+    rows = []
+    for report in reports:
+        found: dict[int, list[Finding]] = {}
+        for finding in report.findings:
+            if finding.severity != "note":
+                for index in finding.cases:
+                    found.setdefault(index, []).append(finding)
+        for index, case in enumerate(report.cases):
+            findings = found.get(index, ())
+            row: dict[str, Any] = {"pipeline": report.title} if len(reports) > 1 else {}
+            row.update(case=index, status=worst(findings) or "clean")
+            row["codes"] = " ".join(dict.fromkeys(finding.code for finding in findings))
+            rows.append(row | _inputs(case))
+    return _csv(rows, ["case", "status", "codes"])
+
+
+def _inputs(case: Case) -> dict[str, str]:
+    cells = {}
+    for key, (files, header, _) in case.inputs.items():
+        cells[f"{key} file"] = ";".join(files)
+        if header is not None:
+            cells[f"{key} shape"] = show(header.shape)
+            cells[f"{key} dtype"] = header.dtype
+            if header.located and (rank := len(spatial_size(header))):
+                cells[f"{key} spacing"] = "x".join(f"{each:.4g}" for each in affine.spacing(header.affine)[:rank])
+                cells[f"{key} orientation"] = affine.axcodes(header.affine, rank)
+    return cells
+
+
+def data_list(report: Report, cases: Sequence[int], suffix: str) -> str:
+    """The samples of these cases as they were given. A plain data set has no list, so its indices stand in."""
+    plain = report.subject.transform is None
+    samples = [{"case": index} if plain else report.subject.samples[index] for index in cases]
+    if suffix == ".json":
+        return json.dumps(samples, indent=2, default=_plain) + "\n"
+    rows = [{str(key): _entry(value) for key, value in _entries(sample).items()} for sample in samples]
+    first = {"case": 0} if plain or not report.cases else report.subject.samples[0]
+    return _csv(rows, _names(list(_entries(first))))
+
+
+def _entries(sample: Any) -> Mapping[Any, Any]:
+    return sample if isinstance(sample, Mapping) else {"sample": sample}
+
+
+def _entry(value: Any) -> Any:
+    if isinstance(value, list | tuple | Mapping):
+        return json.dumps(value, default=_plain)
+    return value if value is None or isinstance(value, str | int | float) else _plain(value)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    raise ValueError(
+        f"a data list holds paths and plain values, but a sample holds a value of type {type(value).__name__}; "
+        "use clean_samples() in Python, or save('cases.csv') for the verdict of each case"
+    )
+
+
+def _csv(rows: Sequence[Mapping[str, Any]], columns_if_empty: Sequence[str]) -> str:
+    columns = list(dict.fromkeys(name for row in rows for name in row) or columns_if_empty)
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_cell, columns))
+    writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    if not isinstance(value, str):
+        return value
+    text = inert(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,0 +1,47 @@
+"""Findings as GitHub Actions annotations."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from voxlint.report import phrases
+from voxlint.report.privacy import redactor
+
+if TYPE_CHECKING:
+    from voxlint.report.report import Report
+
+_COMMANDS = {"error": "error", "warning": "warning", "note": "notice"}
+
+
+def annotations(reports: Sequence[Report], redact: bool) -> str:
+    """One workflow command per finding, then the tally."""
+    commands = []
+    for report in reports:
+        hide = redactor(report).text if redact else str
+        for finding in report.findings:
+            title = f"{report.title}: {finding.code}" if report.title else finding.code
+            properties = {**_place(phrases.location(report, finding), redact), "title": hide(title)}
+            remarks = (f"{name}: {remark}" for name, remark in phrases.remarks(report, finding))
+            lines = [_escaped(hide(line)) for line in (finding.message, *phrases.details(finding), *remarks)]
+            joined = ",".join(f"{name}={_escaped(value, '%:,')}" for name, value in properties.items())
+            commands.append(f"::{_COMMANDS[finding.severity]} {joined}::{'%0A'.join(lines)}\n")
+    return "".join(commands) + f"voxlint: {phrases.tally([f for report in reports for f in report.findings])}\n"
+
+
+def _place(location: str, redact: bool) -> dict[str, str]:
+    """GitHub knows files by their path in the repository, which is the working folder of a job."""
+    match = re.fullmatch(r"(.+):(\d+)", location)
+    if match is None or match[1].endswith(":"):  # "train::transforms::3" is a config id
+        return {}
+    path = Path(match[1])
+    if path.is_relative_to(Path.cwd()):
+        path = path.relative_to(Path.cwd())
+    outside = path.is_absolute() or ".." in path.parts
+    return {"file": path.name if outside and redact else path.as_posix(), "line": match[2]}
+
+
+def _escaped(text: str, special: str = "%") -> str:
+    return re.sub(f"[{special}]", lambda match: f"%{ord(match[0]):02X}", phrases.inert(text))

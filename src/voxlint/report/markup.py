@@ -1,0 +1,66 @@
+"""HTML and Markdown, from the templates beside this module."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from markupsafe import Markup
+
+import voxlint
+from voxlint.checks._wording import case_name
+from voxlint.report import grid, phrases, survey
+
+if TYPE_CHECKING:
+    from voxlint.report.report import Report
+
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]|~#$@&<>]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= )")
+
+
+def fragment(report: Report) -> str:
+    """The notebook view."""
+    return _template("notebook.html").render(report=report)
+
+
+def page(reports: Sequence[Report]) -> str:
+    return _template("page.html").render(reports=reports)
+
+
+def markdown(reports: Sequence[Report]) -> str:
+    return re.sub(r"\n{3,}", "\n\n", _template("report.md").render(reports=reports)).strip() + "\n"
+
+
+def _html_text(value: Any) -> Any:
+    return value if isinstance(value, Markup) else phrases.inert(value)
+
+
+def _markdown_text(value: Any) -> str:
+    def escaped(match: re.Match[str]) -> str:
+        return {"&": "&amp;", "<": "&lt;", ">": "&gt;"}.get(match[0], "\\" + match[0])
+
+    return _MARKDOWN_SYNTAX.sub(escaped, phrases.inert(value).strip())
+
+
+@cache
+def _environment(html: bool) -> Environment:
+    """Every value that a template prints is escaped for its format."""
+    environment = Environment(
+        loader=PackageLoader("voxlint.report"),
+        autoescape=html,
+        finalize=_html_text if html else _markdown_text,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.globals.update(
+        phrases=phrases, grid=grid, survey=survey, case_name=case_name, version=voxlint.__version__
+    )
+    return environment
+
+
+def _template(name: str) -> Template:
+    return _environment(name.endswith(".html")).get_template(name)

@@ -1,0 +1,117 @@
+"""Takes out of a report what should not travel with it: folders above the data, DICOM tags and voxels."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from voxlint.report.report import Report
+
+_SLASH = r"[/\\]+"
+_LETTER = r"[^\s/\\'\"<>\[\]]"
+# In running text, a folder's name may hold a few spaces but does not run past the end of a clause.
+_FOLDERS = rf"(?:(?:[^\s/\\'\"<>\[\].,:;]{{1,60}} ){{0,4}}{_LETTER}+{_SLASH})"
+_QUOTED_PATH = re.compile(r"""(['"])(?:/|~/|[A-Za-z]:\\)(?:(?!\1)[^\n]){0,1000}[/\\](?=(?:(?!\1)[^\n/\\])*\1)""")
+_ABSOLUTE_PATH = re.compile(rf"(?<![\w./\\<\[)])(?:file://)?(?:~?/|(?:\.\./)+|[A-Za-z]:{_SLASH}|\\\\){_FOLDERS}+")
+# Exceptions print arrays and meta dictionaries.
+_VOXELS = re.compile(
+    r"(?:(?:(?<=tensor\()|(?<=array\())\[|\[\[(?=[\[\s]*[-\d.nTF]))(?:[-+\d\s.,e\[\]]|nan|inf|True|False)*"
+)
+_DICOM_TAG = re.compile(
+    r"""(?:['"]?\b[0-9A-Fa-f]{4}\|[0-9A-Fa-f]{4}['"]?\s*[:=]"""  # as ITK gives it
+    r"""|['"][0-9A-F]{8}['"]: \{"""  # as MONAI's pydicom reader gives it
+    r"""|\([0-9A-Fa-f]{4}, ?[0-9A-Fa-f]{4}\) [A-Z\[][^:]{0,60} [A-Z]{2}: """  # as pydicom prints it
+    r"""|['"]?\bPatient[A-Z]\w+['"]?\s*[:=]).*""",
+    re.DOTALL,
+)
+
+
+class Redactor:
+    """Makes paths relative to the data's common root, and cuts all other paths to their last part."""
+
+    def __init__(self, files: Iterable[str]) -> None:
+        folders = {os.path.abspath(folder) for folder in set(map(os.path.dirname, files))}
+        drives = {os.path.splitdrive(folder)[0] for folder in folders}
+        self._root = os.path.commonpath(folders) if len(drives) == 1 else ""
+        roots = [Path(self._root), Path(self._root).resolve()] if self._root else []
+        known = {folder for start in (*roots, Path.cwd()) for folder in (start, *start.parents) if folder.name}
+        self._roots = [str(root) for root in roots]
+        self._inside = _any_of(roots)
+        self._outside = _any_of(known, _FOLDERS + "*")
+
+    def file(self, path: str) -> str:
+        full, prefix = os.path.abspath(path), os.path.join(self._root, "")
+        return full[len(prefix) :] if self._root and full.startswith(prefix) else f".../{os.path.basename(full)}"
+
+    def text(self, text: str) -> str:
+        text = _VOXELS.sub("[...]", _DICOM_TAG.sub("[DICOM tags withheld]", text))
+        for root in self._roots:  # a long exception may be cut off inside a path
+            start = text.rfind(root[:2], max(0, len(text) - len(root) + 1))
+            while start >= 0 and not root.startswith(text[start:]):
+                start = text.rfind(root[:2], 0, start)
+            if start >= 0 and len(root) > 2 and not text[:start][-1:].isalnum():
+                text = text[:start] + "..."
+        text = self._inside.sub(lambda match: "" if match["slash"] else ".", text)
+        text = _QUOTED_PATH.sub(r"\1.../", text)
+        text = self._outside.sub(lambda match: ".../" if match["slash"] else "...", text)
+        return _ABSOLUTE_PATH.sub(".../", text)
+
+    def location(self, location: str) -> str:
+        """A source file's name and what follows it. A config id, which may hold slashes, is kept."""
+        return self.text(re.sub(r"^(?:[A-Za-z]:)?[^:#]*[/\\]", "", location))
+
+
+def _any_of(folders: Iterable[Path], tail: str = "") -> re.Pattern[str]:
+    """Matches the folders where a path starts with one, be it absolute or relative to the working folder."""
+    here = Path.cwd()
+    named = [folder for folder in folders if folder.name]
+    nearby = {os.path.relpath(folder) for folder in named if folder.drive == here.drive} - {"."}
+
+    def spelt(paths: Iterable[str]) -> str:
+        longest_first = sorted(paths, key=len, reverse=True)
+        return "|".join(_SLASH.join(map(re.escape, path.split(os.sep))) for path in longest_first) or "(?!)"
+
+    absolute = rf"(?:{spelt(map(str, named))})(?![\w-]|\.\w| [^\s/\\.]+[/\\])"
+    return re.compile(rf"(?<![\w./\\-])(?:{absolute}|(?:\./)?(?:{spelt(nearby)})(?=[/\\]))(?P<slash>{_SLASH}{tail})?")
+
+
+def redactor(report: Report) -> Redactor:
+    """Files that could not be read do not count towards the root, or one mistyped path would lift it."""
+    inputs = [given for case in report.cases for given in case.inputs.values()]
+    readable = [given for given in inputs if given.header is not None and given.files]
+    return Redactor(file for given in readable or inputs for file in given.files)
+
+
+def shareable(report: Report) -> Report:
+    """A copy for rendering, with every text and path redacted."""
+    hide = redactor(report)
+    findings = [
+        replace(
+            finding,
+            message=hide.text(finding.message),
+            fix=hide.text(finding.fix),
+            details=tuple(map(hide.text, finding.details)),
+            raises=finding.raises and hide.text(finding.raises),
+        )
+        for finding in report.findings
+    ]
+    cases = [
+        case._replace(inputs={k: v._replace(files=tuple(map(hide.file, v.files))) for k, v in case.inputs.items()})
+        for case in report.cases
+    ]
+    return replace(
+        report,
+        findings=findings,
+        steps=[
+            replace(step, name=hide.text(step.name), location=hide.location(step.location)) for step in report.steps
+        ],
+        cases=cases,
+        roles={key: role._replace(why=hide.text(role.why)) for key, role in report.roles.items()},
+        unchecked=[hide.text(clause) for clause in report.unchecked],
+        title=hide.text(report.title),
+    )
