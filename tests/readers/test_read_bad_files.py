@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from monai.data import NumpyReader
 from PIL import Image
-from readers.reader_oracle import agrees, both_refuse, dicom, nifti, ramp, reader_for, refused
+from readers.reader_oracle import agrees, both_refuse, dicom, needs_itk, nifti, ramp, reader_for, refused
 
 from voxlint.model.header import Unreadable
 from voxlint.readers import FileReader, Pickled, TooLarge, limits
@@ -69,6 +69,13 @@ def test_mangled_files_raise_nothing_else_and_only_where_monai_does(tmp_path, na
             assert reader.voxels(path).shape == shape
         except Unreadable as error:
             assert error.path == str(path)
+
+
+@needs_itk
+def test_truncated_tiff_through_itk(tmp_path):
+    path = write(tmp_path / "a.tif")
+    path.write_bytes(path.read_bytes()[:3000])
+    both_refuse(path, "ITKReader")
 
 
 def test_what_is_not_a_file(tmp_path):

@@ -144,6 +144,9 @@ def test_compressed_dicom(tmp_path):
         data.file_meta.TransferSyntaxUID = pydicom.uid.JPEGLosslessSV1
         data.save_as(tmp_path / "a.dcm")
         assert both_refuse(tmp_path / "a.dcm", "JPEG Lossless", **PYDICOM).package == "pylibjpeg[all]"
+        data.file_meta.TransferSyntaxUID, data.BitsStored = pydicom.uid.JPEGExtended12Bit, 12
+        data.save_as(tmp_path / "a.dcm")
+        assert both_refuse(tmp_path / "a.dcm", "JPEG Extended", **PYDICOM).package == "pylibjpeg[all]"
 
 
 def test_odd_series(tmp_path):

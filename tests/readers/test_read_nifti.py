@@ -70,6 +70,11 @@ def test_big_endian_needs_a_cast(tmp_path):
     both_refuse(tmp_path / "a.nii", "big-endian", dtype=None)
 
 
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz"])
+def test_no_voxels(tmp_path, name):
+    assert 0 in agrees(nifti(tmp_path / name, (0, 5))).shape
+
+
 def test_colour_records(tmp_path):
     colours = np.zeros((3, 4, 5), [("R", "u1"), ("G", "u1"), ("B", "u1")])
     nib.save(nib.Nifti1Image(colours, OBLIQUE), tmp_path / "a.nii")

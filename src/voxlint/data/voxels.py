@@ -44,7 +44,7 @@ def summarise(array: np.ndarray) -> VoxelSummary:
 def _chunks(array: np.ndarray) -> Iterator[np.ndarray]:
     """Flat pieces in memory order. Complex values give their real part, as MONAI's cast does."""
     pieces = np.nditer(array.real, ["external_loop", "buffered", "zerosize_ok"], order="K", buffersize=_CHUNK)
-    return iter(pieces)  # type: ignore[arg-type]
+    return iter(pieces)
 
 
 def _count(chunk: np.ndarray) -> dict[float, int] | None:

@@ -12,7 +12,7 @@ import pydicom
 from voxlint.model.header import Unreadable
 from voxlint.readers.errors import NeedsLoading
 from voxlint.readers.limits import require_possible, require_room, sizes
-from voxlint.readers.parts import Part, altered, part_of
+from voxlint.readers.parts import Part, altered, cpu_copy, part_of
 
 _PIXEL_DATA = 0x7FE00010
 _RESCALING = ("RescaleSlope", "RescaleIntercept")
@@ -22,11 +22,9 @@ _DEFERRED = 1024  # longer values stay on the disk until they are asked for
 def open_file(reader: Any, path: str) -> tuple[Any, Any]:
     if reader.kwargs or not hasattr(pydicom, "pixels"):  # the module came with pydicom 3
         raise NeedsLoading
-    # The GPU reader's own ``read`` would register a decoder.
-    plain = next(cls for cls in type(reader).__mro__ if cls.__name__ == "PydicomReader")
-    copy = altered(reader, to_gpu=False)
+    copy = cpu_copy(reader)
     try:
-        return copy, plain.read(copy, path, defer_size=_DEFERRED)
+        return copy, copy.read(path, defer_size=_DEFERRED)
     except IndexError:
         raise Unreadable(path, "is a folder with no DICOM files directly in it") from None
     except IsADirectoryError as error:
@@ -56,7 +54,7 @@ def describe(reader: Any, path: str, opened: tuple[Any, Any]) -> list[Part]:
     array, meta = altered(copy, _get_array_data=without_rows).get_data(data)
     shape = tuple(size or shapes[0][0] for size in array.shape)
     meta["spatial_shape"] = tuple(size or shapes[0][0] for size in meta["spatial_shape"])
-    part = part_of(path, array, meta, "dicom")
+    part = part_of(path, (array, meta), "dicom")
     located = "00200037" in meta and "00200032" in meta
     return [part._replace(header=part.header._replace(shape=shape, located=located))]
 
@@ -70,7 +68,8 @@ def _pixels(dataset: Any) -> tuple[tuple[int, ...], np.dtype]:
         raise Unreadable(path, "has no pixel data: it is truncated, or is not an image")
     syntax = dataset.file_meta.TransferSyntaxUID
     decoder = pydicom.pixels.get_decoder(syntax)
-    if not decoder.is_available:
+    beyond_pillow = syntax == pydicom.uid.JPEGExtended12Bit and dataset.get("BitsStored") != 8
+    if not decoder.is_available or (beyond_pillow and decoder.available_plugins == ("pillow",)):
         raise Unreadable(path, f"needs the package pylibjpeg[all], to decode {syntax.name}", "pylibjpeg[all]")
     frames, samples = int(dataset.get("NumberOfFrames") or 1), dataset.SamplesPerPixel
     shape = (*[frames] * (frames > 1), dataset.Rows, dataset.Columns, *[samples] * (samples > 1))

@@ -19,7 +19,7 @@ from voxlint.readers.causes import blaming, kind_by_name, mixed_formats, require
 from voxlint.readers.errors import NeedsLoading, NotChecked, TooLarge, WrongSize
 from voxlint.readers.limits import require_within_limit
 from voxlint.readers.nifti_header import quick_header
-from voxlint.readers.parts import Part, altered, part_of, stacked
+from voxlint.readers.parts import Part, cpu_copy, part_of, stacked
 from voxlint.readers.quiet import quiet
 from voxlint.readers.registry import builtin_base, builtin_name, format_of
 from voxlint.trace.sandbox import sandbox
@@ -40,6 +40,7 @@ class FileReader:
 
     def __init__(self, loader: Any = None) -> None:
         self._given = loader
+        self._last: tuple[list[str], _Load] | None = None
         self._prunes = loader is not None and loader.pattern is not None and get_track_meta()
         self._channel_option: Any = None
         self._quick = not os.environ.get("MONAI_DICOM_READER")  # which puts another reader before nibabel
@@ -50,9 +51,12 @@ class FileReader:
             )
             self._channel_option = getattr(first, "channel_dim", None)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FileReader, (self._given,)  # without the last file's metadata
+
     def header(self, files: Files) -> Header:
         """The array as the reader returns it, before ``LoadImage`` casts it or moves its channel axis."""
-        header = self._quick_header(files) or self._load(self._paths(files)).part.header
+        header = self._quick_header(files) or self._remembered(self._paths(files)).part.header
         if self._prunes:
             self.meta(files)  # raises where MONAI cannot apply the pattern
             if self._given.sep not in self._given.pattern and re.search(self._given.pattern, "affine"):
@@ -67,7 +71,8 @@ class FileReader:
         key = quick and (options, len(quick.shape), quick.channel_dim, isinstance(files, list | tuple) and len(files))
         if key in _shared_metas:
             return _shared_metas[key]
-        reader, part, _ = self._load(self._paths(files))
+        paths, last = self._paths(files), self._last
+        reader, part, _ = last[1] if last and last[0] == paths else self._load(paths)
         with quiet(), blaming(part.path, type(reader).__name__, opened=True):
             meta = real_loader.final_meta(loader, part.path, part.meta)
         if builtin_name(type(reader)) == "NibabelReader":
@@ -131,6 +136,13 @@ class FileReader:
         if self._loader.expanduser:
             return [os.path.expanduser(Path(os.fsdecode(file))) for file in listed]
         return [os.fsdecode(file) for file in listed]
+
+    def _remembered(self, paths: list[str]) -> _Load:
+        """``meta`` usually follows ``header``, and need not read a whole series again."""
+        self._last = None
+        load = self._load(paths)._replace(array=None)
+        self._last = paths, load
+        return load
 
     def _load(self, paths: list[str]) -> _Load:
         with quiet():
@@ -208,7 +220,7 @@ def _open_with(reader: Any, paths: list[str]) -> Callable[[], _Load]:
 def _require_sane_size(reader: Any, paths: list[str]) -> None:
     """Before a subclass loads a file, its base class's format rules out a header that would exhaust the memory."""
     base = builtin_base(type(reader))
-    format = base and format_of(base)
+    format = format_of(base) if base else None
     if base is None or format is None:
         return
     for path in filter(os.path.isfile, paths):
@@ -226,14 +238,14 @@ def _open_really(reader: Any, paths: list[str]) -> Callable[[], _Load]:
     get_data = real_loader.load(reader, paths)
 
     def finish() -> _Load:
-        array, meta = get_data()
+        data = get_data()
         kind = kind_by_name(paths[0])
         transposed = isinstance(reader, PILReader) and getattr(reader, "reverse_indexing", False)
-        return _Load(reader, part_of(paths[0], array, meta, kind.name.lower() if kind else "other", transposed), array)
+        return _Load(reader, part_of(paths[0], data, kind.name.lower() if kind else "other", transposed), data[0])
 
     return finish
 
 
 def _monai_voxels(reader: Any, paths: list[str]) -> np.ndarray:
-    copy = altered(reader, to_gpu=False)
+    copy = cpu_copy(reader)
     return copy.get_data(copy.read(paths))[0]

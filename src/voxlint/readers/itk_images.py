@@ -13,6 +13,7 @@ from voxlint.model.header import Unreadable
 from voxlint.readers.errors import NeedsLoading
 from voxlint.readers.limits import require_room
 from voxlint.readers.parts import Part, altered, hollow, part_of
+from voxlint.readers.pictures import seems_truncated
 
 _FORMATS = {"GDCM": "dicom", "Meta": "metaimage"}
 _PICTURES = ("png", "jpeg", "bmp", "tiff")
@@ -33,10 +34,11 @@ def open_file(reader: Any, path: str) -> tuple[Any, np.ndarray, str]:
     components = image.GetNumberOfComponentsPerPixel()
     shape = (*tuple(itk.size(image))[::-1], *[components] * (components > 1))
     dtype = _dtype(image)
-    if name == "Meta":
+    if io and name == "Meta":
         _require_meta_data(path, shape, io.GetComponentSize())
     array = hollow(path, shape, dtype)
-    if reader.kwargs or (reader.series_meta and os.path.isdir(path)) or dtype.kind == "c":
+    unusual = reader.kwargs or (reader.series_meta and os.path.isdir(path)) or dtype.kind == "c"
+    if unusual or (name.lower() in _PICTURES and seems_truncated(path)):
         raise NeedsLoading
     return source, array, _FORMATS.get(name, name.lower())
 
@@ -47,7 +49,7 @@ def describe(reader: Any, path: str, opened: tuple[Any, np.ndarray, str]) -> lis
     if not reader.reverse_indexing:
         array = array.T if image.GetNumberOfComponentsPerPixel() == 1 else np.moveaxis(array.T, 0, -1)
     data = altered(reader, _get_array_data=lambda _: array).get_data([image])
-    return [part_of(path, *data, format, format in _PICTURES and not reader.reverse_indexing)]
+    return [part_of(path, data, format, format in _PICTURES and not reader.reverse_indexing)]
 
 
 def _series(reader: Any, folder: str) -> list[str]:

@@ -13,18 +13,18 @@ from nibabel.volumeutils import apply_read_scaling
 from voxlint.model.header import Unreadable
 from voxlint.readers.errors import NeedsLoading
 from voxlint.readers.limits import require_gzip_room, require_room
-from voxlint.readers.parts import Part, altered, hollow, part_of
+from voxlint.readers.parts import Part, altered, cpu_copy, hollow, part_of
 
 _FORMATS = (("Nifti", "nifti"), ("MGH", "mgh"), ("Analyze", "analyze"))
 
 
 def open_file(reader: Any, path: str) -> Any:
-    return altered(reader, to_gpu=False).read(path)
+    return cpu_copy(reader).read(path)
 
 
 def describe(reader: Any, path: str, image: Any) -> list[Part]:
     proxy = image.dataobj
-    if type(proxy) is not ArrayProxy:
+    if type(proxy) is not ArrayProxy or not proxy.shape or 0 in proxy.shape:  # nibabel may flatten an empty array
         raise NeedsLoading
     stored = os.fspath(proxy.file_like)
     if _is_gzip(stored):
@@ -33,7 +33,7 @@ def describe(reader: Any, path: str, image: Any) -> list[Part]:
         require_room(stored, proxy.shape, proxy.dtype.itemsize, os.path.getsize(stored) - proxy.offset)
     stand_in = hollow(path, proxy.shape, _scaled(np.zeros(1, proxy.dtype), proxy).dtype)
     format = next((name for sign, name in _FORMATS if sign in type(image).__name__), "nibabel")
-    return [part_of(path, *_as_read(reader, [path], [image], [stand_in]), format)]
+    return [part_of(path, _as_read(reader, [path], [image], [stand_in]), format)]
 
 
 def voxels(reader: Any, paths: list[str]) -> np.ndarray:
@@ -54,7 +54,7 @@ def _is_gzip(path: str) -> bool:
 
 
 def _scaled(array: np.ndarray, proxy: Any) -> np.ndarray:
-    return apply_read_scaling(array, np.asanyarray(proxy.slope), np.asanyarray(proxy.inter))  # type: ignore[arg-type]
+    return apply_read_scaling(array, np.asanyarray(proxy.slope), np.asanyarray(proxy.inter))
 
 
 def _stored_voxels(proxy: Any) -> np.ndarray:

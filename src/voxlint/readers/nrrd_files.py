@@ -43,7 +43,7 @@ def describe(reader: Any, path: str, fields: dict[str, Any]) -> list[Part]:
     shape = fields["sizes"][:: 1 if reader.index_order == "F" else -1]
     array = SimpleNamespace(astype=lambda dtype: hollow(path, shape, np.dtype(dtype)))
     try:
-        return [part_of(path, *reader.get_data(SimpleNamespace(array=array, header=fields)), "nrrd")]
+        return [part_of(path, reader.get_data(SimpleNamespace(array=array, header=fields)), "nrrd")]
     except ValueError:
         directions = np.shape(fields["space directions"])
         if directions[0] == directions[-1]:

@@ -28,7 +28,7 @@ def open_file(reader: Any, path: str) -> list[np.ndarray]:
 
 
 def describe(reader: Any, path: str, arrays: list[np.ndarray]) -> list[Part]:
-    return [part_of(path, *reader.get_data(array), "npz" if path.endswith(".npz") else "npy") for array in arrays]
+    return [part_of(path, reader.get_data(array), "npz" if path.endswith(".npz") else "npy") for array in arrays]
 
 
 def refuse_pickles(path: str, keys: tuple[str, ...] | None = None) -> None:

@@ -33,8 +33,14 @@ def altered(original: Any, **fields: Any) -> Any:
     return changed
 
 
-def part_of(path: str, array: Any, meta: dict[str, Any], format: str, transposed: bool = False) -> Part:
+def cpu_copy(reader: Any) -> Any:
+    """A copy that neither uses a GPU nor registers a GPU decoder with pydicom."""
+    return altered(reader, to_gpu=False, _setup_done=True)
+
+
+def part_of(path: str, data: tuple[Any, dict[str, Any]], format: str, transposed: bool = False) -> Part:
     """From what a reader's ``get_data`` returned."""
+    array, meta = data
     channel: Any = meta.get("original_channel_dim")
     header = Header(
         shape=tuple(map(int, array.shape)),

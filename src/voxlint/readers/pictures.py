@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -41,7 +42,14 @@ def describe(reader: Any, path: str, opened: tuple[_StandIn, bool]) -> list[Part
     if not whole and not ImageFile.LOAD_TRUNCATED_IMAGES:
         with Image.open(path) as picture:
             picture.load()  # raises if pixels are missing, and not for bytes that trail them
-    return [part_of(path, *reader.get_data(stand_in), str(stand_in.format).lower(), reader.reverse_indexing)]
+    return [part_of(path, reader.get_data(stand_in), str(stand_in.format).lower(), reader.reverse_indexing)]
+
+
+def seems_truncated(path: str) -> bool:
+    """For another reader's picture, which Pillow may not know."""
+    with suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(path) as picture:
+        return picture.format in _KNOWN and not _looks_whole(path, picture)
+    return False
 
 
 @cache
