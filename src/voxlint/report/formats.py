@@ -26,7 +26,7 @@ def render(reports: Sequence[Report], format: str = "text", *, redact: bool | No
         raise ValueError(f"{format!r} is not a report format; the formats are {', '.join(FORMATS)}")
     redact = format != "text" if redact is None else redact
     if format == "github":
-        return github.annotations(reports, redact)
+        return github.commands(reports, redact)
     if redact:
         reports = [shareable(report) for report in reports]
     if format == "text":

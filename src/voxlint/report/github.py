@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 _COMMANDS = {"error": "error", "warning": "warning", "note": "notice"}
 
 
-def annotations(reports: Sequence[Report], redact: bool) -> str:
+def commands(reports: Sequence[Report], redact: bool) -> str:
     """One workflow command per finding, then the tally."""
-    commands = []
+    output = []
     for report in reports:
         hide = redactor(report).text if redact else str
         for finding in report.findings:
@@ -27,8 +27,8 @@ def annotations(reports: Sequence[Report], redact: bool) -> str:
             remarks = (f"{name}: {remark}" for name, remark in phrases.remarks(report, finding))
             lines = [_escaped(hide(line)) for line in (finding.message, *phrases.details(finding), *remarks)]
             joined = ",".join(f"{name}={_escaped(value, '%:,')}" for name, value in properties.items())
-            commands.append(f"::{_COMMANDS[finding.severity]} {joined}::{'%0A'.join(lines)}\n")
-    return "".join(commands) + f"voxlint: {phrases.tally([f for report in reports for f in report.findings])}\n"
+            output.append(f"::{_COMMANDS[finding.severity]} {joined}::{'%0A'.join(lines)}\n")
+    return "".join(output) + f"voxlint: {phrases.tally([f for report in reports for f in report.findings])}\n"
 
 
 def _place(location: str, redact: bool) -> dict[str, str]:

@@ -17,7 +17,12 @@ from voxlint.report import grid, phrases, survey
 if TYPE_CHECKING:
     from voxlint.report.report import Report
 
-_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]|~#$@&<>]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= )")
+_MARKDOWN_SYNTAX = re.compile(
+    r"[\\`*\[\]|~#$@&<>]"
+    r"|(?<![^\W_])_|_(?![^\W_])"  # an underscore inside a word is plain
+    r"|:(?=//)|(?<=www)\."  # bare links
+    r"|^[-+=]|(?:(?<=^\d)|(?<=^\d\d))[.)](?= )"  # lists
+)
 
 
 def fragment(report: Report) -> str:

@@ -82,7 +82,7 @@ def panel(
     remarks = ["empty label"] if label_key in item and not shown else []
     if image.ndim == 4:
         index = int(position * image.shape[axis + 1])
-        image = image.take(index, axis + 1)
+        image = np.moveaxis(image, axis + 1, 0)[index]
         remarks.append(f"slice {index} on axis {axis}")
     spacing = [each for n, each in enumerate(_spacing(values[0])) if n != axis]
     if transposed:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
-if TYPE_CHECKING:
-    from voxlint.report.report import Report
+from voxlint.report.report import Case, Input, Report
 
 _SLASH = r"[/\\]+"
 _LETTER = r"[^\s/\\'\"<>\[\]]"
@@ -35,9 +34,10 @@ class Redactor:
     """Makes paths relative to the data's common root, and cuts all other paths to their last part."""
 
     def __init__(self, files: Iterable[str]) -> None:
-        folders = {os.path.abspath(folder) for folder in set(map(os.path.dirname, files))}
+        folders = {os.path.dirname(os.path.abspath(file)) for file in set(files)}
         drives = {os.path.splitdrive(folder)[0] for folder in folders}
         self._root = os.path.commonpath(folders) if len(drives) == 1 else ""
+        self._prefix = os.path.join(self._root, "")
         roots = [Path(self._root), Path(self._root).resolve()] if self._root else []
         known = {folder for start in (*roots, Path.cwd()) for folder in (start, *start.parents) if folder.name}
         self._roots = [str(root) for root in roots]
@@ -45,17 +45,16 @@ class Redactor:
         self._outside = _any_of(known, _FOLDERS + "*")
 
     def file(self, path: str) -> str:
-        full, prefix = os.path.abspath(path), os.path.join(self._root, "")
-        return full[len(prefix) :] if self._root and full.startswith(prefix) else f".../{os.path.basename(full)}"
+        full = os.path.abspath(path)
+        inside = self._root and full.startswith(self._prefix)
+        return full[len(self._prefix) :] if inside else f".../{os.path.basename(full)}"
 
     def text(self, text: str) -> str:
         text = _VOXELS.sub("[...]", _DICOM_TAG.sub("[DICOM tags withheld]", text))
         for root in self._roots:  # a long exception may be cut off inside a path
-            start = text.rfind(root[:2], max(0, len(text) - len(root) + 1))
-            while start >= 0 and not root.startswith(text[start:]):
-                start = text.rfind(root[:2], 0, start)
-            if start >= 0 and len(root) > 2 and not text[:start][-1:].isalnum():
-                text = text[:start] + "..."
+            cut = next((end for end in range(len(root) - 1, 1, -1) if text.endswith(root[:end])), 0)
+            if cut and not text[:-cut][-1:].isalnum():
+                text = text[:-cut] + "..."
         text = self._inside.sub(lambda match: "" if match["slash"] else ".", text)
         text = _QUOTED_PATH.sub(r"\1.../", text)
         text = self._outside.sub(lambda match: ".../" if match["slash"] else "...", text)
@@ -87,6 +86,21 @@ def redactor(report: Report) -> Redactor:
     return Redactor(file for given in readable or inputs for file in given.files)
 
 
+class _RedactedCases(Sequence[Case]):
+    """Redacts on demand, since most renderings name few of the cases."""
+
+    def __init__(self, cases: Sequence[Case], hide: Redactor) -> None:
+        self._cases, self._hide = cases, hide
+
+    def __len__(self) -> int:
+        return len(self._cases)
+
+    def __getitem__(self, index: Any) -> Any:
+        inputs, outputs = self._cases[index]
+        hide = self._hide.file
+        return Case({key: Input(tuple(map(hide, files)), *rest) for key, (files, *rest) in inputs.items()}, outputs)
+
+
 def shareable(report: Report) -> Report:
     """A copy for rendering, with every text and path redacted."""
     hide = redactor(report)
@@ -100,17 +114,13 @@ def shareable(report: Report) -> Report:
         )
         for finding in report.findings
     ]
-    cases = [
-        case._replace(inputs={k: v._replace(files=tuple(map(hide.file, v.files))) for k, v in case.inputs.items()})
-        for case in report.cases
-    ]
     return replace(
         report,
         findings=findings,
         steps=[
             replace(step, name=hide.text(step.name), location=hide.location(step.location)) for step in report.steps
         ],
-        cases=cases,
+        cases=_RedactedCases(report.cases, hide),
         roles={key: role._replace(why=hide.text(role.why)) for key, role in report.roles.items()},
         unchecked=[hide.text(clause) for clause in report.unchecked],
         title=hide.text(report.title),
