@@ -47,6 +47,7 @@ def test_a_wide_table_scrolls_by_itself(page, tmp_path, width):
     page.goto(crowded().save(tmp_path / "report.html").as_uri())
     assert page.evaluate("document.documentElement.scrollWidth") == width
     assert page.locator("tbody tr").count() == 31
+    assert page.locator("td.vx-fault").bounding_box()["x"] < 450
 
 
 def test_without_styles_the_cell_at_fault_says_so(page, founding_report):

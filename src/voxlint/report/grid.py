@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from voxlint.report.report import Report, Step
 
 UNTOUCHED = "."
+_MOST_IN_VIEW = 3
 
 
 class Cell(NamedTuple):
@@ -52,6 +53,8 @@ def grid(report: Report) -> Grid:
         cells = zip(_cells(report, key), faults)
         column = tuple(_marked(cell, tuple(n for n in here if key in findings[n].keys)) for cell, here in cells)
         columns.setdefault(column, []).append(inert(key))
+    if len(columns) > _MOST_IN_VIEW:  # the columns at fault go first, so that they are seen without scrolling
+        columns = dict(sorted(columns.items(), key=lambda entry: not any(cell.faults for cell in entry[0])))
 
     heads = [(str(step.index), inert(step.name), _tags(report.steps, step)) for step in report.steps]
     if any(column[-1].kind == "written" for column in columns):

@@ -69,7 +69,7 @@ def _stages(report: Report, case: int, seed: int) -> Iterator[tuple[str, list[It
     yield "before", run(False, load_only=True)
     if any(step.random for step in report.steps):
         yield f"after (seed {seed})", run(False)
-        yield "after (all fire)", run(True)
+        yield "after (prob=1)", run(True)
     else:
         yield "after", run(False)
 

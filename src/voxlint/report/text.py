@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 WIDTH = 80
 _GAP = 2
-_WIDEST_NAME = 32
+_NAME_WIDTHS = (24, 44)  # where the columns need the room, and where they do not
 _WIDEST_KEY = 24
 _STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
 
@@ -88,9 +88,10 @@ def _tables(report: Report, width: int) -> Iterator[list[Text]]:
     if not table.rows:
         return
     digits = len(str(len(report.steps) - 1))
-    names = [_name_lines(row, digits) for row in table.rows]
-    margin = max(cell_len(line) for lines in names for line in lines) + _GAP
     widths = [_column_width(table, column) for column in range(len(table.columns))]
+    room = width - digits - _GAP - sum(widths) - _GAP * len(widths)
+    names = [_name_lines(row, digits, min(max(room, _NAME_WIDTHS[0]), _NAME_WIDTHS[1])) for row in table.rows]
+    margin = max(cell_len(line) for lines in names for line in lines) + _GAP
     joined = [max(least, cell_len(", ".join(keys))) for least, keys in zip(widths, table.columns)]
     if margin + sum(joined) + _GAP * (len(joined) - 1) <= width:
         widths = joined
@@ -122,16 +123,16 @@ def _fitted(text: str, width: int, style: str = "") -> Text:
     return Text.assemble(fitted, " " * (width - fitted.cell_len))
 
 
-def _name_lines(row: Row, digits: int) -> list[str]:
+def _name_lines(row: Row, digits: int, width: int) -> list[str]:
     """The step's number and name, with its tags beside them or below."""
     lines = [row.name]
     for tag in row.tags:
-        if cell_len(f"{lines[-1]} ({tag})") <= _WIDEST_NAME:
+        if cell_len(f"{lines[-1]} ({tag})") <= width:
             lines[-1] += f" ({tag})"
         else:
             lines.append(f"  ({tag})")
     numbered = zip_longest([row.number], lines, fillvalue="")
-    return [f"{number:>{digits}}  {_fitted(line, _WIDEST_NAME).plain.rstrip()}" for number, line in numbered]
+    return [f"{number:>{digits}}  {_fitted(line, width).plain.rstrip()}" for number, line in numbered]
 
 
 def _column_width(table: Grid, column: int) -> int:
@@ -158,8 +159,10 @@ def _row(report: Report, row: Row, name: Sequence[str], part: dict[int, int], ma
         cell = row.cells[column]
         style = _STYLES.get(severity(report, cell.faults), plain if cell.kind == "written" else "dim")
         cells.append(_fitted(cell.text, each, style))
-    *above, last = name  # the cells go last, so that the carets lie right under them
-    return [*map(Text, above), _line(_fitted(last, margin, plain), cells)]
+    lines = [_fitted(line, margin, plain) for line in name]
+    beside = -1 if row.faults else 0  # carets must lie right under their cells
+    lines[beside] = _line(lines[beside], cells)
+    return lines
 
 
 def _carets(
@@ -172,7 +175,7 @@ def _carets(
         marks = [_fitted("^" * min(len(cell.text), each) * (number in cell.faults), each) for cell, each in under]
         carets = _line(Text(" " * margin), marks).plain.rstrip()
         if digits is not None and number in loose_faults(row):
-            carets = " " * (digits + 2) + "^" * min(cell_len(row.name), _WIDEST_NAME)
+            carets = " " * (digits + 2) + "^" * min(cell_len(row.name), margin - digits - 2 * _GAP)
         if not carets:
             continue
         label, indent = phrases.label(finding), carets.index("^")
