@@ -1,0 +1,237 @@
+"""Builds the transforms of a config and nothing else. What cannot be built becomes a step that is not analysed."""
+
+from __future__ import annotations
+
+import inspect
+import pydoc
+from collections.abc import Hashable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from functools import cache, partial
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+import monai.transforms
+from monai.bundle import ComponentLocator
+from monai.utils import ensure_tuple
+
+from voxlint.checks.broken_config import broken, misspelt
+from voxlint.checks.removed_transform import removed_argument, removed_class, replacement_for
+from voxlint.data.bundle.config import SEPARATOR, UNUSED, Config, children, class_name, references, written
+from voxlint.data.bundle.expressions import Expressions, no_networks, require_harmless
+from voxlint.model.finding import Finding
+from voxlint.trace.sandbox import SideEffect, error_text, sandbox
+
+_NOT_ARGUMENTS = ("_target_", "_disabled_", "_mode_", *UNUSED)
+_BROKEN = "its config is wrong"
+_locator = cache(ComponentLocator)
+
+
+class Unbuildable(Exception):
+    """Its text says why."""
+
+
+@dataclass(eq=False)
+class StandIn:
+    """Takes the place of a step that was not built."""
+
+    voxlint_name: str
+    voxlint_unknown: str
+    keys: tuple[Hashable, ...] = ()
+
+    def __call__(self, data: Any) -> Any:
+        raise SideEffect(f"{self.voxlint_name} was not built: {self.voxlint_unknown}")
+
+
+class Builder:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.defects: list[tuple[str, Finding]] = []  # with the id of the entry at fault
+        self._values: dict[str, Any] = {}
+        self._expressions = Expressions(config.nodes.values())
+
+    def build(self, config_id: str) -> Any:
+        """The value of an entry. Raises ``Unbuildable``."""
+        with sandbox(), no_networks():
+            return self._value(config_id)
+
+    def id_of(self, step: Any) -> str | None:
+        """The entry that built ``step``. It comes before those that only refer to it."""
+        return next((config_id for config_id, value in self._values.items() if value is step), None)
+
+    def _value(self, config_id: str) -> Any:
+        if config_id not in self._values:
+            self._values[config_id] = Unbuildable(f"'{written(config_id)}' refers to itself")
+            try:
+                value = self._evaluate(config_id, self.config.nodes[config_id])
+            except Unbuildable as error:
+                value = error
+            del self._values[config_id]
+            self._values[config_id] = value
+        if isinstance(self._values[config_id], Unbuildable):
+            raise self._values[config_id]
+        return self._values[config_id]
+
+    def _evaluate(self, config_id: str, node: Any) -> Any:
+        if class_name(node):
+            return self._step(config_id, node)
+        if isinstance(node, dict):
+            return dict(self._entries(config_id, node))
+        if isinstance(node, list):
+            return [value for _, value in self._entries(config_id, node)]
+        values = {name: self._referred(config_id, name) for name in references(node)}
+        if isinstance(node, str) and node.startswith("$"):
+            return self._expression(config_id, node, values)
+        return values.popitem()[1] if values else node
+
+    def _entries(self, config_id: str, node: Any) -> Iterator[tuple[Any, Any]]:
+        is_pipeline = isinstance(node, list) and any(map(class_name, node))
+        for key, child_id, child in children(config_id, node):
+            if class_name(node) and key in _NOT_ARGUMENTS:
+                continue
+            try:
+                value = self._value(child_id)
+            except Unbuildable as error:
+                if not is_pipeline:
+                    raise
+                value = self._values[child_id] = StandIn(str(child)[:40], str(error))
+            if value is not None or not class_name(child):  # MONAI leaves out disabled components
+                yield key, value
+
+    def _referred(self, config_id: str, name: str) -> Any:
+        if name in self.config.nodes:
+            return self._value(name)
+        missing = f"'@{written(name)}' is not defined"
+        # An id that is like no other is probably given on the command line.
+        if near := get_close_matches(name, [known for known in self.config.nodes if known != config_id], 1, 0.85):
+            self._report(config_id, broken(missing, f"did you mean '@{written(near[0])}'?"))
+        raise Unbuildable(missing)
+
+    def _expression(self, config_id: str, text: str, values: dict[str, Any]) -> Any:
+        for value in values.values():
+            for stand_in in _stand_ins(value):
+                if "lambda" in text or (stand_in is value and not stand_in.keys):
+                    raise Unbuildable(stand_in.voxlint_unknown)
+        try:
+            return self._expressions.evaluate(text, values)
+        except (Exception, SystemExit) as error:
+            no_such_name = isinstance(error, AttributeError) and isinstance(error.obj, ModuleType)
+            if not no_such_name and not isinstance(error, SyntaxError | NameError):
+                raise Unbuildable(_reason(error)) from None
+            message = f"the expression {written(text):.80} fails"
+            self._report(config_id, broken(message, "correct it, or add the $import that it needs", error_text(error)))
+            raise Unbuildable(_BROKEN) from None
+
+    def _step(self, config_id: str, node: dict[str, Any]) -> Any:
+        try:
+            disabled = self._value(f"{config_id}{SEPARATOR}_disabled_") if "_disabled_" in node else False
+            if disabled.strip().lower() == "true" if isinstance(disabled, str) else disabled:
+                return None
+            return self._component(config_id, node)
+        except Unbuildable as error:
+            return StandIn(class_name(node), str(error), self.keys_of(config_id))
+
+    def keys_of(self, config_id: str) -> tuple[Hashable, ...]:
+        with suppress(Unbuildable, KeyError):
+            return tuple(key for key in ensure_tuple(self._value(f"{config_id}{SEPARATOR}keys")) if key is not None)
+        return ()
+
+    def _component(self, config_id: str, node: dict[str, Any]) -> Any:
+        name = class_name(node)
+        try:
+            callee = self._locate(config_id, node)
+            require_harmless(callee)
+        except (ImportError, SideEffect, pydoc.ErrorDuringImport) as error:
+            raise Unbuildable(_reason(getattr(error, "value", error))) from None
+        arguments = dict(self._entries(config_id, node))
+        if callee is None:
+            callee, arguments = self._replaced(config_id, str(node["_target_"]), arguments)
+        if not (isinstance(callee, type) and issubclass(callee, monai.transforms.Compose)):
+            for stand_in in _stand_ins(list(arguments.values())):
+                raise Unbuildable(stand_in.voxlint_unknown)
+        if node.get("device") is not None:
+            arguments["device"] = "cpu"
+        if not callable(callee):
+            return callee
+        if node.get("_mode_") in ("callable", "partial"):
+            return partial(callee, **arguments) if arguments else callee
+        from_monai = getattr(callee, "__module__", "").startswith("monai.")
+        arguments = self._accepted(config_id, name, callee, arguments, from_monai)
+        try:
+            return callee(**arguments)
+        except (Exception, SystemExit) as error:
+            # Others' code may fail for want of data or weights; MONAI's constructors only look at their arguments.
+            lacks_argument = isinstance(error, TypeError) and "required" in str(error)
+            if not (lacks_argument or (from_monai and isinstance(error, ValueError | TypeError | AssertionError))):
+                raise Unbuildable(_reason(error)) from None
+            self._report(config_id, broken(f"{name} rejects its arguments", "correct them", error_text(error)))
+            raise Unbuildable(_BROKEN) from None
+
+    def _locate(self, config_id: str, node: dict[str, Any]) -> Any:
+        """The class or function that a component names; ``None`` if its package has no such thing."""
+        target = self._value(f"{config_id}{SEPARATOR}_target_")
+        if not isinstance(target, str):
+            return target
+        if modules := _locator().get_component_module_name(target):
+            target = f"{ensure_tuple(modules)[0]}.{target}"
+        found = pydoc.locate(target)
+        package, dot, _ = target.partition(".")
+        if found is None and dot and not (package.isidentifier() and find_spec(package)):
+            raise ModuleNotFoundError(name=package)
+        return found
+
+    def _replaced(self, config_id: str, target: str, arguments: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        module, _, name = target.rpartition(".")
+        replacement = replacement_for(name) if module.partition(".")[0] in ("", "monai") else None
+        if replacement is None:
+            known = dir(pydoc.locate(module) if module else monai.transforms)
+            message = f"{module or f'MONAI {monai.__version__}'} has no class named {name}"
+            self._report(config_id, misspelt(message, name, known, "give its full path, such as scripts.module.Class"))
+            raise Unbuildable(_BROKEN)
+        self._report(config_id, removed_class(name, replacement, arguments))
+        if replacement.caveat:
+            raise Unbuildable("it has been removed from MONAI")
+        return getattr(monai.transforms, replacement.name), replacement.arguments(arguments)
+
+    def _accepted(
+        self, config_id: str, name: str, callee: Any, arguments: dict[str, Any], from_monai: bool
+    ) -> dict[str, Any]:
+        """``arguments`` without those that MONAI has removed."""
+        try:
+            parameters = inspect.signature(callee).parameters
+        except ValueError:  # a built-in
+            return arguments
+        rejected = not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+        kept = dict(arguments)
+        for argument in arguments:
+            if argument in parameters:
+                continue
+            if from_monai and (finding := removed_argument(name, argument, rejected)):
+                self._report(config_id, finding)
+                if not rejected:  # what was meant is not what runs, so later verdicts would mislead
+                    raise Unbuildable(_BROKEN)
+                del kept[argument]
+            elif rejected:
+                message = f"{name} takes no argument '{argument}'"
+                self._report(config_id, misspelt(message, str(argument), parameters, "remove it"))
+                raise Unbuildable(_BROKEN)
+        return kept
+
+    def _report(self, config_id: str, finding: Finding) -> None:
+        self.defects.append((config_id, replace(finding, keys=self.keys_of(config_id))))
+
+
+def _stand_ins(value: Any) -> Iterator[StandIn]:
+    if isinstance(value, StandIn):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _stand_ins(item)
+
+
+def _reason(error: BaseException) -> str:
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        return f"it needs the module '{error.name}', which is not installed"
+    return str(error) if isinstance(error, SideEffect) else f"building it raises {error_text(error):.160}"

@@ -1,0 +1,250 @@
+"""Checks each pipeline of a bundle once, and compares evaluation with training."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher, get_close_matches
+from pathlib import Path
+from typing import Any
+
+from monai.transforms import MapTransform, Transform
+from torch.utils.data import default_collate
+
+from voxlint.api import run_check
+from voxlint.checks._wording import quoted
+from voxlint.checks.catalog import Ignored
+from voxlint.comparison import compare_pipelines
+from voxlint.data.bundle.builder import Builder, StandIn, Unbuildable
+from voxlint.data.bundle.config import SEPARATOR, Config, Layer, class_name, within, written
+from voxlint.data.bundle.files import Bundle, merged, open_bundle, split_target
+from voxlint.data.bundle.pipelines import Pipeline, at_section, find_pipelines, loads_files
+from voxlint.data.datalist import DataList
+from voxlint.data.user_code import importable
+from voxlint.model.finding import SEVERITIES, Finding, PipelineWarning
+from voxlint.model.layout import Batching
+from voxlint.report.report import Report
+from voxlint.trace.plan import flatten
+
+_FILE_LISTS = ("Dataset", "CacheDataset", "PersistentDataset", "SmartCacheDataset", "LMDBDataset", "CacheNTransDataset")
+
+
+@dataclass(frozen=True)
+class Built:
+    pipeline: Pipeline
+    builder: Builder
+    transform: Any
+    batching: Batching
+    unchecked: tuple[str, ...] = ()
+    loads: bool = False  # it starts from files, so a data list applies to it
+    traced: bool = True
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        config, loader = self.pipeline.config, self.pipeline.loader
+        collate = config.fingerprint(f"{loader}{SEPARATOR}collate_fn")
+        training = self.pipeline.purpose == "training"
+        return config.fingerprint(self.pipeline.id), self.batching.batch_size > 1, collate, training
+
+
+def named_keys(transform: Any) -> list[Hashable]:
+    """The keys that a pipeline's steps are given, in order."""
+    given = (getattr(step, "keys", ()) for step in flatten(transform))
+    return list(dict.fromkeys(key for keys in given if isinstance(keys, tuple | list) for key in keys))
+
+
+def check_bundle(
+    target: str | Path | Mapping[str, Any],
+    data: DataList | None = None,
+    *,
+    keys: Sequence[Hashable] | None = None,
+    batch_size: int | None = None,
+    labels: Sequence[Hashable] | None = None,
+    ignore: Iterable[str] = (),
+    voxels: bool = False,
+) -> list[Report]:
+    """One report for each distinct pipeline in a bundle's folder, config file, ``config::section`` or config content.
+
+    ``batch_size`` overrides the loaders'. Raises ``ValueError`` where there is nothing to check.
+    """
+    ignore = tuple(ignore)
+    if isinstance(target, Mapping):
+        name, section, bundle = "the config", "", Bundle(Path.cwd(), [[Layer("", target)]], (), {})
+    else:
+        name, section = split_target(str(target))
+        bundle = open_bundle(name)
+    data = data and replace(data, root=data.root.absolute())
+    with importable(bundle.root, enter=True), warnings.catch_warnings():
+        warnings.simplefilter("ignore", PipelineWarning)
+        configs, unreadable = _configs(bundle)
+        everything = [built for config in configs for built in _build_all(config, section, batch_size)]
+        chosen = [built for built in everything if not section or built.pipeline.is_in(section)]
+        reports, seen, reported = [], set(), set[tuple[str, str]]()
+        for built in sorted(chosen, key=lambda built: not built.traced):
+            defects = _defects(built)
+            places = {(finding.message, built.pipeline.config.location(at)) for at, finding in defects}
+            if built.identity in seen or not (built.traced or section or places - reported):
+                continue
+            seen.add(built.identity)
+            reported |= places
+            named = named_keys(built.transform)
+            samples = data.cases(named, built.pipeline.purpose) if data and built.loads else None
+            own_keys, own_labels = (
+                None if given is None else [k for k in given if k in named] for given in (keys, labels)
+            )
+            report = run_check(
+                built.transform,
+                own_keys or None,
+                samples,
+                built.batching,
+                labels=own_labels,
+                ignore=ignore,
+                voxels=voxels,
+            )
+            found = _compared(built, everything, data, labels, ignore)
+            reports.append(_located(report, built, defects, found, Ignored(ignore)))
+    if not reports:
+        raise ValueError(unreadable[0] if unreadable else _nothing_found(name, section, configs))
+    reports[0] = replace(reports[0], unchecked=(*reports[0].unchecked, *unreadable))
+    return reports
+
+
+def _configs(bundle: Bundle) -> tuple[list[Config], list[str]]:
+    configs, unreadable = [], list(bundle.unreadable)
+    for stack in bundle.chosen:
+        try:
+            configs.append(merged(bundle, stack))
+        except ValueError as error:
+            if stack is bundle.chosen[0]:
+                raise
+            unreadable.append(str(error))
+    return configs, unreadable
+
+
+def _build_all(config: Config, section: str, batch_size: int | None) -> list[Built]:
+    pipelines = find_pipelines(config)
+    if section and not any(pipeline.is_in(section) for pipeline in pipelines):
+        chosen = at_section(config, section)
+        pipelines += [replace(chosen, dataset=section)] if chosen else []
+    builder = Builder(config)
+    return [built for pipeline in pipelines if (built := _build(pipeline, builder, batch_size))]
+
+
+def _build(pipeline: Pipeline, builder: Builder, batch_size: int | None) -> Built | None:
+    nodes, name = pipeline.config.nodes, written(pipeline.id)
+    try:
+        transform = builder.build(pipeline.id)
+    except Unbuildable as error:
+        transform = StandIn(name, str(error))
+    if transform is None or transform == []:
+        return None
+    steps = flatten(transform)
+    if not pipeline.traced:
+        why = "its input is made by a network or a data set, which a check does not run"
+    elif any(isinstance(step, Transform) for step in steps) and not any(
+        isinstance(step, MapTransform | StandIn) or hasattr(step, "keys") for step in steps
+    ):
+        why = "it takes arrays, and voxlint traces dictionaries"
+    else:
+        names = [getattr(step, "voxlint_name", type(step).__name__) for step in steps]
+        items = class_name(nodes.get(pipeline.dataset))
+        source = pipeline.config.needs(f"{pipeline.dataset}{SEPARATOR}data")
+        lists_files = items in _FILE_LISTS and not any("Dataset" in class_name(nodes[needed]) for needed in source)
+        loads = lists_files or any(map(loads_files, names))
+        try:
+            if not loads and batch_size is None:
+                raise Unbuildable("the sizes of the items are up to the data set")
+            return Built(pipeline, builder, transform, _batching(pipeline, builder, batch_size), loads=loads)
+        except Unbuildable as error:
+            return Built(pipeline, builder, transform, Batching(1), (f"batching, as {error}",), loads)
+    return Built(pipeline, builder, StandIn(name, why), Batching(1), traced=pipeline.traced)
+
+
+def _batching(pipeline: Pipeline, builder: Builder, batch_size: int | None) -> Batching:
+    loader = pipeline.config.nodes.get(pipeline.loader, {})
+
+    def argument(name: str) -> Any:
+        value = builder.build(f"{pipeline.loader}{SEPARATOR}{name}") if name in loader else None
+        if isinstance(value, StandIn):
+            raise Unbuildable(f"its {name} was not built")
+        return value
+
+    if batch_size is None:
+        if not loader or loader.get("batch_sampler"):
+            raise Unbuildable("no loader in the config gives its batch size (--batch-size does)")
+        batch_size = argument("batch_size") or 1
+        if not isinstance(batch_size, int) or batch_size < 1:
+            raise Unbuildable(f"its batch size is {batch_size!r}, not a positive number")
+    try:
+        workers = int(argument("num_workers") or 0) if loader else None
+    except (Unbuildable, TypeError, ValueError):
+        workers = None
+    default = default_collate if str(loader.get("_target_")).startswith("torch.") else None
+    return Batching(batch_size, argument("collate_fn") or default, workers)
+
+
+def _defects(built: Built) -> list[tuple[str, Finding]]:
+    needed = set(built.pipeline.config.needs(built.pipeline.id))
+    return [(config_id, finding) for config_id, finding in built.builder.defects if config_id in needed]
+
+
+def _compared(
+    built: Built,
+    everything: Sequence[Built],
+    data: DataList | None,
+    labels: Sequence[Hashable] | None,
+    ignore: Sequence[str],
+) -> Sequence[Finding]:
+    """How a validation or inference pipeline differs from the training pipeline nearest to it."""
+    trainers = [other for other in everything if other.pipeline.purpose == "training" and other.loads]
+    if built.pipeline.purpose == "training" or not built.loads or not trainers:
+        return ()
+
+    def nearness(other: Built) -> tuple[bool, bool, float]:
+        layers, own = other.pipeline.config.layers, built.pipeline.config.layers
+        alike = SequenceMatcher(None, Path(layers[-1].name).stem, Path(own[-1].name).stem).ratio()
+        return layers is own, Path(layers[-1].name).stem == "train", alike
+
+    train = max(trainers, key=nearness)
+    named = named_keys(train.transform)
+    sample = data.cases(named, "training")[0] if data else None
+    own_labels = None if labels is None else [key for key in labels if key in named]
+    return compare_pipelines(train.transform, built.transform, None, sample, labels=own_labels, ignore=ignore).findings
+
+
+def _located(
+    report: Report, built: Built, defects: Sequence[tuple[str, Finding]], compared: Sequence[Finding], ignored: Ignored
+) -> Report:
+    """``report`` with the config's own faults, the comparison's findings, and the config id of each step."""
+    pipeline, config = built.pipeline, built.pipeline.config
+    ids = [built.builder.id_of(step) or pipeline.id for step in flatten(built.transform)]
+    findings = []
+    for config_id, finding in defects:
+        step = next((index for index, step_id in enumerate(ids) if config_id in config.needs(step_id)), None)
+        exact = step is not None and ids[step] != pipeline.id and within(config_id, ids[step])
+        findings.append(replace(finding, step=step, details=() if exact else (f"at {config.location(config_id)}",)))
+    faulty = {finding.step for finding in findings}
+    findings = [finding for finding in findings if not ignored.covers(finding)]
+    known = {(finding.code, finding.step) for finding in report.findings}
+    findings += [
+        finding for finding in report.findings if finding.severity != "note" or finding.step not in faulty - {None}
+    ]
+    findings += [finding for finding in compared if (finding.code, finding.step) not in known]
+    return replace(
+        report,
+        title=f"{Path(config.layers[-1].name).name} {written(pipeline.id)}".strip(),
+        findings=sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)),
+        steps=[replace(step, location=config.location(step_id)) for step, step_id in zip(report.steps, ids)],
+        unchecked=(*report.unchecked, *built.unchecked),
+    )
+
+
+def _nothing_found(name: str, section: str, configs: Sequence[Config]) -> str:
+    if not section:
+        return f"{name} holds no pipeline: no data set has a transform, and no Compose starts by loading files"
+    if any(section in config.nodes for config in configs):
+        known = list(dict.fromkeys(written(found.id) for config in configs for found in find_pipelines(config)))
+        return f"'{written(section)}' in {name} holds no pipeline" + (f"; {quoted(known)} do" if known else "")
+    near = get_close_matches(section, [config_id for config in configs for config_id in config.nodes], n=1)
+    return f"{name} has no entry '{written(section)}'" + (f"; did you mean '{written(near[0])}'?" if near else "")

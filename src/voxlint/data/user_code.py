@@ -1,0 +1,30 @@
+"""Makes a folder of the user's code importable for a while, and leaves no trace of it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import invalidate_caches
+from pathlib import Path
+
+
+@contextmanager
+def importable(folder: Path, enter: bool = False) -> Iterator[None]:
+    """``enter`` also makes it the working directory. Its modules are forgotten afterwards, as bundles share names."""
+    path, directory, caching, before = list(sys.path), os.getcwd(), sys.dont_write_bytecode, set(sys.modules)
+    sys.path.insert(0, str(folder))
+    sys.dont_write_bytecode = True
+    invalidate_caches()
+    if enter:
+        os.chdir(folder)
+    try:
+        yield
+    finally:
+        os.chdir(directory)
+        sys.path[:], sys.dont_write_bytecode = path, caching
+        own = {entry.stem for entry in folder.iterdir()} - before
+        for name in set(sys.modules) - before:
+            if name.partition(".")[0] in own:
+                del sys.modules[name]
