@@ -225,3 +225,9 @@ def test_configs_that_cannot_be_checked(project, content, suffix, cause):
     project("train.json", content)
     with pytest.raises(ValueError, match=cause):
         check_bundle(f"train.json{suffix}")
+
+
+def test_a_reader_that_is_not_installed_does_not_hide_the_pipeline():
+    report = check_bundle(training(fixed=[{**LOAD, "reader": "ITKReader"}, RESIZE]))[0]
+    assert report.shape("label")[1:] == (8, 8, 8)
+    assert all(step.basis == "rule" for step in report.steps)

@@ -44,7 +44,7 @@ def write_cases(folder: Path) -> list[dict[str, str]]:
     """Slices of a round body with a round tumor in it."""
     cases = []
     for number, size in enumerate(_SIZES):
-        rows, columns = np.ogrid[-1 : 1 : size * 1j, -1 : 1 : size * 1j]  # type: ignore[misc]
+        rows, columns = np.ogrid[-1 : 1 : size * 1j, -1 : 1 : size * 1j]
         body, tumor = np.hypot(rows, columns) < 0.7, np.hypot(rows - 0.2, columns + 0.1) < 0.15
         case = {key: str(folder / f"patient{number}_{key}.nii.gz") for key in KEYS}
         for contrast, key in enumerate(KEYS, 1):

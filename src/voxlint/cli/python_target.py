@@ -7,7 +7,7 @@ import re
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -36,14 +36,18 @@ _WHOLE = (Compose, Dataset, DataLoader)
 
 
 def check_python_target(target: str, data: DataList | None, settings: Settings) -> list[Report]:
-    source, name = re.fullmatch(r"(.*?)(?::+([\w.]*)(?:\(\))?)?", target, re.DOTALL).groups("")  # type: ignore[union-attr]
+    named = re.fullmatch(r"(.*?):+([\w.]*)(?:\(\))?", target)
+    source, name = named.groups() if named else (target, "")
     file = Path(source).expanduser() if source.endswith(".py") else None
     if file and not file.is_file():
         raise ValueError(f"{source} does not exist")
     if not file and not all(part.isidentifier() for part in source.split(".")):
         problem = "is not a Python file or a bundle" if Path(source).exists() else "does not exist"
         raise ValueError(f"{source} {problem}; a target is file.py:name, module:name, or a bundle's folder or config")
-    with importable(Path.cwd()), importable(file.parent.resolve() if file else Path.cwd()):
+    folders = [Path.cwd(), *([_package(file)[0], file.resolve().parent] if file else [])]
+    with ExitStack() as stack:
+        for folder in folders:
+            stack.enter_context(importable(folder))
         with _running(source):
             module = _run_file(file) if file else import_module(source)
         found = _lookup(module, source, name)
@@ -79,15 +83,22 @@ def _running(what: str) -> Iterator[None]:
         sys.argv = argv
 
 
-def _run_file(file: Path) -> ModuleType:
-    """Import a file under its own name, within its package if it has one, so that relative imports work."""
+def _package(file: Path) -> tuple[Path, list[str]]:
+    """The folder above a file's package, and the file's dotted name from there."""
     parts, folder = [file.stem], file.resolve().parent
     while (folder / "__init__.py").is_file():
         parts, folder = [folder.name, *parts], folder.parent
-    if len(parts) > 1 and parts[0] not in sys.modules:
-        sys.path.insert(0, str(folder))
+    return folder, parts
+
+
+def _run_file(file: Path) -> ModuleType:
+    """Import a file under its own name, within its package if it has one, so that relative imports work."""
+    parts = _package(file)[1]
+    if len(parts) > 1 and parts[0] not in sys.modules and parts[0] != file.stem and all(map(str.isidentifier, parts)):
         return import_module(".".join(parts))
-    spec: Any = spec_from_file_location(file.stem if file.stem not in sys.modules else f"_target_{file.stem}", file)
+    spec: Any = spec_from_file_location(
+        file.stem if file.stem not in sys.modules else f"_target_{file.stem}", file.resolve()
+    )
     module = sys.modules[spec.name] = module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
@@ -125,12 +136,9 @@ def _subjects(found: Any, target: str) -> dict[str, Any]:
     if isinstance(found, tuple | list | Mapping):
         entries = dict(found.items() if isinstance(found, Mapping) else enumerate(found))
         whole = {f"[{key}]": value for key, value in entries.items() if isinstance(value, _WHOLE)}
-        is_steps = isinstance(found, list) and not any(isinstance(item, Dataset | DataLoader) for item in found)
-        if (
-            whole
-            and not is_steps
-            and not any(isinstance(v, Transform) for v in entries.values() if v not in whole.values())
-        ):
+        has_data = any(isinstance(value, Dataset | DataLoader) for value in whole.values())
+        has_steps = any(isinstance(value, Transform) and not isinstance(value, Compose) for value in entries.values())
+        if whole and (has_data or not (has_steps or isinstance(found, list))):  # a list of Composes is one pipeline
             return whole
         if entries and not isinstance(found, Mapping) and any(map(callable, found)):
             return {"": found}
@@ -144,8 +152,7 @@ def _check(subject: Any, target: str, data: DataList | None, settings: Settings)
     batching = Batching(settings.batch_size or 2)
     if isinstance(subject, Dataset | DataLoader):
         if data is None:
-            size = {"batch_size": settings.batch_size} if settings.batch_size else {}
-            return check_dataset(subject, keys=settings.keys, **size, **options)
+            return check_dataset(subject, keys=settings.keys, batch_size=settings.batch_size, **options)
         if isinstance(subject, DataLoader):
             batching = Batching(settings.batch_size or subject.batch_size or 1, subject.collate_fn, subject.num_workers)
         subject = getattr(getattr(subject, "dataset", subject), "transform", None)

@@ -21,7 +21,7 @@ def located(steps: Sequence[Step], module: ModuleType, name: str) -> Sequence[St
     definitions = [statement for statement in tree.body if name in _bound(statement)]
     if not definitions:
         return steps
-    lines = {}
+    lines: dict[int, int] = {}
     for kind in {step.name for step in steps}:
         indices = [step.index for step in steps if step.name == kind]
         for scope in (definitions[-1], tree):

@@ -22,9 +22,15 @@ def importable(folder: Path, enter: bool = False) -> Iterator[None]:
     try:
         yield
     finally:
+        packages = {name for name in set(sys.modules) - before if "." not in name and _is_in(folder, name)}
+        own = [name for name in sys.modules if name.partition(".")[0] in packages]
         os.chdir(directory)
         sys.path[:], sys.dont_write_bytecode = path, caching
-        own = {entry.stem for entry in folder.iterdir()} - before
-        for name in set(sys.modules) - before:
-            if name.partition(".")[0] in own:
-                del sys.modules[name]
+        for name in own:
+            del sys.modules[name]
+
+
+def _is_in(folder: Path, package: str) -> bool:
+    spec = getattr(sys.modules.get(package), "__spec__", None)
+    places = (spec.submodule_search_locations or [spec.origin]) if spec else ()
+    return any(place and Path(place).parent == folder for place in places)

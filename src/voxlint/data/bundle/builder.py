@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import pydoc
+import re
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -49,6 +50,7 @@ class Builder:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.defects: list[tuple[str, Finding]] = []  # with the id of the entry at fault
+        self.unchecked: dict[str, str] = {}  # what a step that was built differently leaves open
         self._values: dict[str, Any] = {}
         self._expressions = Expressions(config.nodes.values())
 
@@ -117,6 +119,8 @@ class Builder:
         try:
             return self._expressions.evaluate(text, values)
         except (Exception, SystemExit) as error:
+            for stand_in in _stand_ins(values):
+                raise Unbuildable(stand_in.voxlint_unknown) from None
             no_such_name = isinstance(error, AttributeError) and isinstance(error.obj, ModuleType)
             if not no_such_name and not isinstance(error, SyntaxError | NameError):
                 raise Unbuildable(_reason(error)) from None
@@ -159,9 +163,18 @@ class Builder:
             return partial(callee, **arguments) if arguments else callee
         from_monai = getattr(callee, "__module__", "").startswith("monai.")
         arguments = self._accepted(config_id, name, callee, arguments, from_monai)
+        return self._call(config_id, name, callee, arguments, from_monai)
+
+    def _call(self, config_id: str, name: str, callee: Any, arguments: dict[str, Any], from_monai: bool) -> Any:
         try:
             return callee(**arguments)
         except (Exception, SystemExit) as error:
+            if callee is monai.transforms.LoadImaged and isinstance(error, ImportError) and "reader" in arguments:
+                # Without its loader nothing of a pipeline is known, and the readers mostly agree.
+                self.unchecked[config_id] = (
+                    f"how {arguments.pop('reader')} differs from the default, as {_reason(error)}"
+                )
+                return self._call(config_id, name, callee, arguments, from_monai)
             # Others' code may fail for want of data or weights; MONAI's constructors only look at their arguments.
             lacks_argument = isinstance(error, TypeError) and "required" in str(error)
             if not (lacks_argument or (from_monai and isinstance(error, ValueError | TypeError | AssertionError))):
@@ -179,7 +192,7 @@ class Builder:
         found = pydoc.locate(target)
         package, dot, _ = target.partition(".")
         if found is None and dot and not (package.isidentifier() and find_spec(package)):
-            raise ModuleNotFoundError(name=package)
+            raise ModuleNotFoundError(f"No module named '{package}'")
         return found
 
     def _replaced(self, config_id: str, target: str, arguments: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -232,6 +245,7 @@ def _stand_ins(value: Any) -> Iterator[StandIn]:
 
 
 def _reason(error: BaseException) -> str:
-    if isinstance(error, ModuleNotFoundError) and error.name:
-        return f"it needs the module '{error.name}', which is not installed"
+    missing = re.search(r"No module named '(.+?)'|required package `(.+?)`", str(error))
+    if isinstance(error, ImportError) and missing:
+        return f"it needs the module '{missing[1] or missing[2]}', which is not installed"
     return str(error) if isinstance(error, SideEffect) else f"building it raises {error_text(error):.160}"

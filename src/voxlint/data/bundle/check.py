@@ -236,7 +236,7 @@ def _located(
         title=f"{Path(config.layers[-1].name).name} {written(pipeline.id)}".strip(),
         findings=sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)),
         steps=[replace(step, location=config.location(step_id)) for step, step_id in zip(report.steps, ids)],
-        unchecked=(*report.unchecked, *built.unchecked),
+        unchecked=(*report.unchecked, *built.unchecked, *filter(None, map(built.builder.unchecked.get, ids))),
     )
 
 

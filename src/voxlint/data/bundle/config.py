@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -106,7 +107,7 @@ class Config:
         seen = set()
         while config_id not in seen and isinstance(node := self.nodes.get(config_id), str):
             seen.add(config_id)
-            text = node.removeprefix("$").strip()
+            text = re.sub(r"\.set_random_state\([^()]*\)$", "", node.removeprefix("$").strip())
             if REFERENCE.fullmatch(text) and text[1:] in self.nodes:
                 config_id = text[1:]
         return config_id
@@ -150,8 +151,8 @@ def _lines(text: str) -> dict[str, int]:
     """The line of each id in a file. JSON is read as YAML, which keeps positions and forbids tabs."""
     lines = {}
     with suppress(yaml.YAMLError):
-        pending = [("", yaml.compose(text.replace("\t", " "), yaml.SafeLoader))]
-        while pending:
+        pending: list[tuple[str, Any]] = [("", yaml.compose(text.replace("\t", " "), yaml.SafeLoader))]
+        while pending and pending[-1][1] is not None:
             config_id, node = pending.pop()
             lines[config_id] = node.start_mark.line + 1
             if isinstance(node, yaml.MappingNode):

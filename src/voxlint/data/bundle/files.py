@@ -59,7 +59,7 @@ def open_bundle(name: str) -> Bundle:
                     if path.is_file() and b"_target_" in path.read_bytes():
                         unreadable.append(str(error))
     if whole:
-        chosen = [[layer] for layer in layers.values()]
+        chosen = [[layer] for layer in sorted(layers.values(), key=_is_overlay)]
         if not chosen:
             raise ValueError(unreadable[0] if unreadable else f"{name} holds no bundle config (.json or .yaml)")
     overrides: dict[str, Any] = {"bundle_root": str(root)}

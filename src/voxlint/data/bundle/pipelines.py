@@ -71,7 +71,7 @@ def at_section(config: Config, section: str) -> Pipeline | None:
 
 
 def _is_dataset(node: dict[str, object]) -> bool:
-    return "keys" not in node and ("dataset" in class_name(node).lower() or "data" in node)
+    return class_name(node).lower().endswith("dataset") or "data" in node
 
 
 def _sources(config: Config, config_id: str, datasets: dict[str, str], seen: set[str]) -> Iterator[str]:
