@@ -52,7 +52,7 @@ class Batches:
         """``3 of 10,000 cases``, or ``some draws`` where there are no other cases to differ from."""
         if len(cases) < self.census.total:
             return share(len(cases), len(self.cases))
-        return "some draws" if self.step_names else "some elements of an item's list"
+        return "some patches" if self.batching.batch_size == 1 else "some draws"
 
     def evidence(self, place: Place, groups: Sequence[tuple[str, Sequence[int]]], more: int = 0) -> tuple[str, ...]:
         """A line for each group of layouts: what it holds, and its cases by name."""

@@ -47,7 +47,7 @@ def faults(batches: Batches, across: bool) -> Iterator[Fault]:
         shapes = batches.census.split(place, lambda leaf: leaf.shape if leaf.kind in ARRAYS else None)
         if not shapes:
             continue
-        axes = 1 if _is_padded(batches, place) else None
+        axes = 1 if is_padded(batches, place) else None
         ranged = _ranged(batches, place, shapes, axes, across)
         if across and len(shapes) > 1 and not (ranged and ranged.severity == "error"):
             ranged = _unequal(batches, place, shapes, axes) or ranged
@@ -55,7 +55,7 @@ def faults(batches: Batches, across: bool) -> Iterator[Fault]:
             yield ranged
 
 
-def _is_padded(batches: Batches, place: Place) -> bool:
+def is_padded(batches: Batches, place: Place) -> bool:
     """MONAI pads the arrays that lie directly in an item."""
     depths = {len(layout.patches) for layout in batches.census.layouts} if batches.style == "pad" else ()
     return any(depth + len(place) == 1 for depth in depths)
@@ -139,7 +139,7 @@ def _unequal(batches: Batches, place: Place, shapes: Shapes, axes: int | None) -
     odd = [shape for shape in ranked if _apart(usual, shape, axes)]
     for axis in range(len(usual[:axes])):  # a wide range may overlap two others that exclude each other
         if not odd:
-            usual = max(ranked, key=lambda shape: lowest(shape[axis]))  # noqa: B023
+            usual = max(ranked, key=lambda shape: lowest(shape[axis]))
             odd = [shape for shape in ranked if _apart(usual, shape, axes)]
     if not odd:
         return None
@@ -175,7 +175,7 @@ def _difference(batches: Batches, place: Place, usual: Shape, odd: list[Shape]) 
 
 def _fix(batches: Batches, place: Place, shape: Shape, short: bool) -> str:
     patches = any(layout.patches for layout in batches.census.layouts)
-    if batches.style == "pad" and _is_padded(batches, place):
+    if batches.style == "pad" and is_padded(batches, place):
         return "give <> one number of channels; the collate pads only the axes after the first"
     size = tuple(size.max if short and isinstance(size, Span) and size.max else typical(size) for size in shape[1:])
     if not batches.step_names:

@@ -14,18 +14,20 @@ Good:
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import permutations
 
+from monai.data import list_data_collate
 from torch.utils.data import default_collate
 
 from voxlint.checks._batch_fault import MOST_GROUPS, Batches, Fault
-from voxlint.checks.batch_size import span_verdict
+from voxlint.checks.batch_size import is_padded, span_verdict
 from voxlint.data.structure import REVERSED, SPARSE, SWAPPED, WORDS
 from voxlint.model.layout import Layout, Leaf
 from voxlint.model.size import Shape, highest, lowest, show
 from voxlint.trace.collate import stand_in_failure
 from voxlint.trace.collate_census import Place
+from voxlint.trace.collate_stand_ins import ARRAYS
 
 CODE = "batch-structure"
 MOST_MISSING = 8  # keys named for one dictionary
@@ -88,10 +90,15 @@ def _noun(leaf: Leaf) -> str:
     return "None" if leaf.dtype == "NoneType" else f"{'an' if leaf.dtype[:1] in 'AEIOUaeiou' else 'a'} {leaf.dtype}"
 
 
-def _failure(batches: Batches, *leaves: Leaf) -> str | None:
-    """What the default collate raises on just these values."""
-    layouts = [Layout((leaf._replace(path=("value",), shape=(1,) * len(leaf.shape)),)) for leaf in leaves]
-    return stand_in_failure(default_collate if batches.style == "torch" else None, layouts)
+def _failure(batches: Batches, place: Place, numbers: Sequence[int]) -> str | None:
+    """What the default collate raises on just this place of these layouts. Sizes are another check's matter."""
+    layouts = [batches.census.layouts[number].leaves for number in numbers]
+    parts = [[leaf for leaf in leaves if leaf.path[: len(place)] == place] for leaves in layouts]
+    if all(part and part[0].kind in ARRAYS for part in parts):
+        parts = [[part[0]._replace(shape=(1,))] for part in parts]
+    moved = [Layout(tuple(leaf._replace(path=leaf.path[len(place) :]) for leaf in part)) for part in parts]
+    wrap = default_collate if batches.style == "torch" else lambda items: list_data_collate([(i,) for i in items])
+    return stand_in_failure(wrap, moved)
 
 
 def _refused(batches: Batches, place: Place) -> Iterator[Fault]:
@@ -107,7 +114,7 @@ def _refused(batches: Batches, place: Place) -> Iterator[Fault]:
         elif leaf.dtype.startswith("class "):
             code, fix = "wrong-dataset", "make an instance, and put what it returns in the item"
         message = f"<> <is|are> {noun}{where}, which cannot be put in a batch"
-        fix, raises = _FIXES.get(leaf.dtype, fix), _failure(batches, leaf)
+        fix, raises = _FIXES.get(leaf.dtype, fix), _failure(batches, place, numbers[:1])
         witnesses = batches.pairs((others or numbers)[0], [numbers])
         yield Fault(code, "error", noun, place, cases, batches.cause(place), message, fix, details, raises, witnesses)
 
@@ -119,7 +126,11 @@ def _mixed(batches: Batches, place: Place) -> Iterator[Fault]:
     examples = {leaf.kind: leaf for leaf in batches.census.places[place]}
     kinds = batches.census.ranked(groups)
     for pair in permutations(kinds, 2):
-        if raises := _failure(batches, *(examples[kind] for kind in pair)):
+        if ARRAYS.issuperset(pair) and is_padded(batches, place):  # padding makes MetaTensors of both
+            one, other = ({leaf.shape for leaf in batches.census.places[place] if leaf.kind == kind} for kind in pair)
+            if one.isdisjoint(other):
+                continue
+        if raises := _failure(batches, place, [groups[kind][0] for kind in pair]):
             nouns = [_noun(examples[kind]) for kind in kinds]
             message = f"<> <is|are> {' or '.join(nouns[1:])} in <some> and {nouns[0]} in the rest, which do not batch"
             named = [(noun, groups[kind]) for noun, kind in zip(nouns, kinds)]

@@ -1,0 +1,52 @@
+"""A random step runs once, for a cache, and every epoch replays that draw.
+
+``CacheDataset`` and ``PersistentDataset`` store the result of all steps before the first that MONAI knows to be
+random. MONAI goes by class, so a ``Lambdad`` or a home-made transform that draws numbers is cached with the rest.
+``CacheNTransDataset`` stores its first steps whatever they are, and a cache around another data set stores all of its.
+
+Bad:
+    from monai.data import CacheDataset
+
+    jitter = T.Lambdad("image", lambda image: image + torch.randn(image.shape))
+    check_dataset(CacheDataset([{"image": torch.ones(1, 8, 8)}] * 2, jitter, progress=False))
+
+Good:
+    from monai.data import CacheDataset
+
+    jitter = T.RandLambdad("image", lambda image: image + torch.randn(image.shape))
+    check_dataset(CacheDataset([{"image": torch.ones(1, 8, 8)}] * 2, jitter, progress=False))
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from monai.transforms import RandomizableTrait
+
+from voxlint.checks._wording import listed, verb
+from voxlint.data.dataset_pipeline import Pipeline
+from voxlint.model.finding import Finding
+from voxlint.report.report import Report
+from voxlint.trace.plan import Plan
+
+CODE = "frozen-randomness"
+
+
+def findings(pipeline: Pipeline, report: Report) -> Iterator[Finding]:
+    """Steps that MONAI knows to be random share one cause, the cache's reach. Each hidden one is its own."""
+    if not pipeline.cached_steps:
+        return
+    cached = Plan(pipeline.transform).steps[: pipeline.cached_steps]
+    random = [step for step in cached if (report.steps[step.index] if report.steps else step).random]
+    known = [step for step in random if step.within or isinstance(step.transform, RandomizableTrait)]
+    for steps in filter(None, [known, *([step] for step in random if step not in known)]):
+        keys = (key for step in steps for key in (report.steps[step.index].writes if report.steps else ()))
+        names = listed(f"{step}," for step in steps[:3])
+        message = f"{names} {verb(steps, 'draws', 'draw')} once, for the {pipeline.cache}, and every epoch replays it"
+        if steps is known:
+            fix = f"cache only the steps before step {steps[0].index}"
+        elif steps[0].name.startswith("Lambda"):
+            fix = f"use Rand{steps[0].name}, which MONAI does not cache"
+        else:
+            fix = f"derive {steps[0].name} from RandomizableTrait, or move it after a random transform"
+        yield Finding(CODE, "warning", tuple(dict.fromkeys(keys)), steps[0].index, (), message, fix)

@@ -1,0 +1,57 @@
+"""A class stands where a data set belongs, or a data set where a tensor belongs.
+
+A DataLoader needs an instance with ``__getitem__`` and ``__len__`` and at least one item, or an ``IterableDataset``.
+Its items hold tensors, not further data sets.
+
+Bad:
+    check_dataset(torch.utils.data.TensorDataset)
+
+Good:
+    check_dataset(torch.utils.data.TensorDataset(torch.zeros(4, 1, 8, 8)))
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset
+
+from voxlint.model.finding import Finding
+from voxlint.trace.sandbox import error_text
+
+CODE = "wrong-dataset"
+
+
+def finding(dataset: Any, needs_length: bool = True) -> Finding | None:
+    """What keeps a DataLoader from reading any item."""
+    while isinstance(dataset, Subset) and len(dataset.indices):
+        dataset, needs_length = dataset.dataset, False
+    name = type(dataset).__name__
+    if isinstance(dataset, type):
+        message = f"the class {dataset.__name__} was given where a data set belongs"
+        raises = f"TypeError: object of type '{name}' has no len()" if needs_length else None
+        return _error(message, f"make an instance: {dataset.__name__}(...)", raises)
+    if isinstance(dataset, DataLoader):
+        message = "a DataLoader was given where a data set belongs"
+        return _error(message, "pass its .dataset", f"TypeError: '{name}' object is not subscriptable")
+    if isinstance(dataset, IterableDataset):
+        return None
+    if getattr(type(dataset), "__getitem__", Dataset.__getitem__) is Dataset.__getitem__:
+        fix = "derive it from IterableDataset" if hasattr(dataset, "__iter__") else "define it, and check its spelling"
+        return _error(f"{name} has no __getitem__", fix, None)
+    if not needs_length:
+        return None
+    try:
+        return None if len(dataset) else empty(dataset)
+    except Exception as error:
+        return _error(
+            f"the length of {name} cannot be had", "make __len__ return the number of items", error_text(error)
+        )
+
+
+def empty(dataset: Any) -> Finding:
+    return _error(f"the {type(dataset).__name__} has no items", "check the folder or pattern that it lists", None)
+
+
+def _error(message: str, fix: str, raises: str | None) -> Finding:
+    return Finding(CODE, "error", (), None, (), message, fix, (), raises)

@@ -1,0 +1,104 @@
+"""Lets a user's data set be read, and leaves it as it was."""
+
+from __future__ import annotations
+
+import pickle
+import random
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import islice
+from types import FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from monai.data import CacheDataset, PersistentDataset
+from monai.transforms import Compose
+
+from voxlint.trace.sandbox import only_outputs, random_states, sandbox
+
+MOST_LOOKED_AT = 256  # entries of one container; longer ones hold data, not transforms
+MAX_DEPTH = 12
+
+
+class _Generator(NamedTuple):
+    get_state: Callable[[], Any]
+    set_state: Callable[[Any], Any]
+    draw: Callable[[], Any]
+
+
+@contextmanager
+def preserved(dataset: Any, seed: int = 0) -> Iterator[Callable[[], bytes]]:
+    """The sandbox, which also puts back the attributes and random generators that a data set holds.
+
+    Yields a function whose value changes whenever a random number is drawn.
+    """
+    with sandbox(seed), ExitStack() as restore:
+        generators = []
+        for part in list(held_objects(dataset)):
+            if generator := _generator(part):
+                generators.append(generator)
+                restore.callback(generator.set_state, generator.get_state())
+                for _ in range(seed % 101):  # advanced, not reseeded, so that generators in step stay in step
+                    generator.draw()
+            elif isinstance(getattr(part, "__dict__", None), dict):
+                restore.callback(_reset, vars(part), dict(vars(part)))
+                _disarm(part)
+
+        def fingerprint() -> bytes:
+            states = (*random_states(), *(generator.get_state() for generator in generators))
+            return pickle.dumps([state.numpy() if isinstance(state, torch.Tensor) else state for state in states])
+
+        yield fingerprint
+
+
+def held_objects(root: Any) -> Iterator[Any]:
+    """``root`` and the objects that it holds, but for arrays, classes and modules."""
+    seen, pending = set(), [(root, 0)]
+    while pending:
+        item, depth = pending.pop()
+        if (
+            id(item) in seen
+            or depth > MAX_DEPTH
+            or isinstance(item, str | type | ModuleType | np.ndarray | torch.Tensor)
+        ):
+            continue
+        seen.add(id(item))
+        if isinstance(item, list | tuple | dict):
+            inner = list(islice(item.values() if isinstance(item, dict) else item, MOST_LOOKED_AT))
+        elif isinstance(item, MethodType):
+            inner = [item.__self__]
+        elif isinstance(item, FunctionType) or type(item).__module__.partition(".")[0] in ("logging", "threading"):
+            inner = []
+        else:
+            yield item
+            inner = list(getattr(item, "__dict__", {}).values())
+        pending += [(entry, depth + 1) for entry in inner]
+
+
+def _generator(part: Any) -> _Generator | None:
+    if isinstance(part, np.random.RandomState):
+        return _Generator(part.get_state, part.set_state, part.random)
+    if isinstance(part, torch.Generator) and part.device.type == "cpu":
+        return _Generator(part.get_state, part.set_state, partial(torch.rand, 1, generator=part))
+    if isinstance(part, np.random.Generator):
+        bits = part.bit_generator
+        return _Generator(partial(getattr, bits, "state"), partial(setattr, bits, "state"), part.random)
+    return _Generator(part.getstate, part.setstate, part.random) if type(part) is random.Random else None
+
+
+def _reset(fields: dict[str, Any], saved: dict[str, Any]) -> None:
+    for name in fields.keys() - saved.keys():
+        del fields[name]
+    fields.update(saved)
+
+
+def _disarm(part: Any) -> None:
+    """Keep MONAI from reading or filling a cache, and from saving images."""
+    if isinstance(part, PersistentDataset):
+        part.cache_dir = None
+    elif isinstance(part, CacheDataset) and isinstance(part._cache, list):
+        part._cache = list(part._cache)
+    elif type(part) is Compose:
+        part.transforms = tuple(step for step in part.transforms if not only_outputs(step))

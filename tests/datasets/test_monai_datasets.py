@@ -1,0 +1,100 @@
+"""Data sets whose pipeline can be seen, and confirmation by real MONAI."""
+
+import monai.transforms as T
+import nibabel as nib
+import numpy as np
+import pytest
+import torch
+from monai import data
+from torch.utils.data import ConcatDataset, Subset
+
+from voxlint import Spec, check_dataset, check_pipeline
+
+LOAD = T.LoadImaged("image", ensure_channel_first=True)
+
+
+@pytest.fixture
+def samples(tmp_path):
+    paths = [tmp_path / f"scan{index}.nii" for index in range(3)]
+    for path, depth in zip(paths, (12, 12, 6)):
+        nib.save(nib.Nifti1Image(np.ones((12, 12, depth), np.float32), np.eye(4)), path)
+    return [{"image": str(path)} for path in paths]
+
+
+def codes(report):
+    return [finding.code for finding in report.findings if finding.severity != "note"]
+
+
+def jitter(image):
+    return image + torch.randn(image.shape)
+
+
+def test_a_pipeline_is_simulated_through_loaders_and_subsets(samples):
+    dataset = data.Dataset(samples, [LOAD, T.RandSpatialCropd("image", 8)])
+    report = check_dataset(data.DataLoader(dataset, batch_size=2))
+    assert (len(report.steps), report.bad_cases) == (2, [2])
+    assert check_dataset(data.DataLoader(dataset, batch_size=1)).ok
+    assert check_dataset(data.DataLoader(dataset, batch_size=2, collate_fn=data.pad_list_data_collate)).ok
+    assert check_dataset(Subset(dataset, [0, 1])).ok
+    assert check_dataset(ConcatDataset([Subset(dataset, [2]), dataset[:2]])).bad_cases == [0]
+    assert check_dataset(data.Dataset(dataset, T.Resized("image", (8, 8, 8)))).ok
+
+
+def test_a_subclass_that_makes_its_own_items_is_read_without_its_cache(samples, tmp_path):
+    class Cropped(data.PersistentDataset):
+        def __getitem__(self, index):
+            return super().__getitem__(index)["image"][..., :6]
+
+    cache = tmp_path / "cache"
+    for dataset, ok in ((data.PersistentDataset(samples, LOAD, cache), False), (Cropped(samples, LOAD, cache), True)):
+        assert check_dataset(dataset).ok is ok
+        assert (dataset.cache_dir, list(cache.iterdir())) == (cache, [])
+
+
+def test_array_transforms_are_read(samples):
+    dataset = data.Dataset([sample["image"] for sample in samples], T.LoadImage(ensure_channel_first=True))
+    assert check_dataset(dataset).bad_cases == [2]
+
+
+def test_randomness_is_frozen_only_inside_the_cached_steps(samples, tmp_path):
+    samples, hidden, flip = samples[:2], T.Lambdad("image", jitter), T.RandFlipd("image", prob=0.5)
+    frozen = data.CacheDataset(samples, [LOAD, hidden, flip], progress=False)
+    assert torch.equal(frozen[0]["image"].sum().round(decimals=1), frozen[0]["image"].sum().round(decimals=1))
+    (finding,) = [each for each in check_dataset(frozen).findings if each.code == "frozen-randomness"]
+    assert (finding.step, finding.keys, finding.severity) == (1, ("image",), "warning")
+    assert check_dataset(data.CacheDataset(samples, [LOAD, flip, hidden], progress=False)).ok
+    assert check_dataset(data.CacheDataset(samples, [LOAD, hidden], cache_rate=0, progress=False)).ok
+    assert check_dataset(data.Dataset(samples, [LOAD, hidden])).ok
+    assert codes(check_dataset(data.CacheNTransDataset(samples, [LOAD, flip], 2, tmp_path))) == ["frozen-randomness"]
+    around = data.CacheDataset(data.Dataset(samples, [LOAD, flip]), progress=False)
+    assert codes(check_dataset(around)) == ["frozen-randomness"]
+
+
+def test_confirm_shows_the_real_exception_beside_the_prediction(samples):
+    confirmation = check_pipeline([LOAD, T.RandSpatialCropd("image", 8)], ["image"], samples).confirm()
+    (outcome,) = confirmation
+    assert set(outcome.cases) == {0, 2}
+    assert "stack expects each tensor" in outcome.real
+    assert outcome.predicted in str(confirmation)
+    assert outcome.real in str(confirmation)
+
+
+def test_confirm_runs_a_case_that_raises(samples):
+    crop = T.RandCropByPosNegLabeld("image", "image", (8, 8, 8))
+    (outcome,) = check_pipeline([LOAD, crop], ["image"], samples).confirm()
+    assert (outcome.cases, type(outcome.exception)) == ((2,), ValueError)
+
+
+def test_confirm_makes_images_for_specs():
+    (outcome,) = check_pipeline(
+        [LOAD, T.CenterSpatialCropd("image", 8)], None, {"image": Spec((9, 9, (4, 9)))}
+    ).confirm()
+    assert "[1, 8, 8, 4]" in outcome.real
+
+
+def test_confirm_says_when_the_fault_is_gone():
+    items = [torch.zeros(2), torch.zeros(3)]
+    report = check_dataset(items)
+    items[1] = items[0]
+    assert [outcome.status for outcome in report.confirm()] == ["not reproduced"]
+    assert str(check_dataset(items).confirm()) == "no errors to confirm"
