@@ -36,6 +36,8 @@ def similar_items(draw):
     """Two items that differ in at most one entry, alone or as patches."""
     first = draw(st.fixed_dictionaries({"a": arrays}, optional={"b": values}))
     second = {**first, **draw(st.dictionaries(st.sampled_from("ab"), arrays | values, max_size=1))}
+    if draw(st.booleans()):
+        first, second = tuple(first.values()), tuple(second.values())
     counts = draw(st.sampled_from([(0, 0), (0, 0), (0, 0), (2, 2), (1, 2), (0, 2)]))
     return [[item] * count if count else item for item, count in zip((first, second), counts)]
 

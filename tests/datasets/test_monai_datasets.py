@@ -59,7 +59,7 @@ def test_array_transforms_are_read(samples):
 def test_randomness_is_frozen_only_inside_the_cached_steps(samples, tmp_path):
     samples, hidden, flip = samples[:2], T.Lambdad("image", jitter), T.RandFlipd("image", prob=0.5)
     frozen = data.CacheDataset(samples, [LOAD, hidden, flip], progress=False)
-    assert torch.equal(frozen[0]["image"].sum().round(decimals=1), frozen[0]["image"].sum().round(decimals=1))
+    assert np.array_equal(*(np.sort(frozen[0]["image"].numpy(), axis=None) for _ in range(2)))
     (finding,) = [each for each in check_dataset(frozen).findings if each.code == "frozen-randomness"]
     assert (finding.step, finding.keys, finding.severity) == (1, ("image",), "warning")
     assert check_dataset(data.CacheDataset(samples, [LOAD, flip, hidden], progress=False)).ok

@@ -199,3 +199,8 @@ def test_a_small_random_data_set_is_drawn_again():
     reads = []
     assert check_dataset(Made(lambda i: reads.append(i) or 0, length=2)).ok
     assert reads == [0, 1]
+
+
+def test_a_list_beside_a_meta_tensor_is_not_taken_for_its_metadata():
+    report = check_dataset([{"value": MetaTensor(torch.zeros(1))}, {"value": [None]}], batch_size=1)
+    assert only(report).cases == (1,)

@@ -25,6 +25,7 @@ from voxlint.checks._batch_fault import MOST_GROUPS, Batches, Fault
 from voxlint.model.finding import Severity
 from voxlint.model.layout import Layout
 from voxlint.model.size import DRAW, FILE, SPEC, UNSURE, VOXELS, Shape, Size, Span, highest, lowest, show, typical
+from voxlint.report.phrases import counted
 from voxlint.trace.collate_census import Place
 from voxlint.trace.collate_stand_ins import ARRAYS
 
@@ -145,7 +146,7 @@ def _unequal(batches: Batches, place: Place, shapes: Shapes, axes: int | None) -
         return None
     cases = batches.census.cases(number for shape in odd for number in shapes[shape])
     reason, fix = _difference(batches, place, usual, odd)
-    sizes = show(odd[0]) + ("" if len(odd) == 1 else f" or {len(odd) - 1:,} other size{'s' * (len(odd) > 2)}")
+    sizes = show(odd[0]) + ("" if len(odd) == 1 else f" or {counted(len(odd) - 1, 'other size')}")
     message = f"<> end<s|> at {sizes} in {batches.some(cases)}, not {show(usual)}, so batches will not stack"
     named = [(show(shape), shapes[shape]) for shape in (*odd[:MOST_GROUPS], usual)]
     details = batches.evidence(place, named, len(odd) - MOST_GROUPS)
@@ -167,7 +168,7 @@ def _difference(batches: Batches, place: Place, usual: Shape, odd: list[Shape]) 
         if batches.step_names or len(usual) < 2 or all(shape[1:] == usual[1:] for shape in odd):
             return "rows", "pad or sample <> to one length, or pass a collate_fn that keeps <it|them> in a list"
     elif all(_apart(usual, shape, 1) and not _apart(usual[1:], shape[1:], None) for shape in odd):
-        return "channels", f"convert the odd cases to {usual[0]} channel{'s' * (usual[0] != 1)}, or leave them out"
+        return "channels", f"convert the odd cases to {counted(typical(usual[0]), 'channel')}, or leave them out"
     short = all(typical(size) <= typical(full) for shape in odd[:1000] for size, full in zip(shape, usual))
     cropped = any("Crop" in name and "Foreground" not in name for name in batches.step_names)
     return "size", _fix(batches, place, usual, short and cropped)

@@ -25,6 +25,7 @@ from voxlint.checks.batch_size import is_padded, span_verdict
 from voxlint.data.structure import REVERSED, SPARSE, SWAPPED, WORDS
 from voxlint.model.layout import Layout, Leaf
 from voxlint.model.size import Shape, highest, lowest, show
+from voxlint.report.phrases import counted
 from voxlint.trace.collate import stand_in_failure
 from voxlint.trace.collate_census import Place
 from voxlint.trace.collate_stand_ins import ARRAYS
@@ -151,7 +152,7 @@ def _unequal_lengths(batches: Batches, place: Place, lengths: dict[Shape, list[i
     odd = [shape for shape in others if any(_excludes(pair) for pair in zip(shape, usual))]
     fix = "pad <> to one length, or pass a collate_fn that does not look inside <it|them>"
     if odd:
-        some = show(odd[0]) + (" and others" if len(odd) > 1 else "")
+        some = show(odd[0]) + (f" or {counted(len(odd) - 1, 'other')}" if len(odd) > 1 else "")
         message = f"{subject} of length {some} in <some>, not {show(usual)}, so batches will not form"
         named = [(f"length {show(shape)}", lengths[shape]) for shape in (usual, *odd)]
         fault = _fault(batches, place, "ragged", named, (message, fix, _RAGGED))

@@ -187,7 +187,7 @@ def _read(dataset: Any, batching: Batching, executor: Executor | None, max_items
         *_scrambled_items.findings(reading),
         *([] if cases else [wrong_dataset.empty(dataset)]),
     ]
-    unchecked = [f"random draws other than those of {counted(reading.epochs, 'epoch')}"]
+    unchecked = [f"any random draws beyond the {counted(reading.epochs, 'epoch')} read"]
     if not stream:
         unchecked += _beyond(count, len(dataset))
     elif len(cases) == count or reading.raised:

@@ -116,7 +116,7 @@ def _outcome(report: Report, finding: Finding) -> Outcome:
             stray = run.error
             continue
         first = first or run
-        orders = [[run]] if report.subject.batching.batch_size == 1 else [[run, first], [first, run]]
+        orders = [[run]] if report.subject.batching.batch_size == 1 else [[first, run], [run, first]]
         for runs in orders if batched else ():
             if error := _collate(report, finding, [each.item for each in runs]):
                 return _confirmed(report, finding, error, runs, specs)
@@ -189,7 +189,7 @@ def _narrowed(item: Any, finding: Finding) -> Any:
 
 def _confirmed(report: Report, finding: Finding, error: BaseException, runs: Sequence[_Run], specs: bool) -> Outcome:
     cases, seed = tuple(run.case for run in runs), max(run.seed for run in runs)
-    remark = f"case {cases[0]}" if len(cases) == 1 else f"a batch of cases {cases[0]} and {cases[1]}"
+    remark = f"case {cases[0]}" if len(set(cases)) == 1 else f"a batch of cases {cases[0]} and {cases[1]}"
     if any(step.random for step in report.steps):
         remark += f", seed {seed}" + ", with every random step firing" * _is_forced(seed)
     return Outcome(finding, "confirmed", remark + ", on images made from Specs" * specs, error, cases, seed)

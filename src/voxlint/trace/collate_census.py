@@ -79,7 +79,8 @@ class Census:
     def in_metadata(self, place: Place) -> int:
         """The length of the path to the ``MetaTensor`` whose metadata holds this place, plus one; else 0."""
         for depth in range(len(place)):
-            if any(leaf.kind == "meta" for leaf in islice(self.places.get(place[:depth], ()), 4)):
+            kinds = {leaf.kind for leaf in islice(self.places.get(place[:depth], ()), 16)}
+            if "meta" in kinds and kinds.isdisjoint(("dict", "list")):
                 return depth + 1
         return 0
 
