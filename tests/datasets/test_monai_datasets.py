@@ -98,3 +98,13 @@ def test_confirm_says_when_the_fault_is_gone():
     items[1] = items[0]
     assert [outcome.status for outcome in report.confirm()] == ["not reproduced"]
     assert str(check_dataset(items).confirm()) == "no errors to confirm"
+
+
+def test_confirm_collates_an_output_that_is_no_dictionary():
+    (outcome,) = check_pipeline([T.ScaleIntensityd], ["image"], [{"image": torch.ones(1, 4, 4)}] * 2).confirm()
+    assert "must contain tensors" in outcome.real
+
+
+def test_padding_is_not_advised_where_the_crop_draws_its_size(samples):
+    report = check_pipeline([LOAD, T.RandSpatialCropd("image", 8, random_size=True)], ["image"], samples[:2])
+    assert "ResizeWithPadOrCropd" in report.findings[0].fix

@@ -79,7 +79,9 @@ def _ranged(batches: Batches, place: Place, shapes: Shapes, axes: int | None, ac
     severity: Severity = "error" if "error" in first else "note"
     (shape, size), cases = first[severity], census.cases(found[severity])
     step = batches.cause(place) if size.origin & SPEC else size.step
-    source, fix = _source(size, batches.step_name(step)), _fix(batches, place, shape, size.capped)
+    name = batches.step_name(step)
+    crop_draws = bool(size.origin & DRAW) and "Crop" in name and "Foreground" not in name  # padding first is no cure
+    source, fix = _source(size, name), _fix(batches, place, shape, size.capped and not crop_draws)
     if severity == "error":
         message = f"<> end<s|> at {show(shape)}, a size that {source}, so batches will not stack"
     else:
@@ -178,7 +180,7 @@ def _fix(batches: Batches, place: Place, shape: Shape, short: bool) -> str:
     patches = any(layout.patches for layout in batches.census.layouts)
     if batches.style == "pad" and is_padded(batches, place):
         return "give <> one number of channels; the collate pads only the axes after the first"
-    size = tuple(size.max if short and isinstance(size, Span) and size.max else typical(size) for size in shape[1:])
+    size = tuple(size.max if isinstance(size, Span) and size.max else typical(size) for size in shape[1:])
     if not batches.step_names:
         fix = "resize, pad or crop <> to one size in the data set"
     elif short:

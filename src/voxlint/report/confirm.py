@@ -117,7 +117,7 @@ def _outcome(report: Report, finding: Finding) -> Outcome:
             continue
         first = first or run
         orders = [[run]] if report.subject.batching.batch_size == 1 else [[first, run], [run, first]]
-        for runs in orders if batched else ():
+        for runs in orders if batched or not isinstance(run.item, Mapping | list) else ():
             if error := _collate(report, finding, [each.item for each in runs]):
                 return _confirmed(report, finding, error, runs, specs)
     if first is None:
