@@ -85,7 +85,13 @@ def check_dataset(
     if unusable:
         report = Report([unusable], (), (), Subject(None, dataset, batching))
     elif pipeline is not None and pipeline.over_dictionaries:
-        options = {"labels": labels, "expect": expect, "ignore": ignore, "voxels": voxels, "executor": executor}
+        options: dict[str, Any] = {
+            "labels": labels,
+            "expect": expect,
+            "ignore": ignore,
+            "voxels": voxels,
+            "executor": executor,
+        }
         report = api.run_check(pipeline.transform, keys, pipeline.samples[:max_items], batching, **options)
         unchecked += _beyond(len(report.cases), len(pipeline.samples))
     else:
