@@ -15,6 +15,8 @@ from voxlint.model.finding import Finding
 
 # What the examples may use. The last line of an example is an expression that gives a report.
 PRELUDE = """\
+import concurrent.futures
+
 import monai.transforms as T
 import numpy as np
 import torch
@@ -61,15 +63,15 @@ class Ignored:
     """The ``ignore`` option: codes, or ``"code:key"``."""
 
     def __init__(self, entries: str | Iterable[str]) -> None:
-        self._entries = {entries} if isinstance(entries, str) else set(entries)
-        for entry in self._entries:
+        self.entries = {entries} if isinstance(entries, str) else set(entries)
+        for entry in self.entries:
             require_code(str(entry).partition(":")[0])
 
     def covers(self, finding: Finding) -> bool:
         def named(key: Hashable) -> bool:
-            return f"{finding.code}:{key}" in self._entries
+            return f"{finding.code}:{key}" in self.entries
 
-        if finding.code in self._entries:
+        if finding.code in self.entries:
             return True
         # A finding about how keys relate goes with any of them; one about each of its keys needs them all.
         return bool(finding.keys) and (any if finding.code == "misaligned" else all)(map(named, finding.keys))

@@ -70,6 +70,8 @@ def origin_of(sizes: Iterable[Size]) -> int:
     for size in sizes:
         if isinstance(size, Span):
             origin |= size.origin
+            if size.max is None and size.origin & DRAW and not size.origin & FILE:
+                origin |= UNSURE  # probed code: it surely varies, but nothing follows from its bounds
     return origin
 
 
@@ -110,6 +112,8 @@ def at_most(size: Size, cap: Size) -> Size:
         return size if size == cap else combined((size, cap), min)
     if not isinstance(size, Span):
         return size if size < cap else cap
+    if size.max is None:
+        size = size._replace(origin=origin_of((size,)))
     high = cap if size.max is None else min(size.max, cap)
     return _derived(size, min(size.min, cap), high, min(size.typical, cap), True)
 

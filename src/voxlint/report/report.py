@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -71,6 +71,7 @@ class Subject(NamedTuple):
     transform: Any  # None for a plain data set
     samples: Any  # a sequence of dictionaries, or the plain data set
     batching: Batching
+    again: Callable[[Any], Report] | None = None  # checks another pipeline on the same data, with the same options
 
 
 @dataclass(frozen=True, repr=False, eq=False)

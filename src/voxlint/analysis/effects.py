@@ -1,0 +1,95 @@
+"""What a pipeline hands the network, apart from its augmentation: channels, orientation, spacing and intensities."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from voxlint.analysis.alignment import earlier_name
+from voxlint.model import affine as maps
+from voxlint.model.history import Op
+from voxlint.model.size import Size
+from voxlint.model.value import UNKNOWN, Value
+from voxlint.trace.walk import Trace
+from voxlint.trace.world import World
+
+# Made-up intensities with a background of zeros, which stand for a file's in both pipelines.
+_CT_LIKE = np.sort([*np.linspace(-1000, 1500, 26), *[0.0] * 7]).tolist()
+_BYTE_LIKE = np.sort([*np.linspace(5, 255, 26).round(), *[0.0] * 7]).tolist()
+
+
+class Handed(NamedTuple):
+    """Each effect with the step that decides it."""
+
+    channels: Size | None
+    orientation: tuple[str | None, int | None]
+    spacing: tuple[tuple[float, ...] | None, int | None]
+    intensities: tuple[np.ndarray | None, int | None]
+    size: tuple[Size, ...]
+    scale_varies: bool
+
+
+def handed(traced: Trace, key: Hashable) -> Handed | None:
+    value = traced.ends[0].values.get(key, UNKNOWN)
+    if not value.is_image or value.source is None:
+        return None
+    place, turned_at, scaled_at = _steady_place(traced, key, value)
+    orientation = spacing = None
+    if place is not None:
+        rank, world = min(len(value.spatial), 3), maps.compose(value.source.header.affine, place)
+        orientation, spacing = maps.axcodes(world, rank), maps.spacing(world)[:rank]
+    channels = 0 if value.channel is None else value.shape[value.channel]
+    return Handed(
+        channels,
+        (orientation, turned_at),
+        (spacing, scaled_at),
+        _intensities(value),
+        value.spatial,
+        bool(value.grid.draws),
+    )
+
+
+def _steady_place(traced: Trace, key: Hashable, value: Value) -> tuple[maps.Affine | None, int | None, int | None]:
+    """Where the voxels would lie if no random step fired, and the last steps that turned and scaled them."""
+
+    def place_in(world: World) -> maps.Affine | None:
+        return world.values.get(earlier_name(world, key, value), UNKNOWN).grid.place
+
+    steady, turned_at, scaled_at = maps.IDENTITY, None, None
+    for world in reversed(list(traced.ends[0].trail())):
+        if world.previous is None or world.step is None:
+            continue
+        before, after = place_in(world.previous), place_in(world)
+        back = before and maps.inverse(before)
+        if back is None or after is None:
+            return None, None, None
+        if before != after and not traced.context.plan.steps[world.step].random:
+            move = maps.compose(back, after)
+            steady = maps.compose(steady, move)
+            turned_at = world.step if maps.axcodes(move) != "RAS" else turned_at
+            scaled_at = world.step if not np.allclose(maps.spacing(move), 1) else scaled_at
+    return steady, turned_at, scaled_at
+
+
+def _intensities(value: Value) -> tuple[np.ndarray | None, int | None]:
+    """The made-up intensities after the steps that always run."""
+    assert value.source is not None
+    start: Sequence[float] = _BYTE_LIKE if value.source.header.dtype == "uint8" else _CT_LIKE
+
+    def apply(state: tuple[np.ndarray | None, int | None], op: Op) -> tuple[np.ndarray | None, int | None]:
+        values, _ = state
+        if values is None or op.random or op.run is None:
+            return state
+        output = op.run(values.tolist())
+        if output is None or not output.size:
+            return None, op.step
+        after = np.quantile(output.astype(float), (np.arange(len(start)) + 0.5) / len(start), method="nearest")
+        # Code that crops or resizes drops some values of the stand-in, and maps none.
+        within = (
+            values[0] - 1e-6 <= after[0] and after[-1] <= values[-1] + 1e-6 and np.ptp(after) > 0.2 * np.ptp(values)
+        )
+        return state if op.detail.resized and within else (after, op.step)
+
+    return value.history.fold((np.array(start), None), apply, lambda first, _: first)

@@ -1,0 +1,99 @@
+"""Runs every check, and leaves one finding for each cause."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
+from functools import cache
+from importlib import import_module
+
+from voxlint.checks import skipped_resize
+from voxlint.checks._batching import judge_batches
+from voxlint.checks._run import Run
+from voxlint.checks.catalog import codes
+from voxlint.model.finding import SEVERITIES, Finding
+
+_CAUSES = ("no-channel", "extra-axis", "bad-file", "empty-label")
+_SYMPTOMS = (
+    "no-channel",
+    "extra-axis",
+    "wrong-rank",
+    "step-raises",
+    "size-mismatch",
+    "crop-too-large",
+    "unexpected-shape",
+)
+
+
+@cache
+def _checks() -> list[Callable[[Run], Iterable[Finding]]]:
+    modules = (import_module(f"voxlint.checks.{code.replace('-', '_')}") for code in codes())
+    return [module.find for module in modules if hasattr(module, "find")]
+
+
+def find_all(run: Run) -> list[Finding]:
+    names = [step.name for step in run.steps]
+    batch = judge_batches(
+        run.cases, run.batching, example=run.outlook.example, blame=lambda key: _blame(run, key), step_names=names
+    )
+    findings = skipped_resize.explain(run, batch)
+    unstackable = {key for finding in findings if finding.code == "skipped-resize" for key in finding.keys}
+    for check in _checks():
+        findings += [f for f in check(run) if f.code != "misaligned" or unstackable.isdisjoint(f.keys[:1])]
+    if len(findings) < 2:
+        return findings
+    findings.sort(
+        key=lambda finding: -1 if finding.step is None and finding.code in _CAUSES else _position(run, finding)
+    )
+    return sorted(_one_per_cause(run, findings), key=lambda finding: SEVERITIES.index(finding.severity))
+
+
+def _position(run: Run, finding: Finding) -> int:
+    return len(run.steps) if finding.step is None else finding.step
+
+
+def _blame(run: Run, key: Hashable) -> int | None:
+    """The last step that changes a key's size or type; for no key, the last that makes a list of patches."""
+    for world in run.first.ends[0].trail():
+        if world.previous is None:
+            break
+        if key is None:
+            if world.patches != world.previous.patches:
+                return world.step
+        elif key in world.writes and key in world.values:
+            before, after = world.previous.values.get(key), world.values[key]
+            step = run.steps[world.step or 0]
+            sizing = step.spatial and step.rule and step.rule.resizes(step.transform) and "Rotate" not in step.name
+            if before is None or before.spatial != after.spatial or (sizing and step.name != "Orientationd"):
+                return world.step
+    if key is None:
+        return next((index for index, world in run.first.context.visits.items() if world.patches), None)
+    return None
+
+
+def _one_per_cause(run: Run, findings: list[Finding]) -> list[Finding]:
+    """What a missing axis or a bad file makes later steps do is a symptom, which can only make the cause graver."""
+    kept: list[Finding] = []
+    for finding in findings:
+        for index, cause in enumerate(kept):
+            if _explains(cause, finding):
+                graver = SEVERITIES.index(finding.severity) < SEVERITIES.index(cause.severity)
+                kept[index] = replace(
+                    cause,
+                    severity=finding.severity if graver else cause.severity,
+                    keys=tuple(dict.fromkeys(cause.keys + finding.keys)),
+                    raises=cause.raises or finding.raises,
+                    details=(*cause.details, finding.message)
+                    if graver and finding.code != cause.code
+                    else cause.details,
+                )
+                break
+        else:
+            kept.append(finding)
+    return kept
+
+
+def _explains(cause: Finding, later: Finding) -> bool:
+    if cause.code not in _CAUSES or later.code not in _SYMPTOMS or set(cause.keys).isdisjoint(later.keys):
+        return False
+    return (cause.severity != "note" or cause.code == later.code) and set(later.cases) <= set(cause.cases)

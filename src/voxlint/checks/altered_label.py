@@ -1,0 +1,47 @@
+"""An intensity, fill or padding step invents or erases classes in a label.
+
+voxlint runs the step on the label's classes to see what comes out, so a fixed scaling that turns a 0/255 mask into 0
+and 1 passes. Zeros padded around a one-hot label belong to no class, not even the background.
+
+Bad:
+    check_pipeline([load, T.NormalizeIntensityd(keys)], keys, [pair])
+Good:
+    check_pipeline([load, T.NormalizeIntensityd("image")], keys, [pair])
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from voxlint.checks._run import Run
+from voxlint.checks._wording import quoted
+from voxlint.model.finding import Edit, Finding
+
+
+def find(run: Run) -> Iterator[Finding]:
+    for group in run.groups("altered-label"):
+        facts, step, names = group.facts, run.steps[group.first.step or 0], quoted(group.keys)
+        details, fix, droppable = (
+            [],
+            f"take {names} out of step {step.index}",
+            facts["why"] == "holes" or facts.get("shared"),
+        )
+        if facts["why"] == "no class":
+            message = f"{step}, pads the one-hot label {names} with voxels that belong to no class"
+            fix = "encode one-hot after the spatial steps"
+        elif facts["why"] == "fill":
+            message = f"{step}, pads the label {names} with {facts['fill']}, which is not one of its classes"
+            fix = f"pad {names} in a call of its own, with 0"
+        elif facts["why"] == "holes":
+            message = f"{step}, overwrites parts of the label {names}"
+        else:
+            message, details = (
+                f"{step}, changes the classes of the label {names}",
+                [f"{facts['old']} become {facts['new']}"],
+            )
+        edits = [
+            Edit("drop-key", step.index, key)
+            for key in group.keys
+            if droppable and step.rule and group.first.severity == "warning"
+        ]
+        yield run.finding(group, message, fix, details, edits)

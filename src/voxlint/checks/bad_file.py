@@ -1,0 +1,28 @@
+"""A file is missing, damaged or of a kind that cannot be loaded.
+
+The other cases are still checked. Damage behind a sound header shows only with `voxels=True`. A file whose affine is
+singular or holds NaN loads, and raises in the first step that uses the affine.
+
+Bad:
+    check_pipeline([load], keys, [pair, {**pair, "label": "no/such/label.nii.gz"}])
+Good:
+    check_pipeline([load], keys, [pair, pair])
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from voxlint.checks._run import Run
+from voxlint.checks._wording import share
+from voxlint.model.finding import Finding
+
+
+def find(run: Run) -> Iterator[Finding]:
+    for group in run.groups("bad-file"):
+        first, *others = dict.fromkeys(f"{event.facts['path']} {event.facts['cause']}" for event in group.events)
+        count = f"in {share(len(group.cases), len(run.cases))}"
+        details = [*others[:3], *([count] if len(group.cases) > 1 else [])]
+        yield run.finding(
+            group, first, "correct the path or the file, or go on with report.clean_samples()", details, named=False
+        )

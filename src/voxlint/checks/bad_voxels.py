@@ -1,0 +1,32 @@
+"""An image holds NaN or infinity, or one value throughout.
+
+One NaN spreads through normalisation to the whole image, and from the loss to every weight. It needs `voxels=True`.
+
+Bad:
+    image, label = torch.rand(1, 16, 16) / 0, torch.eye(16)[None]
+    check_pipeline([], keys, [{"image": image, "label": label}], voxels=True)
+Good:
+    image, label = torch.rand(1, 16, 16), torch.eye(16)[None]
+    check_pipeline([], keys, [{"image": image, "label": label}], voxels=True)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from voxlint.checks._run import Run
+from voxlint.checks._wording import case_names, quoted, share
+from voxlint.model.finding import Finding
+
+
+def find(run: Run) -> Iterator[Finding]:
+    for group in run.groups("bad-voxels"):
+        constant = group.facts["why"] == "constant"
+        holds = "one value throughout" if constant else "NaN or infinity"
+        message = f"{quoted(group.keys)} holds {holds} in {share(len(group.cases), len(run.cases))}"
+        fix = (
+            "export these files again, or leave them out"
+            if constant
+            else "add SignalFillEmptyd after loading, or leave these cases out"
+        )
+        yield run.finding(group, message, fix, [case_names(run.cases, group.cases, group.first.keys[0])], named=False)

@@ -1,0 +1,34 @@
+"""A random crop is larger than the image, and raises.
+
+`RandCropByPosNegLabeld` and `RandCropByLabelClassesd` refuse an image that is smaller than the patch on any axis,
+which resampling or a foreground crop can bring about. After a foreground crop it is a note until `voxels=True`
+settles it.
+
+Bad:
+    check_pipeline([load, T.RandCropByPosNegLabeld(keys, "label", (48, 48, 48))], keys, [pair])
+Good:
+    steps = [load, T.SpatialPadd(keys, 48), T.RandCropByPosNegLabeld(keys, "label", (48, 48, 48))]
+    check_pipeline(steps, keys, [pair])
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from voxlint.checks._run import Run
+from voxlint.checks._wording import quoted
+from voxlint.model.finding import Edit, Finding
+from voxlint.model.size import origin_of, show, typical
+
+
+def find(run: Run) -> Iterator[Finding]:
+    for group in run.groups("crop-too-large"):
+        facts, step, names = group.facts, group.first.step or 0, quoted(group.keys)
+        patch, keys = tuple(map(typical, facts["patch"])), run.steps[step].keys
+        sure = group.first.severity == "error"
+        message = f"{run.at(step)}, cuts {show(patch)} from {names}, which {'is' if 'origin' not in facts else 'may be'} smaller"
+        settle = "" if sure else "; voxels=True tells whether it is needed"
+        fix = f"put SpatialPadd({list(keys)}, {patch}) before step {step}{settle}"
+        padded = (*keys, *(key for key in group.keys if key not in keys))
+        edits = [Edit("insert-pad", step, key, patch) for key in padded if not origin_of(facts["patch"])]
+        yield run.finding(group, message, fix, [f"its size there is {show(facts['size'])}"], edits)

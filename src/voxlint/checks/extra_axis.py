@@ -1,0 +1,39 @@
+"""An image gains an axis too many, or has its channels moved again.
+
+`EnsureChannelFirstd` acts on what the reader reported, never on the shape. Run twice, or after
+`ensure_channel_first=True`, it adds or moves an axis again; so it does on an array file that was saved channel first.
+A vector NIfTI keeps an empty fourth spatial axis.
+
+Bad:
+    check_pipeline([load, T.EnsureChannelFirstd(keys)], keys, [pair])
+Good:
+    check_pipeline([load], keys, [pair])
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from voxlint.checks._run import Run
+from voxlint.checks._wording import quoted
+from voxlint.model.finding import Finding
+
+
+def find(run: Run) -> Iterator[Finding]:
+    for group in run.groups("extra-axis"):
+        facts, at, names = group.facts, run.at(group.first.step), quoted(group.keys)
+        if facts["why"] == "fourth":
+            message = f"{names} ends at {facts['shape']}, with more than three spatial axes"
+            fix = "drop the axis of length 1 with SqueezeDimd straight after the channel step"
+        elif facts["why"] == "resized":
+            message = f"{at}, appends a spatial axis to {names}, which is {facts['shape']}"
+            fix = "give spatial_size one number for each spatial axis"
+        else:
+            does = (
+                "adds a second channel axis to"
+                if facts["why"] == "doubled"
+                else "moves a spatial axis in front of the channels of"
+            )
+            message = f"{at}, {does} {names}: {facts['shape']} becomes {facts['result']}"
+            fix = "ensure the channel axis once only; for a file that has one, give its position as channel_dim"
+        yield run.finding(group, message, fix)

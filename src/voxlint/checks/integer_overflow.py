@@ -1,0 +1,28 @@
+"""Values wrap around in a small integer type.
+
+In `uint8`, 250 + 10 is 4, so the brightest pixels turn black. A cast from a wider type wraps in the same way.
+
+Bad:
+    steps = [load, T.CastToTyped(keys, torch.uint8), T.RandShiftIntensityd("image", 25)]
+    check_pipeline(steps, keys, [pair])
+Good:
+    check_pipeline([load, T.RandShiftIntensityd("image", 25)], keys, [pair])
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from voxlint.checks._run import Run
+from voxlint.checks._wording import quoted
+from voxlint.model.finding import Finding
+
+
+def find(run: Run) -> Iterator[Finding]:
+    for group in run.groups("integer-overflow"):
+        facts, at, names = group.facts, run.at(group.first.step), quoted(group.keys)
+        if facts["why"] == "cast":
+            message = f"{at}, casts {names} to {facts['dtype']}, in which its values of {facts['range']} wrap around"
+        else:
+            message = f"{at}, computes on {names} in {facts['dtype']}, so values near its limits wrap around"
+        yield run.finding(group, message, f"keep {names} in float32, as LoadImaged does by default")

@@ -1,0 +1,34 @@
+"""A label is stored as 0 and 255, or with fractions, and nothing converts it.
+
+Losses and one-hot encoding take 255 for class 255. Fractions come from a scale factor in the header, or from
+interpolation before the file was saved. It needs `voxels=True`.
+
+Bad:
+    image, label = torch.rand(1, 16, 16), 255 * torch.eye(16)[None]
+    check_pipeline([], keys, [{"image": image, "label": label}], voxels=True)
+Good:
+    image, label = torch.rand(1, 16, 16), torch.eye(16)[None]
+    check_pipeline([], keys, [{"image": image, "label": label}], voxels=True)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from voxlint.checks._run import Run
+from voxlint.checks._wording import quoted
+from voxlint.model.finding import Finding
+
+
+def find(run: Run) -> Iterator[Finding]:
+    for group in run.groups("label-encoding"):
+        names, found = quoted(group.keys), group.facts.get("found")
+        if group.facts["why"] == "255":
+            message, fix = (
+                f"{names} holds 0 and 255, and reaches the loss so",
+                f"add AsDiscreted({list(group.keys)}, threshold=128) after loading",
+            )
+        else:
+            message = f"{names} holds values that are not whole numbers{f': {found}' if found else ''}"
+            fix = "save the label again with nearest resampling, or add AsDiscreted(rounding='torchrounding') after loading"
+        yield run.finding(group, message, fix)

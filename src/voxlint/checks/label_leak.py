@@ -1,0 +1,44 @@
+"""Evaluation crops or masks the image by the ground truth.
+
+New scans come without a label, so the network is scored on help that it will never get. Crop by the image, or by a mask
+that a first model predicts.
+
+Bad:
+    crop = T.CropForegroundd(keys, source_key="label")
+    compare_pipelines([load, crop], [load, crop], keys, pair)
+Good:
+    crop = T.CropForegroundd(keys, source_key="image")
+    compare_pipelines([load, crop], [load, crop], keys, pair)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+
+from voxlint.analysis.names import is_helper_name
+from voxlint.checks._run import Run
+from voxlint.model.finding import Finding
+
+
+def findings(run: Run, images: Sequence[Hashable]) -> Iterator[Finding]:
+    ends, reported = run.first.ends[0].values, set()
+    names = {*images, *(source.key for key in images if (source := ends[key].source))}
+    for use in run.first.context.uses:
+        helper = use.world.values.get(use.helper)
+        if use.how == "concat" or use.target not in names or use.step in reported or not helper or not helper.source:
+            continue
+        truth = helper.source.key
+        if (
+            truth not in names
+            and not is_helper_name(truth)
+            and run.examiner.roles.settle(use.helper, helper) == "label"
+        ):
+            reported.add(use.step)
+            step = run.steps[use.step]
+            message = f"evaluation {'masks' if use.how == 'mask' else 'crops'} '{use.target}' by the ground truth '{truth}', at {step}"
+            # A mask that is dropped before the end is an input, not what the network is scored on.
+            finding = run.about_step(
+                "label-leak", "warning" if truth in ends else "note", step, message, "crop by the image, or not at all"
+            )
+            yield replace(finding, keys=(truth, use.target))

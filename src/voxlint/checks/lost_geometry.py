@@ -1,0 +1,58 @@
+"""A step reads an affine that was lost, or that no longer describes the voxels.
+
+`ToNumpyd`, `track_meta=False` and code that returns a plain array drop the affine, and MONAI then assumes 1 mm in
+RAS. `Transposed` and most user code move voxels and leave the affine as it was. Pictures and array files never had
+one.
+
+Bad:
+    ct = {"image": Spec((64, 64, 32), spacing=(0.7, 0.7, 3))}
+    load = T.LoadImaged("image", ensure_channel_first=True)
+    check_pipeline([load, T.ToNumpyd("image"), T.Spacingd("image", 2.0)], None, [ct])
+Good:
+    ct = {"image": Spec((64, 64, 32), spacing=(0.7, 0.7, 3))}
+    load = T.LoadImaged("image", ensure_channel_first=True)
+    check_pipeline([load, T.Spacingd("image", 2.0), T.ToNumpyd("image")], None, [ct])
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+
+from voxlint.checks._run import Run
+from voxlint.checks._wording import quoted
+from voxlint.model.finding import Finding
+
+
+def find(run: Run) -> Iterator[Finding]:
+    seen: set[tuple[Hashable, str]] = set()
+    for group in sorted(run.groups("lost-geometry"), key=lambda group: group.first.severity == "note"):
+        facts, names = group.facts, quoted(group.keys)
+        why, reader, at = facts["why"], run.at(facts["by"]), run.at(group.first.step)
+        if seen >= (causes := {(key, why) for key in group.keys}):
+            continue
+        seen |= causes
+        needs = f"{reader}, needs the {facts['needs']} of {names}"
+        message, fix = {
+            "none": (
+                f"{needs}, which has no affine, and assumes 1 mm in RAS",
+                "make it a MetaTensor with its affine, or size it with Resized",
+            ),
+            "stated": (
+                f"{needs}, which stands in its metadata but not in its affine",
+                "pass affine= when you make the MetaTensor",
+            ),
+            "lost": (
+                f"{at}, drops the affine of {names}, which {reader}, needs",
+                f"move step {group.first.step} after step {facts['by']}, or keep the MetaTensor",
+            ),
+            "stale": (
+                f"{at}, moves the voxels of {names} but not the affine that {reader}, reads",
+                f"reorder axes with Orientationd, or move step {group.first.step} after step {facts['by']}",
+            ),
+        }[why]
+        details = (
+            [f"MONAI takes {facts['believed']} for {facts['actual']}"]
+            if facts.get("believed") != facts.get("actual")
+            else []
+        )
+        yield run.finding(group, message, fix, details)

@@ -1,0 +1,64 @@
+"""Keys that belong together end in different places.
+
+voxlint follows where each voxel lies, and allows about one voxel of difference. Keys part when a spatial step leaves
+one out, when each draws its own random move, or when their files lie on different grids.
+
+Separate calls with equal geometry agree. So do a target that is smaller than its tile, a latent image, two views of
+one image, and the two sides of a registration. A label left at its native size for scoring is a note.
+
+Bad:
+    check_pipeline([load, T.RandFlipd("image", prob=0.5)], keys, [pair])
+Good:
+    check_pipeline([load, T.RandFlipd(keys, prob=0.5)], keys, [pair])
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from voxlint.checks._run import Group, Run
+from voxlint.checks._wording import listed, verb
+from voxlint.model.finding import Edit, Finding
+from voxlint.rules.sampling import interpolates
+
+
+def find(run: Run) -> Iterator[Finding]:
+    warned = {group.first.step for group in run.groups("misaligned") if group.first.severity == "warning"}
+    for group in run.groups("misaligned"):
+        if group.first.severity == "warning" or group.first.step not in warned:
+            yield _finding(run, group)
+
+
+def _finding(run: Run, group: Group) -> Finding:
+    (key, other), facts, at = group.first.keys, group.facts, run.at(group.first.step)
+    why, skipped, is_label = facts["why"], facts["skipped"], run.role(key) == "label"
+    mode = ", mode='nearest'" if is_label else ""
+    edits: list[Edit] = []
+    if why == "skipped" and skipped:
+        message = f"'{key}' skips {at}, and no longer lies on '{other}'"
+        nearest = (
+            ", with mode 'nearest'" if is_label and any(interpolates(run.steps[i].transform) for i in skipped) else ""
+        )
+        fix = f"add '{key}' to {verb(skipped, 'step', 'steps')} {listed(skipped)}{nearest}"
+        if group.first.severity == "note":
+            fix = f"nothing, if it is meant to stay so, as for scoring after Invertd; otherwise {fix}"
+        else:
+            pairs = {(index, event.keys[0]) for event in group.events for index in event.facts["skipped"]}
+            edits = [Edit("add-key", index, name, run.role(name) == "label") for index, name in sorted(pairs, key=str)]
+    elif why in ("files", "grids"):
+        message = f"'{key}' and '{other}' lie on different grids, and nothing brings them together"
+        if why == "grids":
+            message = f"{at}, parts '{key}' from '{other}', because their sizes or headers differ"
+        fix = f"put ResampleToMatchd('{key}', '{other}'{mode}) after loading; if a header is wrong, copy the affine instead"
+        if any("transposed" in end for end in facts["ends"]):
+            fix = "load the picture with reader='PILReader', reverse_indexing=False, or transpose the other key"
+    elif why == "separate":
+        message = f"'{key}' and '{other}' are moved by separate calls from {at}, and do not end in one place"
+        fix = "list both keys in one call, with a mode for each"
+    else:
+        message = f"{at}, moves '{key}' and '{other}' apart"
+        fix = "move both keys in one step, by one draw"
+    details = [f"{name} {end}" for name, end in zip((key, other), facts["ends"]) if len(set(facts["ends"])) > 1]
+    if facts["used_at"] is not None:
+        details.append(f"{run.at(facts['used_at'])}, uses them voxel by voxel")
+    return run.finding(group, message, fix, details, edits)

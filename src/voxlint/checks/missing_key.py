@@ -1,0 +1,47 @@
+"""A step names a key that the dictionary does not hold.
+
+The name is misspelt, the data list uses another, or an earlier step removed the key. Without a sample, keys that no
+step loads may come from the data list, so only a near miss of a loaded key is reported.
+
+Bad:
+    check_pipeline([load, T.ScaleIntensityd("imgae")], keys, [pair])
+Good:
+    check_pipeline([load, T.ScaleIntensityd("image")], keys, [pair])
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+
+from voxlint.analysis.names import words
+from voxlint.checks._run import Run
+from voxlint.checks._wording import quoted
+from voxlint.model.finding import Finding
+
+
+def nearest(key: Hashable, known: Sequence[Hashable], cutoff: float = 0.6) -> str | None:
+    names = {str(name).lower(): str(name) for name in known}
+    return next((names[name] for name in get_close_matches(str(key).lower(), names, 1, cutoff)), None)
+
+
+def find(run: Run) -> Iterator[Finding]:
+    for group in run.groups("missing-key"):
+        (key, *_), facts, step = group.keys, group.facts, group.first.step
+        guessed = group.first.severity == "note"
+        siblings = run.steps[step].keys if step is not None else ()
+        near = nearest(key, [name for name in facts["known"] if name not in siblings], 0.8 if guessed else 0.6)
+        if guessed and (near is None or words(near)[:1] == words(key)[:1] or near in str(key) or str(key) in near):
+            continue
+        needs = "needs" if facts["argument"] == "keys" else f"has {facts['argument']}"
+        if facts["removed"] is not None:
+            message = f"{run.at(step)}, {needs} '{key}', which {run.at(facts['removed'])}, removed"
+            fix = f"remove '{key}' only after step {step}, or take it out of that step"
+        else:
+            message = (
+                f"{run.at(step)}, {needs} '{key}', which {'no step loads' if guessed else 'is not in the dictionary'}"
+            )
+            fix = f"did you mean '{near}'?" if near else f"add '{key}' to the data, or set allow_missing_keys=True"
+        finding = run.finding(group, message, fix, [f"it holds {quoted(facts['known'][:12]) or 'nothing'}"])
+        yield replace(finding, severity="warning") if guessed else finding

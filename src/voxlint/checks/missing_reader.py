@@ -1,0 +1,23 @@
+"""MONAI has no reader for a file, because a package is not installed.
+
+`LoadImaged` picks a reader by the file's suffix, among those whose packages it can import. See the page on formats
+for the package that each needs.
+
+Bad:
+    check_pipeline([T.LoadImaged("image")], None, {"image": "scan.mha"})  # without ITK
+Good:
+    check_pipeline([load], keys, [pair])
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from voxlint.checks._run import Run
+from voxlint.model.finding import Finding
+
+
+def find(run: Run) -> Iterator[Finding]:
+    for group in run.groups("missing-reader"):
+        facts = group.facts
+        yield run.finding(group, f"{facts['path']} {facts['cause']}", f"pip install {facts['package']}")

@@ -1,0 +1,58 @@
+"""An image has no channel axis in front, so a step takes a spatial axis for it.
+
+MONAI's steps treat the first axis as channels. Without one, crops raise, `Resized` appends an axis, and `Spacingd`
+resamples two axes of three. A colour image that is still channel-last has its colours resized.
+
+It is a note where the arguments fit one axis fewer, since slices may serve as channels on purpose.
+
+Bad:
+    check_pipeline([T.LoadImaged(keys), T.CenterSpatialCropd(keys, (32, 32, 16))], keys, [pair])
+Good:
+    check_pipeline([load, T.CenterSpatialCropd(keys, (32, 32, 16))], keys, [pair])
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from voxlint.checks._run import Run
+from voxlint.checks._wording import quoted, verb
+from voxlint.model.finding import Edit, Finding
+
+
+def find(run: Run) -> Iterator[Finding]:
+    for group in run.groups("no-channel"):
+        facts, step, names = group.facts, group.first.step, quoted(group.keys)
+        if facts.get("untold"):
+            since = "it never had any" if facts["lost"] is None else f"{run.at(facts['lost'])}, dropped it"
+            message = f"{run.at(step)}, needs metadata to find the channel axis of {names}, and {since}"
+            yield run.finding(
+                group, message, "put it straight after LoadImaged, or give channel_dim='no_channel' or the axis"
+            )
+            continue
+        lacks = "no channel axis" if facts["channel"] is None else f"the channels on axis {facts['channel']}"
+        has = verb(list(group.keys), "has", "have")
+        where = "at the end" if facts.get("at_end") else f"at {run.at(step)}, which takes the first axis for channels"
+        loads = {
+            key: other.index
+            for other in run.steps
+            if other.name == "LoadImaged"
+            for key in other.keys
+            if key in group.keys
+        }
+        adds_later = any(
+            other.name == "EnsureChannelFirstd" and set(other.keys) & set(group.keys) for other in run.steps
+        )
+        edits = [Edit("insert-channel", load, key) for key, load in loads.items() if not adds_later]
+        fix = (
+            "move EnsureChannelFirstd to just after loading"
+            if adds_later
+            else f"add EnsureChannelFirstd({list(group.keys)}) after loading"
+        )
+        yield run.finding(
+            group,
+            f"{names} {has} {lacks} {where}",
+            fix,
+            [f"its shape there is {facts['shape']}"],
+            edits if group.first.severity != "note" else (),
+        )

@@ -1,0 +1,23 @@
+"""A step or a file could not be analysed, so what follows from it is unchecked.
+
+The keys that it touches are unknown from there on. Give real files in place of `Spec`s, so that the step can be run
+on one, or describe it with `register_rule`.
+
+Bad:
+    check_pipeline([load, T.Lambdad("image", lambda x: x[int(x.meta["my_channel"])])], keys, [pair])
+Good:
+    check_pipeline([load, T.Lambdad("image", lambda x: x * 2)], keys, [pair])
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from voxlint.checks._run import Run
+from voxlint.model.finding import Finding
+
+
+def find(run: Run) -> Iterator[Finding]:
+    for group in run.groups("not-analysed"):
+        message = f"{run.at(group.first.step)}, was not fully analysed: {group.facts['why']}"
+        yield run.finding(group, message, "check it by a real run, or describe it with voxlint.register_rule")

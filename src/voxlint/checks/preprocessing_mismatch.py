@@ -1,0 +1,117 @@
+"""Training and evaluation hand the network different orientation, spacing, channels or intensities.
+
+Effects are compared, not class names: both pipelines are traced on the same cases without their random steps, and
+made-up intensities are run through both. Patches in training and whole volumes in evaluation agree.
+
+Bad:
+    window = T.ScaleIntensityRanged("image", -160, 240, 0, 1, clip=True)
+    compare_pipelines([load, window], [load, T.ScaleIntensityd("image")], keys, pair)
+Good:
+    window = T.ScaleIntensityRanged("image", -160, 240, 0, 1, clip=True)
+    compare_pipelines([load, window, T.RandFlipd(keys)], [load, window], keys, pair)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from voxlint.analysis.effects import Handed, handed
+from voxlint.checks._run import Run
+from voxlint.checks._wording import quoted
+from voxlint.model.finding import Finding, Severity
+from voxlint.model.size import Span
+
+SPACING_TOLERANCE = 0.02
+MEAN_GAP, WIDEST_GAP = 0.02, 0.2  # between intensities, as fractions of their range
+
+
+class _Difference(NamedTuple):
+    what: str
+    trained: str
+    evaluated: str
+    steps: tuple[int | None, int | None]
+    severity: Severity = "warning"
+
+
+def findings(training: Run, evaluating: Run, keys: Sequence[Hashable], cases: Sequence[int]) -> Iterator[Finding]:
+    found: dict[str, Finding] = {}
+    for key in keys:
+        for case in cases:
+            trained, evaluated = (handed(run.trace(case), key) for run in (training, evaluating))
+            for difference in _differences(trained, evaluated) if trained and evaluated else ():
+                finding = found.setdefault(difference.what, _finding(training, evaluating, difference))
+                found[difference.what] = replace(
+                    finding,
+                    keys=tuple(dict.fromkeys((*finding.keys, key))),
+                    cases=tuple(sorted({*finding.cases, case})),
+                )
+        for difference in _on_other_files(training, evaluating, key) if evaluating.outlook.example else ():
+            found.setdefault(
+                difference.what, replace(_finding(training, evaluating, difference), keys=(key,), cases=(0,))
+            )
+    for what, finding in found.items():
+        yield replace(finding, message=f"training and evaluation give {quoted(finding.keys)} different {what}")
+
+
+def _finding(training: Run, evaluating: Run, difference: _Difference) -> Finding:
+    trained_at, evaluated_at = difference.steps
+    details = tuple(
+        f"{name:<10}  {text}{'' if step is None else f', by {run.at(step)}'}"
+        for name, text, step, run in (
+            ("training", difference.trained, trained_at, training),
+            ("evaluation", difference.evaluated, evaluated_at, evaluating),
+        )
+    )
+    fix = "build both pipelines from one list of the steps that are not random"
+    if trained_at is not None and evaluated_at is None:
+        fix = f"add the {training.steps[trained_at].name} of training to evaluation"
+    return Finding("preprocessing-mismatch", difference.severity, (), evaluated_at, (), "", fix, details)
+
+
+def _differences(trained: Handed, evaluated: Handed) -> Iterator[_Difference]:
+    channels = (trained.channels, evaluated.channels)
+    if channels[0] != channels[1] and not any(isinstance(count, Span) for count in channels):
+        yield _Difference("channels", *(str(count or "no channel axis") for count in channels), (None, None))  # type: ignore[arg-type]
+    (first, first_at), (second, second_at) = trained.orientation, evaluated.orientation
+    if first and second and first != second:
+        yield _Difference("orientation", first, second, (first_at, second_at))
+    (ours, first_at), (theirs, second_at) = trained.spacing, evaluated.spacing
+    if (
+        ours
+        and theirs
+        and len(ours) == len(theirs)
+        and not np.allclose(sorted(ours), sorted(theirs), SPACING_TOLERANCE)
+    ):
+        # Cropping at random and then resizing is augmentation: the scale varies, and the sizes agree.
+        severity: Severity = "note" if trained.size == evaluated.size and trained.scale_varies else "warning"
+        shown = ["x".join(f"{size:.3g}" for size in sizes) + " mm" for sizes in (ours, theirs)]
+        yield _Difference("spacing", shown[0], shown[1], (first_at, second_at), severity)
+    (values, first_at), (others, second_at) = trained.intensities, evaluated.intensities
+    if values is not None and others is not None:
+        gap = np.abs(values - others)
+        if np.nanmean(gap) > MEAN_GAP * np.ptp(values) or np.nanmax(gap) > WIDEST_GAP * np.ptp(values):
+            shown = [_summary(numbers, step) for numbers, step in ((values, first_at), (others, second_at))]
+            yield _Difference("intensity scaling", shown[0], shown[1], (first_at, second_at))
+
+
+def _summary(values: np.ndarray, step: int | None) -> str:
+    return (
+        "as stored" if step is None else f"{values[0]:.3g}..{values[-1]:.3g}, mean {values.mean():.3g}, on test values"
+    )
+
+
+def _on_other_files(training: Run, evaluating: Run, key: Hashable) -> Iterator[_Difference]:
+    """An example that needs no turning or resampling hides a step that only one pipeline has."""
+    for what, name in (("orientation", "Orientationd"), ("spacing", "Spacingd")):
+        steps = [
+            next((step.index for step in run.steps if step.name == name and key in step.keys), None)
+            for run in (training, evaluating)
+        ]
+        probed = any(step.rule is None for run in (training, evaluating) for step in run.steps)
+        if steps.count(None) == 1:
+            texts = ["as in each file" if step is None else "made uniform" for step in steps]
+            yield _Difference(what, texts[0], texts[1], (steps[0], steps[1]), "note" if probed else "warning")

@@ -1,0 +1,27 @@
+"""An argmax or softmax runs over a single channel, and gives a constant.
+
+An argmax over one channel is 0 everywhere, and a softmax is 1. A label map already holds its classes; a one-channel
+prediction needs a sigmoid and a threshold.
+
+Bad:
+    check_pipeline([load, T.AsDiscreted("label", argmax=True, to_onehot=3)], keys, [pair])
+Good:
+    check_pipeline([load, T.AsDiscreted("label", to_onehot=3)], keys, [pair])
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from voxlint.checks._run import Run
+from voxlint.checks._wording import quoted
+from voxlint.model.finding import Finding
+
+
+def find(run: Run) -> Iterator[Finding]:
+    for group in run.groups("single-channel"):
+        choice, names = group.facts["choice"], quoted(group.keys)
+        message = f"{run.at(group.first.step)}, takes the {choice} of the one channel of {names}, which is {int(choice == 'softmax')} everywhere"
+        yield run.finding(
+            group, message, f"set {choice}=False for {names}; a one-channel prediction needs sigmoid and threshold"
+        )

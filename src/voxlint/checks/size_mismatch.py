@@ -1,0 +1,30 @@
+"""A step combines keys of different sizes.
+
+`ConcatItemsd`, masks, shared noise and crops guided by `image_key` work voxel by voxel. Bring the keys onto one grid
+first, with `ResampleToMatchd` where the files differ.
+
+Bad:
+    check_pipeline([load, T.Resized("image", (32, 32, 16)), T.ConcatItemsd(keys, "both")], keys, [pair])
+Good:
+    check_pipeline([load, T.ConcatItemsd(keys, "both")], keys, [pair])
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from voxlint.analysis.names import named_role
+from voxlint.checks._run import Run
+from voxlint.checks._wording import quoted
+from voxlint.model.finding import Finding
+
+
+def find(run: Run) -> Iterator[Finding]:
+    for group in run.groups("size-mismatch"):
+        keys, step = group.first.keys, group.first.step
+        sure = group.first.severity == "error"
+        message = f"{run.at(step)}, combines {quoted(group.keys)}, whose sizes {'differ' if sure else 'may differ'}"
+        details = [f"{key} is {shape}" for key, shape in zip(keys, group.facts["shapes"])]
+        moved, kept = sorted(keys[:2], key=lambda key: named_role(key) != "label")
+        fix = f"give them the same spatial steps; if the files differ, put ResampleToMatchd('{moved}', '{kept}') before step {step}"
+        yield run.finding(group, message, fix, details)

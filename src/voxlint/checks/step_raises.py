@@ -1,0 +1,52 @@
+"""A step raises on its input or its arguments.
+
+For MONAI's own steps the exception comes from running MONAI on a tiny stand-in. For your own code it comes from a
+real sample: code that fails only on stand-ins is not reported. It is a warning where the example passes only because
+it needs no resampling.
+
+Bad:
+    check_pipeline([load, T.Resized(keys, (32, 32, 16), mode=("bicubic", "nearest"))], keys, [pair])
+Good:
+    check_pipeline([load, T.Resized(keys, (32, 32, 16), mode=("trilinear", "nearest"))], keys, [pair])
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from voxlint.checks._run import Run
+from voxlint.checks._wording import quoted
+from voxlint.model.finding import Finding
+
+_ADVICE = {
+    "align_corners": "give align_corners for each key, with None for those in a nearest or area mode",
+    "bicubic": "use mode 'bilinear' or 'trilinear'; 'bicubic' is for 2D only",
+    "already exists": "choose another name, or delete the key first",
+    "same type": "convert the keys alike, with EnsureTyped, before joining them",
+    "Unsupported option": "use one of the options that the error lists",
+}
+
+
+def find(run: Run) -> Iterator[Finding]:
+    for group in run.groups("step-raises"):
+        facts, step, raises = group.facts, group.first.step, group.first.raises or ""
+        at, on = run.at(step), f" on {quoted(group.keys)}" if group.keys else ""
+        message = f"{at}, {'may raise' if 'origin' in facts else 'raises'}{on}"
+        fix = next(
+            (advice for text, advice in _ADVICE.items() if text in raises),
+            "correct the argument or the input that the error names",
+        )
+        if facts.get("latent"):
+            message = f"{at}, will raise{on} as soon as a file needs it to act"
+        elif facts.get("too_wide"):
+            message = (
+                f"{at}, pads {quoted(group.keys)} by more than its own size, which mode '{facts['too_wide']}' cannot"
+            )
+            fix = "use mode 'constant' or 'edge'"
+        elif "holds" in facts:
+            message, fix = (
+                f"{at}, is given {facts['holds']}{on.replace(' on ', ' in ', 1)}",
+                "load each key once, from a path",
+            )
+        details = [f"its shape there is {facts['shape']}"] if "shape" in facts else []
+        yield run.finding(group, message, fix, details)

@@ -1,0 +1,30 @@
+"""A case was not checked, because its worker died or failed on it.
+
+The other cases are unaffected. A reader that crashes on a damaged file, or a volume that exhausts the memory, would stop
+a `DataLoader` worker in the same way.
+
+Bad:
+    class Broken(concurrent.futures.Executor):
+        def submit(self, *work):
+            future = concurrent.futures.Future()
+            future.set_exception(MemoryError())
+            return future
+
+    check_pipeline([load], keys, [pair, pair], executor=Broken())
+Good:
+    check_pipeline([load], keys, [pair, pair], executor=concurrent.futures.ThreadPoolExecutor(2))
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from voxlint.checks._run import Run
+from voxlint.checks._wording import share
+from voxlint.model.finding import Finding
+
+
+def find(run: Run) -> Iterator[Finding]:
+    for group in run.groups("unchecked-case"):
+        message = f"{share(len(group.cases), len(run.cases))} could not be checked: {group.facts['error']}"
+        yield run.finding(group, message, "check these cases alone, to see the failure in your own process")

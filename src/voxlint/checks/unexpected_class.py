@@ -1,0 +1,30 @@
+"""A label holds classes that a later step does not know.
+
+One-hot encoding raises on a class beyond its width. The BraTS converter and `RandCropByLabelClassesd` pass over such
+classes in silence. It needs the classes, from `voxels=True` or from a `Spec`.
+
+Bad:
+    check_pipeline([load, T.AsDiscreted("label", to_onehot=2)], keys, [pair])
+Good:
+    check_pipeline([load, T.AsDiscreted("label", to_onehot=3)], keys, [pair])
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from voxlint.checks._run import Run
+from voxlint.checks._wording import quoted
+from voxlint.model.finding import Finding
+
+
+def find(run: Run) -> Iterator[Finding]:
+    for group in run.groups("unexpected-class"):
+        facts, at, names = group.facts, run.at(group.first.step), quoted(group.keys)
+        if facts["why"] == "one-hot":
+            message = f"{at}, encodes classes 0 to {facts['width'] - 1}, but {names} holds {facts['found']}"
+            fix = "raise to_onehot, counting the background, or renumber the classes first with MapLabelValued"
+        else:
+            message = f"{at}, knows only classes {facts['expected']}, but {names} holds {facts['found']}"
+            fix = "give the step these classes (et_label, num_classes), or renumber them first with MapLabelValued"
+        yield run.finding(group, message, fix)

@@ -1,0 +1,77 @@
+"""A key does not end with the shape given in `expect`.
+
+`expect` holds the shape of one item, channel first and without the batch axis. `None` stands for any size.
+
+Bad:
+    check_pipeline([load], keys, [pair], expect={"image": (1, 96, 96, 96)})
+Good:
+    check_pipeline([load], keys, [pair], expect={"image": (1, 64, 64, None)})
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from voxlint.checks._run import Run
+from voxlint.checks._wording import case_names, share
+from voxlint.model.event import severity_of
+from voxlint.model.finding import Finding, Severity
+from voxlint.model.layout import Leaf
+from voxlint.model.size import FILE, UNSURE, highest, is_open, lowest, origin_of, show
+from voxlint.model.value import ARRAY_KINDS, UNKNOWN
+
+
+def _miss(leaf: Leaf | None, wanted: Sequence[int | None]) -> Severity | None:
+    if leaf is None or leaf.kind == "unknown":
+        return "error" if leaf is None else "note"
+    if len(leaf.shape) != len(wanted) or (leaf.kind not in ARRAY_KINDS and wanted):
+        return "error"
+    pairs = [(size, want) for size, want in zip(leaf.shape, wanted) if want is not None and size != want]
+    if any(not lowest(size) <= want <= highest(size) for size, want in pairs):
+        return "error"
+    if any(is_open(size) and not origin_of((size,)) & (FILE | UNSURE) for size, _ in pairs):
+        return "error"
+    return (severity_of(origin_of(size for size, _ in pairs)) or "note") if pairs else None
+
+
+def find(run: Run) -> Iterator[Finding]:
+    for key, wanted in run.expect.items():
+        misses: dict[Severity, tuple[Leaf | None, list[int]]] = {}
+        for index, case in enumerate(run.cases):
+            for layout in case.outputs:
+                leaf = next((leaf for leaf in layout.leaves if leaf.path == (key,)), None)
+                if severity := _miss(leaf, wanted):
+                    misses.setdefault(severity, (leaf, []))[1].append(index)
+        for severity, (leaf, cases) in sorted(misses.items())[:1]:
+            goal = "x".join("any" if size is None else str(size) for size in wanted)
+            ends = (
+                "is not in the output"
+                if leaf is None
+                else f"ends at {show(None if leaf.kind == 'unknown' else leaf.shape)}"
+            )
+            cases = sorted(set(cases))
+            details = (
+                (f"in {share(len(cases), len(run.cases))}: {case_names(run.cases, cases, key)}",)
+                if len(cases) < len(run.cases)
+                else ()
+            )
+            trail = run.trace(cases[0]).ends[0].trail()
+            step = next(
+                (
+                    w.step
+                    for w in trail
+                    if w.previous and w.values.get(key, UNKNOWN).shape != w.previous.values.get(key, UNKNOWN).shape
+                ),
+                None,
+            )
+            fix = "end with a step that fixes this shape, such as ResizeWithPadOrCropd, or correct expect"
+            yield Finding(
+                "unexpected-shape",
+                severity,
+                (key,),
+                step,
+                tuple(cases),
+                f"'{key}' {ends}, but {goal} is expected",
+                fix,
+                details,
+            )

@@ -1,0 +1,34 @@
+"""Nothing fixes a key's size, so it follows its file into the batch.
+
+One dictionary is an example of data whose sizes may vary. If all your files really have one size, pass the whole
+list: the verdict is then exact. Batches of one and padding collates need no fixed size.
+
+Bad:
+    check_pipeline([load], keys, pair)
+Good:
+    check_pipeline([load, T.ResizeWithPadOrCropd(keys, (48, 48, 32))], keys, pair)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from voxlint.checks._run import Run
+from voxlint.checks._wording import quoted
+from voxlint.model.finding import Finding
+from voxlint.model.size import show
+
+
+def findings(run: Run, keys: Sequence[Hashable]) -> list[Finding]:
+    if not keys or not run.outlook.example:
+        return []
+    message = f"nothing fixes the size of {quoted(keys)}, so batches stack only if all files come out alike"
+    fix = "end with ResizeWithPadOrCropd, Resized or a patch crop; or pass the whole data list to settle it"
+    value = run.first.ends[0].values[keys[0]]
+    details = () if run.outlook.blind else (f"this example ends at {show(value.shape)}",)
+    step = value.source.step if value.source else None
+    return [
+        Finding(
+            "unfixed-size", "note" if run.outlook.blind else "warning", tuple(keys), step, (0,), message, fix, details
+        )
+    ]

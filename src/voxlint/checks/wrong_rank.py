@@ -1,0 +1,34 @@
+"""A step's arguments are written for another number of spatial axes.
+
+Sizes, axes and angles must match the data: two for a slice, three for a volume. The data may be what is wrong: a
+slice stored as a one-slice volume, or a whole batch given to a step that takes one sample.
+
+Bad:
+    check_pipeline([load, T.CenterSpatialCropd(keys, (32, 32))], keys, [pair])
+Good:
+    check_pipeline([load, T.CenterSpatialCropd(keys, (32, 32, -1))], keys, [pair])
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from voxlint.checks._run import Run
+from voxlint.checks._wording import quoted
+from voxlint.model.finding import Finding
+
+
+def find(run: Run) -> Iterator[Finding]:
+    for group in run.groups("wrong-rank"):
+        facts, names = group.facts, quoted(group.keys)
+        message = f"{run.at(group.first.step)}, is written for {facts['wanted']} spatial axes, but {names} is {facts.get('shape', 'not')}"
+        squeeze = (
+            ", or drop the axis of length 1 with SqueezeDimd" if "1" in facts.get("shape", "").split("x")[1:] else ""
+        )
+        finding = run.finding(group, message, f"give the step one entry for each axis after the channel{squeeze}")
+        yield (
+            replace(finding, severity="note", message=f"by a guess at the files, {message}")
+            if run.outlook.blind
+            else finding
+        )

@@ -1,0 +1,87 @@
+"""Builds the report of a finished run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from math import inf, prod
+from typing import Any
+
+from voxlint.analysis.examiner import bytes_held, bytes_of
+from voxlint.checks._run import Run
+from voxlint.checks._wording import quoted
+from voxlint.model.finding import Finding
+from voxlint.model.size import highest, public
+from voxlint.report.report import Memory, Report, Role, Step, Subject
+from voxlint.trace.plan import PlanStep
+from voxlint.trace.walk import Trace
+from voxlint.trace.world import World
+
+
+def assemble(run: Run, findings: Sequence[Finding], again: Callable[[Any], Report] | None = None) -> Report:
+    shown = next((finding.cases[0] for finding in findings if finding.cases and finding.severity != "note"), 0)
+    traced = run.trace(shown)
+    steps = [_step(step, traced.context.visits.get(step.index)) for step in run.steps]
+    subject = Subject(run.examiner.plan.transform, run.samples, run.batching, again)
+    roles = _roles(run, traced)
+    unchecked = list(_unchecked(run, roles))
+    return Report(findings, steps, run.cases, subject, roles, shown, run.outlook.example, unchecked, _memory(run))
+
+
+def _step(step: PlanStep, after: World | None) -> Step:
+    if after is None or after.previous is None:  # a branch that is never drawn
+        return Step(step.index, step.name, (), (), {}, step.basis, within=step.within, random=step.random)
+    before, values = after.previous.values, after.values
+    shapes = {
+        key: public(value.shape) if value.kind != "unknown" else None
+        for key, value in values.items()
+        if value.kind != "object"
+    }
+    return Step(
+        step.index,
+        step.name,
+        tuple(dict.fromkeys(after.reads)),
+        tuple(dict.fromkeys(after.writes)),
+        shapes,
+        step.basis,
+        tuple([key for key in values if key not in before and key in after.writes]),
+        tuple([key for key in before if key not in values]),
+        after.patches,
+        step.within,
+        random=step.random,
+    )
+
+
+def _roles(run: Run, traced: Trace) -> dict[Hashable, Role]:
+    latest = {
+        key: value for world in traced.context.visits.values() for key, value in world.values.items() if value.is_array
+    }
+    values = {**traced.start.values, **latest}
+    roles = {key: run.examiner.roles.guess(key, value) for key, value in values.items()}
+    return {key: role for key, role in roles.items() if role.name != "other"}
+
+
+def _unchecked(run: Run, roles: dict[Hashable, Role]) -> Iterator[str]:
+    if run.outlook.blind:
+        yield "the files, since no data was given"
+    elif run.outlook.example:
+        yield "other files than this example"
+    if not run.examiner.options.voxels:
+        yield "voxel values (voxels=True reads them)"
+    if coordinates := [key for key, role in roles.items() if role.name in ("boxes", "points")]:
+        yield f"whether {quoted(coordinates)} follow the image"
+
+
+def _memory(run: Run) -> Memory:
+    def bounded(count: float) -> int | None:
+        return int(count) if count < inf else None
+
+    largest = max(range(len(run.cases)), key=run.cached_bytes.__getitem__)
+    traced = run.trace(largest) if not run.examiner.options.voxels else run.first
+    held = {index: bytes_held(world) for index, world in traced.context.visits.items()}
+    step = max(held, key=held.__getitem__, default=None)
+    layouts = {id(layout): layout for case in run.cases for layout in case.outputs}.values()
+    item = max(
+        (prod(map(highest, layout.patches)) * sum(map(bytes_of, layout.leaves)) for layout in layouts), default=inf
+    )
+    cache = None if run.outlook.example else bounded(sum(run.cached_bytes))
+    return Memory(bounded(item * run.batching.batch_size), None if step is None else bounded(held[step]), step, cache)

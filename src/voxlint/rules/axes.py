@@ -1,0 +1,166 @@
+"""Adding, dropping and reordering axes."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+from voxlint.model.affine import from_matrix, to_matrix
+from voxlint.model.event import Raises, Unusual
+from voxlint.model.grid import OFFSET, Grid
+from voxlint.model.size import Span, highest, lowest, origin_of, show
+from voxlint.model.value import ANY, SHAPE_ONLY, UNKNOWN, UNTOLD, Value
+from voxlint.rules.registry import rule
+from voxlint.trace.context import Context
+
+
+def channel_first(context: Context, key: Hashable, value: Value, given: Any = None, strict: bool = True) -> Value:
+    """MONAI's ``EnsureChannelFirst``, which acts on what it is told and never on the shape."""
+    if value.told == ANY:
+        return value._replace(told=0)
+    told = value.told if given is None else None if given == "no_channel" or given != given else given
+    if told == UNTOLD or (given is None and value.kind != "meta"):
+        if not strict:
+            return value
+        text = "Unknown original_channel_dim" if value.kind == "meta" else "Metadata not available and channel_dim=None"
+        raise Raises("no-channel", f"ValueError: {text}", untold=True, lost=value.grid.stale)
+    _, lead, grid, dtype, history, channel, _, *rest = value
+    if told is None and channel is None and lead is not None:
+        return Value("meta", 1, Grid((lead, *grid.size), *grid[1:]), dtype, history, 0, None, *rest)  # type: ignore[arg-type]
+    axes = range(len(value.shape))
+    if told is not None and not -len(axes) <= int(told) < len(axes):
+        raise Raises("wrong-rank", "IndexError: Dimension out of range", wanted=abs(int(told)), shape=show(value.shape))
+    first = None if told is None else axes[int(told)]
+    moved = value.rearranged([first, *(axis for axis in axes if axis != first)], 0, context.index)
+    moved = moved._replace(kind="meta", told=told)
+    if channel is None or first == channel or not value.is_image or value.source is None:
+        return moved
+    guessed = value.source.header.format in SHAPE_ONLY or value.source.header.format == "spec"
+    if given is not None and guessed and value.shape[channel] != 1 and (first is not None or len(axes) == 3):
+        # The user knows better than a guess from the shape.
+        size = tuple(n for axis, n in enumerate(value.usual_shape) if axis != first)
+        return moved._replace(
+            grid=moved.grid._replace(place=grid.place, stale=grid.stale), source=value.source._replace(size=size)
+        )
+    if first == 0:
+        return value._replace(kind="meta", told=told)
+    why = "doubled" if first is None else "moved"
+    context.note("extra-axis", "warning", key, why=why, shape=show(value.shape), result=show(moved.shape))
+    return moved._replace(grid=moved.grid._replace(place=None))
+
+
+@rule("EnsureChannelFirstd", resizes=True)
+def ensure_channel_first(transform: Any, context: Context) -> None:
+    adjuster = transform.adjuster
+    for _, key, value in context.arrays():
+        try:
+            context.write(key, channel_first(context, key, value, adjuster.input_channel_dim, adjuster.strict_check))
+        except Raises as failure:
+            context.fail(failure, key)
+
+
+def _permuted(context: Context, value: Value, order: list[int]) -> Value:
+    if sorted(order) != list(range(len(value.shape))):
+        text = "RuntimeError: permute: the number of dimensions does not match the ordering"
+        raise Raises("wrong-rank", text, wanted=len(order) - 1, shape=show(value.shape))
+    channel = None if value.channel is None else order.index(value.channel)
+    return value.rearranged(order, channel, context.index)._replace(kind="meta")
+
+
+@rule("Transposed", resizes=True)
+def transpose(transform: Any, context: Context) -> None:
+    def change(value: Value) -> Value:
+        count = len(value.shape)
+        order = transform.transform.indices or range(count)[::-1]
+        return _permuted(context, value, [axis + count if axis < 0 else axis for axis in order])
+
+    context.update(change)
+
+
+@rule("AsChannelLastd", resizes=True)
+def channel_last(transform: Any, context: Context) -> None:
+    def change(value: Value) -> Value:
+        axes = range(len(value.shape))
+        last = axes[transform.converter.channel_dim]
+        return _permuted(context, value, [*(axis for axis in axes if axis != last), last])
+
+    context.update(change)
+
+
+def _without(context: Context, value: Value, dropped: list[int]) -> Value:
+    order = [axis for axis in range(len(value.shape)) if axis not in dropped]
+    return value.rearranged(order, order.index(value.channel) if value.channel in order else None, context.index)
+
+
+@rule("SqueezeDimd", resizes=True)
+def squeeze(transform: Any, context: Context) -> None:
+    inner = transform.converter
+
+    def change(value: Value) -> Value:
+        shape = value.shape
+        if inner.dim is None:
+            ones = [axis for axis, n in enumerate(value.usual_shape) if n == 1]
+            return _without(context, value, ones)._replace(kind="meta")
+        axis = range(len(shape))[inner.dim]
+        failure = Raises(
+            "step-raises", f"ValueError: Can only squeeze singleton dimension, got shape {shape[axis]} of {show(shape)}"
+        )
+        if lowest(shape[axis]) > 1 or highest(shape[axis]) < 1:
+            raise failure
+        if isinstance(shape[axis], Span):
+            failure.keys = context.step.keys
+            context.may_fail(origin_of(shape[axis : axis + 1]), failure)
+            if context.outlook.blind and axis:
+                return UNKNOWN
+        squeezed = _without(context, value, [axis])._replace(kind="meta")
+        if not (inner.update_meta and 0 < axis <= 3):
+            return squeezed
+        kept = [index for index in range(4) if index != axis - 1]
+        affine = from_matrix(to_matrix(value.grid.affine)[kept][:, kept])
+        return squeezed._replace(grid=squeezed.grid._replace(affine=affine))
+
+    context.update(change)
+
+
+@rule("SplitDimd", resizes=True)
+def split(transform: Any, context: Context) -> None:
+    inner, counts = transform.splitter, []
+    for _, key, value in context.arrays():
+        axis = range(len(value.shape))[inner.dim]
+        count = value.shape[axis]
+        part = value.shaped((*value.shape[:axis], 1, *value.shape[axis + 1 :]))
+        if not inner.keepdim:
+            part = _without(context, part, [axis])
+        if axis:
+            part = part._replace(grid=part.grid._replace(doubt=max(part.grid.doubt, OFFSET)))
+        counts.append(count)
+        if transform.list_output:
+            context.write(key, part)
+            continue
+        names = transform.output_postfixes
+        if names is None and isinstance(count, Span):
+            context.give_up("the number of keys that it makes is not known")
+            continue
+        names = [f"{key}_{name}" for name in (range(lowest(count)) if names is None else names)]
+        if not lowest(count) <= len(names) <= highest(count) or any(name in context.values for name in names):
+            raise Unusual
+        for name in names:
+            context.write(name, part._replace(copied=True))
+    if transform.list_output:
+        context.patches += (min(counts, key=highest),)
+
+
+@rule("Decollated", resizes=True)
+def decollate(transform: Any, context: Context) -> None:
+    keys = [key for key in transform.keys if key is not None] or list(context.values)
+    values = {key: context.read(key) for key in keys if key in context.values or not transform.allow_missing_keys}
+    counts = [value.lead for value in values.values() if value.is_array and value.lead is not None]
+    if len(set(counts)) != 1 or any(len(value.shape) == 1 for value in values.values()):
+        raise Unusual
+    context.values = {}
+    for key, value in values.items():
+        if value.is_array and value.shape:
+            value = _without(context, value, [0])
+            value = value._replace(channel=0, grid=value.grid._replace(place=None))
+        context.write(key, value)
+    context.patches += (counts[0],)

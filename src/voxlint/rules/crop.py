@@ -1,0 +1,151 @@
+"""Crops that draw nothing: fixed, central, and around the foreground."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from math import ceil
+from typing import Any
+
+from monai.transforms import CenterScaleCrop, CenterSpatialCrop, SpatialCrop
+
+from voxlint.model.affine import translation
+from voxlint.model.event import Raises, Unusual
+from voxlint.model.grid import CERTAIN, OFFSET, Grid
+from voxlint.model.size import (
+    FILE,
+    VOXELS,
+    Shape,
+    Size,
+    Span,
+    at_least,
+    at_most,
+    highest,
+    lowest,
+    mapped,
+    origin_of,
+    typical,
+)
+from voxlint.model.value import UNKNOWN, Value
+from voxlint.rules.geometry import Border, Change, Padder, per_axis, rank_of, regrid, same_rank, sizes_or
+from voxlint.rules.registry import rule
+from voxlint.trace.context import Context
+
+
+def cut(grid: Grid, size: Shape, start: Sequence[int], draw: Any = None) -> Change:
+    if size == grid.size and draw is None and not any(start):
+        return Change(grid)
+    move = translation(start)
+    doubt = OFFSET if draw is not None or origin_of(grid.size) else CERTAIN
+    return Change(grid.moved(size, move, doubt, draw=draw), move)
+
+
+def centre_cropped(grid: Grid, roi_size: Any) -> Change:
+    return centred(grid, sizes_or(roi_size, grid.size))
+
+
+def centred(grid: Grid, roi: Shape) -> Change:
+    start = [max(n // 2 - typical(size) // 2, 0) for n, size in zip(grid.usual, roi)]
+    return cut(grid, tuple([at_most(n, size) for n, size in zip(grid.size, roi)]), start)
+
+
+def scaled(size: Shape, scales: Any) -> Shape:
+    """The crop size that ``roi_scale`` gives, before it is limited to the image."""
+    pairs = zip(size, per_axis(scales, len(size)))
+    return tuple(mapped(n, lambda m, scale=scale: ceil(scale * m)) if scale > 0 else n for n, scale in pairs)  # type: ignore[misc]
+
+
+@rule("Cropd", "SpatialCropd", "CenterSpatialCropd", "CenterScaleCropd", resizes=True)
+def crop(transform: Any, context: Context) -> None:
+    cropper = transform.cropper
+    if type(cropper) is CenterSpatialCrop:
+        regrid(context, lambda grid, _: centre_cropped(grid, cropper.roi_size), rank=rank_of(cropper.roi_size))
+    elif type(cropper) is CenterScaleCrop:
+        regrid(
+            context,
+            lambda grid, _: centred(grid, scaled(grid.size, cropper.roi_scale)),
+            rank=rank_of(cropper.roi_scale),
+        )
+    elif type(cropper) is SpatialCrop and not getattr(transform, "_has_str_roi", False):
+        regrid(context, lambda grid, _: _sliced(grid, cropper.slices), rank=len(cropper.slices))
+    else:
+        raise Unusual
+
+
+def _sliced(grid: Grid, slices: Sequence[slice]) -> Change:
+    parts = [*slices, *[slice(None)] * len(grid.size)]
+    start = [part.indices(n)[0] for n, part in zip(grid.usual, parts)]
+    return cut(grid, tuple(_slice_length(n, part) for n, part in zip(grid.size, parts)), start)
+
+
+def _slice_length(size: Size, part: slice) -> Size:
+    start, stop = int(part.start or 0), None if part.stop is None else int(part.stop)
+    if not isinstance(size, Span):
+        return len(range(*part.indices(size)))
+    if start < 0 and stop is not None and stop >= 0:
+        raise Unusual  # shrinks as the image grows
+    kept = at_most(size, -start) if start < 0 else size if stop is None or stop < 0 else at_most(size, stop)
+    dropped = max(start, 0) - min(stop or 0, 0)
+    return at_least(mapped(kept, (-dropped).__add__), 0)
+
+
+@rule("CropForegroundd", resizes=True)
+def crop_foreground(transform: Any, context: Context) -> None:
+    cropper = transform.cropper
+    source = context.read_array(transform.source_key, "source_key")
+    coordinates = UNKNOWN
+    if source.is_array:
+        change = _foreground(cropper, source, context)
+        for key in context.step.keys:
+            context.use("guide", transform.source_key, key)
+        padder = Padder(transform.mode, cropper.padder.kwargs)
+        regrid(context, change, padder=padder, rank=rank_of(cropper.k_divisible) or rank_of(cropper.margin))
+        coordinates = Value("array", len(source.grid.size), dtype="int64", history=context.plan.start)
+    else:
+        context.update(lambda _: UNKNOWN)
+    for key in (transform.start_coord_key, transform.end_coord_key):
+        if key is not None:
+            context.write(key, coordinates)
+
+
+def _foreground(cropper: Any, source: Value, context: Context) -> Callable[[Grid, int], Change]:
+    box = context.voxels.foreground(context, source, cropper) if context.voxels else None
+
+    def change(grid: Grid, _: int) -> Change:
+        rank = len(source.grid.size)
+        margins = per_axis(cropper.margin, rank)
+        multiples = [k if k and k > 0 else 1 for k in per_axis(cropper.k_divisible, rank)]
+        same_rank(grid, source.grid)
+        if min(margins) < 0:
+            raise Raises("step-raises", "ValueError: margin value should not be negative number")
+        if cropper.channel_indices and max(cropper.channel_indices) >= highest(source.lead or 0):
+            raise Raises(
+                "step-raises", "IndexError: channel_indices is out of bounds", context.step.transform.source_key
+            )
+        if box is not None:
+            return _known_box(grid, *box)
+        # Separate calls that look at the same voxels find the same box.
+        name = hash(
+            (source.source and source.source.key, source.history, source.grid, cropper.select_fn, margins, *multiples)
+        )
+        size = []
+        for axis, (n, own, margin, k) in enumerate(zip(source.grid.size, grid.size, margins, multiples)):
+            extra = 0 if cropper.allow_smaller else 2 * margin
+            widest = None if highest(n) == float("inf") else -(-(int(highest(n)) + extra) // k) * k
+            usual = -(-max(1, 3 * typical(n) // 4) // k) * k
+            token = hash((name, axis, own == n or lowest(own) >= highest(n) or own))
+            size.append(
+                Span(0, widest, usual, VOXELS | (origin_of((n,)) & FILE), context.index, token) if widest != 0 else 0
+            )
+        pads = max(multiples) > 1 or (max(margins) > 0 and not cropper.allow_smaller) or grid.size != source.grid.size
+        cropped = cut(grid, tuple(size), [n // 6 for n in source.grid.usual], name)
+        return cropped._replace(border=Border(False)) if pads else cropped
+
+    return change
+
+
+def _known_box(grid: Grid, start: Sequence[int], end: Sequence[int]) -> Change:
+    size = tuple(high - min(low, n) for low, high, n in zip(start, end, grid.usual))
+    pads = [max(-low, high - n, 0) for low, high, n in zip(start, end, grid.usual)]
+    kept = [max(min(high, n) - max(low, 0), 0) for low, high, n in zip(start, end, grid.usual)]
+    room = tuple((n, lambda _, pad=pad: pad) for n, pad in zip(kept, pads))
+    return cut(grid, size, start)._replace(border=Border(True, room) if any(pads) else None)

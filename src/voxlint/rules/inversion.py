@@ -1,0 +1,82 @@
+"""Undoing a pipeline's spatial steps on a prediction."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any
+
+from monai.transforms import InvertibleTransform
+
+from voxlint.model.grid import AXES, WILD, Grid
+from voxlint.model.history import Op
+from voxlint.model.value import UNKNOWN, Value
+from voxlint.rules.registry import rule
+from voxlint.rules.sampling import is_nearest
+from voxlint.trace.context import Context
+from voxlint.trace.plan import flatten
+
+_SMOOTH_MODES = ("linear", "bilinear", "trilinear", "bicubic", "area")
+
+
+@rule("Invertd", resizes=True)
+def invert(transform: Any, context: Context) -> None:
+    for position, key, value in context.arrays():
+        original_key = transform.orig_keys[position] or key
+        if value.kind != "meta" or original_key not in context.values:
+            if not context.outlook.blind:
+                context.note("no-effect", "warning", key, not_inverted=original_key)
+            context.write(key, UNKNOWN if context.outlook.blind else value)
+            continue
+        original = context.read(original_key, "orig_keys")
+        found = _traced(context, transform, original_key) or _recorded(original)
+        if found is None:
+            context.give_up("the steps that it undoes were not seen", key)
+            continue
+        grid, mode = found
+        inverted = value._replace(grid=grid, source=original.source)
+        if mode is not None:
+            inverted = inverted._replace(dtype="float32")
+            if not transform.nearest_interp[position] and not is_nearest(mode):
+                inverted = inverted.after(Op(context.index, "blend", key, (str(mode), "inverse")))
+        if transform.post_func[position] is not None:
+            context.give_up("its post_func is not traced", key)
+        else:
+            context.write(key, inverted)
+
+
+def _traced(context: Context, transform: Any, key: Hashable) -> tuple[Grid, Any] | None:
+    """The grid before the undone steps, where they are part of this pipeline, and their smoothest mode."""
+    undone = {id(step) for step in flatten(transform.transform) if isinstance(step, InvertibleTransform)}
+    grid, modes = None, []
+    for world in context.before.trail():
+        step = None if world.step is None else context.plan.steps[world.step]
+        if step and world.previous and id(step.transform) in undone and key in world.writes:
+            before = world.previous.values.get(key, UNKNOWN)
+            grid = before.grid if before.is_array else grid
+            if (
+                before.is_array
+                and key in step.keys
+                and hasattr(step.transform, "padding_mode" if step.name != "Resized" else "mode")
+            ):
+                modes.append(step.transform.mode[step.keys.index(key)])
+    return None if grid is None else (grid, min(modes, key=is_nearest, default=None))
+
+
+def _recorded(original: Value) -> tuple[Grid, Any] | None:
+    """The same, from the record that a ``MetaTensor`` in the sample carries."""
+    if original.source is None or original.source.header.format != "memory":
+        return None
+    records = getattr(original.source.given, "applied_operations", ())
+    sizes = [record["orig_size"] for record in records if len(record.get("orig_size", ())) == len(original.grid.size)]
+    size = tuple(map(int, sizes[0])) if sizes else original.grid.size
+    modes = [mode for mode in _modes(records) if is_nearest(mode) or mode in _SMOOTH_MODES or isinstance(mode, int)]
+    return Grid(size, place=None, doubt=AXES, stretch=WILD), min(modes, key=is_nearest, default=None)
+
+
+def _modes(record: Any) -> Iterator[Any]:
+    if isinstance(record, Mapping):
+        yield from [record["mode"]] if "mode" in record else ()
+        record = list(record.values())
+    if isinstance(record, list):
+        for inner in record:
+            yield from _modes(inner)

@@ -1,0 +1,110 @@
+"""Loading files, and steps that leave the data as it is."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from os import fspath
+from typing import Any
+
+from monai.data import get_track_meta
+
+from voxlint.model.affine import determinant, to_matrix
+from voxlint.model.event import Raises
+from voxlint.model.header import Header, Unreadable
+from voxlint.model.history import Op
+from voxlint.model.spec import Spec, dtype_name
+from voxlint.model.value import UNKNOWN, UNTOLD, Value, literal
+from voxlint.readers import FileReader, NotChecked
+from voxlint.report.report import Input
+from voxlint.rules.axes import channel_first
+from voxlint.rules.registry import rule
+from voxlint.trace.context import Context
+from voxlint.trace.intake import from_header
+
+
+@rule("LoadImaged", resizes=True)
+def load(transform: Any, context: Context) -> None:
+    loader = transform._loader
+    for position, key in context.present():
+        held, meta = context.read(key), UNKNOWN
+        context.write(key, UNKNOWN)
+        try:
+            if held.is_file:
+                context.values[key], meta = _loaded(context, loader, key, held.literal)
+            elif held.kind != "unknown":
+                what = (
+                    "an array that is already loaded"
+                    if held.is_array
+                    else f"a value of type {type(held.literal).__name__}"
+                )
+                raise Raises("step-raises", "TypeError: expected str, bytes or os.PathLike object", holds=what)
+        except Raises as failure:
+            context.fail(failure, key)
+        except NotChecked as skipped:
+            context.give_up(f"{skipped.path} {skipped.cause}", key)
+        except Unreadable as error:
+            code = "missing-reader" if error.package else "bad-file"
+            context.note(code, "error", key, path=error.path, cause=error.cause, package=error.package)
+        if not loader.image_only:
+            name = transform.meta_keys[position] or f"{key}_{transform.meta_key_postfix[position]}"
+            if name in context.values and not transform.overwriting:
+                context.fail(Raises("step-raises", f"KeyError: Metadata with key {name} already exists", name))
+            context.write(name, meta)
+
+
+def _loaded(context: Context, loader: Any, key: Hashable, given: Any) -> tuple[Value, Value]:
+    reader, dtype = context.step.remembered(
+        "reader", lambda: (FileReader(loader), loader.dtype and dtype_name(loader.dtype))
+    )
+    several = isinstance(given, list | tuple)
+    if isinstance(given[0] if several else given, Spec):
+        header, files, reader = _spec_header(given if several else [given]), (), None
+    else:
+        files = tuple(map(fspath, given)) if several else (fspath(given),)
+        context.inputs[key] = Input(files, None)
+        header = reader.header(given)
+        if not abs(determinant(header.affine)) > 1e-30:
+            context.note("bad-file", "warning", key, path=files[0], cause="has a singular or NaN affine", package=None)
+    value = from_header(context, key, header, context.index, given, reader, dtype)
+    context.inputs[key] = Input(files, header, context.voxels.summary(value.source) if context.voxels else None)
+    if dtype and dtype != header.dtype and dtype[0] != "f":
+        value = value.after(Op(context.index, "cast", key, (header.dtype, dtype)))
+    if loader.ensure_channel_first:
+        value = channel_first(context, key, value)
+    if not get_track_meta():
+        value = value._replace(kind="tensor", grid=value.grid.without_affine(context.index), told=UNTOLD)
+    if loader.image_only:
+        return value, UNKNOWN
+    return value, literal(reader.meta(given) if reader else {"affine": to_matrix(header.affine), "filename_or_obj": ""})
+
+
+def _spec_header(specs: Any) -> Header:
+    header = specs[0].header()
+    if any(spec.header()[::2] != header[::2] for spec in specs[1:]):
+        raise Raises("step-raises", "RuntimeError: affine and spatial_shape of all images should be the same")
+    if len(specs) == 1:
+        return header
+    if header.channel_dim is None:
+        return header._replace(shape=(len(specs), *header.shape), channel_dim=0)
+    shape = list(header.shape)
+    shape[header.channel_dim] *= len(specs)
+    return header._replace(shape=tuple(shape))
+
+
+@rule("SaveImaged", "WriteFileMappingd")
+def save(transform: Any, context: Context) -> None:
+    """Never run, since it writes."""
+    for _, key in context.present():
+        if context.read(key).is_file:
+            context.read_array(key)
+
+
+@rule("SaveClassificationd", "Identityd", "DataStatsd", "SimulateDelayd", "ApplyPendingd", "ToCupyd")
+def observe(transform: Any, context: Context) -> None:
+    for _, key in context.present():
+        context.read(key)
+
+
+@rule("Mark", "RandMark", "RangePush", "RandRangePush", "RangePop", "RandRangePop")
+def annotate(transform: Any, context: Context) -> None:
+    """NVTX markers for the profiler."""

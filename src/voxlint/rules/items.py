@@ -1,0 +1,154 @@
+"""Copying, joining, dropping and unpacking the entries of the dictionary."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from copy import deepcopy
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import torch
+
+from voxlint.model.affine import from_matrix, to_matrix
+from voxlint.model.event import Raises, Unusual
+from voxlint.model.history import Op
+from voxlint.model.size import FILE, UNSURE, Shape, combined, highest, lowest, origin_of, show
+from voxlint.model.spec import dtype_name
+from voxlint.model.value import UNKNOWN, UNTOLD, Value, literal
+from voxlint.rules.geometry import note_missing_channel
+from voxlint.rules.registry import rule
+from voxlint.trace.context import Context
+from voxlint.trace.intake import from_object
+from voxlint.trace.sandbox import error_text
+
+
+@rule("CopyItemsd", resizes=True)
+def copy(transform: Any, context: Context) -> None:
+    for position, key in context.present():
+        for name in transform.names[position :: len(transform.keys)]:
+            value = context.read(key)
+            if name in context.values:
+                context.fail(Raises("step-raises", f"KeyError: Key {name} already exists in data", name))
+            context.write(name, value._replace(copied=True) if value.is_array else value)
+
+
+@rule("SelectItemsd", resizes=True)
+def select(transform: Any, context: Context) -> None:
+    context.values = {key: context.read(key) for _, key in context.present()}
+
+
+class _Held:
+    """Hides an array from a transform that only moves entries about."""
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+
+
+@rule("DeleteItemsd", "FlattenSubKeysd", resizes=True)
+def rearrange(transform: Any, context: Context) -> None:
+    """These look at keys alone, so the real transform can say what it does."""
+    named = {str(key).split(getattr(transform, "sep", "\0"))[0] for key in transform.keys}
+    nested = hasattr(transform, "sub_keys") or named != set(transform.keys)
+    data: dict[Hashable, Any] = {key: _Held(value) for key, value in context.values.items()}
+    if nested:
+        parents = [key for key in named if key not in transform.keys or hasattr(transform, "sub_keys")]
+        values = {key: context.read(key) for key in parents}
+        if any(value.kind == "unknown" for value in values.values()):
+            context.unseen_keys = context.unseen_keys or hasattr(transform, "sub_keys")
+            return
+        data.update({key: deepcopy(value.literal) for key, value in values.items()})
+    try:
+        result = transform(data)
+    except Exception as error:
+        context.fail(Raises("step-raises", error_text(error), *named))
+        return
+    context.values = {key: held.value for key, held in result.items() if isinstance(held, _Held)}
+    for key, held in result.items():
+        if not isinstance(held, _Held):
+            context.write(key, from_object(context, key, held, context.index))
+
+
+@rule("ConcatItemsd", resizes=True)
+def concatenate(transform: Any, context: Context) -> None:
+    parts = {key: context.read_array(key) for _, key in context.present()}
+    if not parts:
+        return
+    context.write(transform.name, UNKNOWN)
+    if not all(value.is_array for value in parts.values()):
+        return
+    (first_key, first), *others = parts.items()
+    for key, value in others:
+        if value.kind != first.kind and (first.kind, value.kind) != ("tensor", "meta"):
+            text = "TypeError: All items in data must have the same type"
+            return context.fail(Raises("step-raises", text, first_key, key))
+    if not -len(first.shape) <= transform.dim < len(first.shape):
+        raise Unusual
+    axis = transform.dim % len(first.shape)
+    for key, value in others:
+        mine, theirs = ((*shape[:axis], *shape[axis + 1 :]) for shape in (value.shape, first.shape))
+        if mine != theirs:
+            text = f"RuntimeError: Sizes of tensors must match except in dimension {axis}"
+            failure = Raises("size-mismatch", text, key, first_key, shapes=(show(value.shape), show(first.shape)))
+            if _surely_differ(mine, theirs):
+                return context.fail(failure)
+            origin = origin_of(mine + theirs)
+            if origin & (FILE | UNSURE):
+                context.may_fail(origin, failure)
+            else:  # two sizes that were decided apart
+                return context.fail(failure)
+        context.use("concat", key, first_key)
+    context.use("concat", first_key, others[0][0] if others else None)
+    if axis == 0 and first.channel != 0 and others:
+        note_missing_channel(context, first_key, first)
+    length = combined(tuple(value.shape[axis] for value in parts.values()), lambda *sizes: sum(sizes))
+    base = next((value for value in parts.values() if value.kind == "meta"), first)
+    joined = base.shaped((*first.shape[:axis], length, *first.shape[axis + 1 :]))
+    if axis != first.channel and others:
+        joined = joined._replace(grid=joined.grid._replace(place=None))
+    mixed = Op(context.index, "mix", transform.name, tuple((key, value.history) for key, value in parts.items()))
+    context.values[transform.name] = joined._replace(
+        dtype=_promoted(parts), history=first.history.then(mixed), copied=False
+    )
+    return None
+
+
+def _surely_differ(first: Shape, second: Shape) -> bool:
+    return len(first) != len(second) or any(
+        lowest(a) > highest(b) or lowest(b) > highest(a) for a, b in zip(first, second)
+    )
+
+
+def _promoted(parts: dict[Hashable, Value]) -> str:
+    dtypes = {value.dtype for value in parts.values()}
+    if len(dtypes) == 1:
+        return dtypes.pop()
+    if next(iter(parts.values())).kind == "array":
+        return np.result_type(*dtypes).name
+    return dtype_name(reduce(torch.promote_types, [getattr(torch, dtype) for dtype in dtypes]))
+
+
+@rule("FromMetaTensord")
+def strip_meta(transform: Any, context: Context) -> None:
+    for position, key, value in context.arrays():
+        if value.kind != "meta":
+            raise Unusual
+        meta: dict[str, Any] = {"affine": to_matrix(value.grid.affine)}
+        if value.told is None or isinstance(value.told, int):
+            meta["original_channel_dim"] = float("nan") if value.told is None else value.told
+        kind = "tensor" if transform.as_tensor_output[position] else "array"
+        context.write(key, value._replace(kind=kind, grid=value.grid.without_affine(context.index), told=UNTOLD))
+        context.write(f"{key}_meta_dict", literal(meta))
+        context.write(f"{key}_transforms", UNKNOWN)
+
+
+@rule("ToMetaTensord")
+def attach_meta(transform: Any, context: Context) -> None:
+    for _, key, value in context.arrays():
+        context.values.pop(f"{key}_transforms", None)
+        meta = context.values.pop(f"{key}_meta_dict", UNKNOWN).literal
+        if isinstance(meta, dict) and "affine" in meta:
+            told = meta.get("original_channel_dim", UNTOLD)
+            grid = value.grid._replace(affine=from_matrix(meta["affine"]), stale=context.index)
+            value = value._replace(grid=grid, told=None if told != told or told == "no_channel" else told)
+        context.write(key, value._replace(kind="meta"))

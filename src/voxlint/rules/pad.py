@@ -1,0 +1,88 @@
+"""Padding."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from monai.transforms import BorderPad, DivisiblePad, ResizeWithPadOrCrop, SpatialPad
+
+from voxlint.model.affine import compose, translation
+from voxlint.model.event import Unusual
+from voxlint.model.grid import CERTAIN, OFFSET, Grid
+from voxlint.model.size import Shape, Span, at_least, highest, lowest, mapped, typical
+from voxlint.rules.crop import centre_cropped
+from voxlint.rules.geometry import Border, Change, Padder, as_tuple, per_axis, rank_of, regrid, sizes_or, wrong_rank
+from voxlint.rules.registry import rule
+from voxlint.trace.context import Context
+
+
+@rule("Padd", "SpatialPadd", "BorderPadd", "DivisiblePadd", "ResizeWithPadOrCropd", resizes=True)
+def pad(transform: Any, context: Context) -> None:
+    padder = transform.padder
+    kind = type(padder)
+    options = (padder.padder if kind is ResizeWithPadOrCrop else padder).kwargs
+    change: Callable[[Grid, int], Change]
+    if kind is SpatialPad:
+        rank, change = rank_of(padder.spatial_size), lambda grid, _: padded_to(grid, padder.spatial_size, padder.method)
+    elif kind is ResizeWithPadOrCrop:
+        inner = padder.padder
+        rank, change = rank_of(inner.spatial_size), lambda grid, _: fitted(grid, inner.spatial_size, inner.method)
+    elif kind is DivisiblePad:
+        rank, change = rank_of(padder.k), lambda grid, _: _divisible(grid, padder.k, padder.method)
+    elif kind is BorderPad:
+        rank, change = None, lambda grid, _: _bordered(grid, as_tuple(padder.spatial_border))
+    else:
+        raise Unusual
+    regrid(context, change, padder=Padder(transform.mode, options), rank=rank)
+
+
+def _grown(grid: Grid, size: Shape, method: Any, total: Callable[[int, int], int], sure: bool) -> Change:
+    """``total`` gives the padding of an axis of some size, both sides together."""
+    if size == grid.size:
+        return Change(grid)
+    symmetric = method == "symmetric"
+
+    def wider(axis: int) -> Callable[[int], int]:
+        return lambda n: (total(axis, n) + 1) // 2 if symmetric else total(axis, n)
+
+    move = translation([-(total(axis, n) // 2) for axis, n in enumerate(grid.usual)] if symmetric else ())
+    doubt = OFFSET if any(isinstance(n, Span) for n in grid.size) else CERTAIN
+    border = Border(sure, tuple((n, wider(axis)) for axis, n in enumerate(grid.size)))
+    return Change(grid.moved(size, move, doubt), move, border=border)
+
+
+def padded_to(grid: Grid, spatial_size: Any, method: Any = "symmetric") -> Change:
+    floors = [typical(floor) for floor in sizes_or(spatial_size, (0,) * len(grid.size))]
+    size = tuple([at_least(n, floor) for n, floor in zip(grid.size, floors)])
+    sure = any(highest(n) < floor for n, floor in zip(grid.size, floors))
+    return _grown(grid, size, method, lambda axis, n: max(floors[axis] - n, 0), sure)
+
+
+def fitted(grid: Grid, spatial_size: Any, method: Any = "symmetric") -> Change:
+    cropped = centre_cropped(grid, spatial_size)
+    padded = padded_to(cropped.grid, spatial_size, method)
+    return padded._replace(move=compose(cropped.move, padded.move))
+
+
+def _divisible(grid: Grid, k: Any, method: Any) -> Change:
+    steps = [int(step) if step and step > 0 else 1 for step in per_axis(k, len(grid.size))]
+    size = tuple(mapped(n, lambda m, step=step: m + -m % step) for n, step in zip(grid.size, steps))  # type: ignore[misc]
+    sure = any(lowest(n) == highest(n) and lowest(n) % step for n, step in zip(grid.size, steps))
+    return _grown(grid, size, method, lambda axis, n: -n % steps[axis], sure)
+
+
+def _bordered(grid: Grid, given: tuple[Any, ...]) -> Change:
+    rank = len(grid.size)
+    if not all(isinstance(width, int) for width in given):
+        raise Unusual
+    widths = [max(width, 0) for width in given]
+    if len(widths) not in (1, rank, 2 * rank):
+        raise wrong_rank(f"Unsupported spatial_border length: {len(widths)}", len(widths))
+    if not any(widths):
+        return Change(grid)
+    sides = list(zip(widths[::2], widths[1::2]) if len(widths) == 2 * rank else zip(*[(widths * rank)[:rank]] * 2))
+    size = tuple(mapped(n, sum(pair).__add__) for n, pair in zip(grid.size, sides))
+    move = translation([-before for before, _ in sides])
+    room = tuple((n, lambda _, pair=pair: max(pair)) for n, pair in zip(grid.size, sides))
+    return Change(grid.moved(size, move), move, border=Border(True, room))

@@ -1,0 +1,84 @@
+"""Cutting an image into a grid of tiles."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any
+
+from voxlint.model.affine import translation
+from voxlint.model.event import Raises, Unusual
+from voxlint.model.size import DRAW, VOXELS, Size, at_most, combined, either, highest, lowest, mapped, span, typical
+from voxlint.model.value import Value
+from voxlint.rules.geometry import per_axis, wrong_rank
+from voxlint.rules.registry import rule
+from voxlint.trace.context import Context
+
+
+@rule("GridSplitd", resizes=True)
+def split_grid(transform: Any, context: Context) -> None:
+    counts = tuple(transform.grid)
+    for _, key, value in context.arrays():
+        wanted, size = transform.size[key], value.grid.size
+        if counts == (1, 1) and wanted is None:
+            continue
+        try:
+            if len(size) != 2 or len(counts) != 2:
+                raise wrong_rank("too many values to unpack (expected 3)", 2)
+            if wanted is None:
+                tile = tuple(mapped(n, count.__rfloordiv__) for n, count in zip(size, counts))
+            else:
+                tile = per_axis(wanted, 2)
+                if any(lowest(part) > highest(n) for part, n in zip(tile, size)):
+                    text = "ValueError: The image size is smaller than the requested split size"
+                    raise Raises("crop-too-large", text, patch=tile, size=size)
+        except Raises as failure:
+            failure.facts.update(shape="x".join(map(str, value.shape)), channel=value.channel)
+            context.fail(failure, key)
+            continue
+        last = [n - typical(part) if count > 1 else 0 for n, part, count in zip(value.grid.usual, tile, counts)]
+        context.write(key, value._replace(grid=value.grid.displaced(tile, translation(last), context.index)))
+    context.patches += (prod(counts),)
+
+
+@rule("GridPatchd", "RandGridPatchd", resizes=True)
+def stack_patches(transform: Any, context: Context) -> None:
+    patcher = transform.patcher
+
+    def change(value: Value) -> Value:
+        size = value.grid.size
+        if len(patcher.patch_size) != len(size) or not all(patcher.patch_size) or not size:
+            raise Unusual
+        tile = tuple(at_most(n, part) for n, part in zip(size, patcher.patch_size))
+        count = _tile_count(context, patcher, size)
+        if highest(count) == 0:
+            raise Unusual
+        if patcher.threshold is not None:
+            most = highest(count)
+            count = span(0, None if most == float("inf") else int(most), VOXELS, context.index, value.history)
+        if patcher.num_patches:
+            count = at_most(count, patcher.num_patches) if patcher.threshold is not None else patcher.num_patches
+        grid = value.grid._replace(size=(value.lead, *tile), place=None)  # type: ignore[arg-type]
+        return value._replace(kind="meta", lead=count, grid=grid, channel=1)
+
+    context.update(change)
+
+
+def _tile_count(context: Context, patcher: Any, size: tuple[Size, ...]) -> Size:
+    rank, overlaps = len(size), per_axis(patcher.overlap, len(size))
+
+    def count(offsets: Any, sizes: tuple[float, ...]) -> float:
+        total = 1.0
+        for n, wanted, overlap, offset in zip(sizes, patcher.patch_size, overlaps, offsets):
+            if n == float("inf"):
+                return n
+            part = min(int(n), wanted) or 1
+            stride = round(part * (1 - overlap)) if isinstance(overlap, float) else part - overlap
+            start = int(n) % wanted if offset is None else offset
+            total *= len(range(start, int(n) if patcher.pad_mode else int(n) - part + 1, stride))
+        return total
+
+    if not hasattr(patcher, "min_offset"):
+        return combined(size, lambda *sizes: count(per_axis(patcher.offset, rank), sizes))
+    most = combined(size, lambda *sizes: count(per_axis(patcher.min_offset or 0, rank), sizes))
+    fewest = combined(size, lambda *sizes: count(per_axis(patcher.max_offset, rank), sizes))
+    return either(most, fewest, context.index, DRAW)

@@ -1,0 +1,204 @@
+"""Crops at a random place, and those that give a list of patches."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from math import prod
+from typing import Any
+
+from monai.transforms import RandScaleCrop, RandSpatialCrop
+
+from voxlint.model.event import Raises, Unusual
+from voxlint.model.grid import Grid
+from voxlint.model.history import Op
+from voxlint.model.size import (
+    DRAW,
+    FILE,
+    UNSURE,
+    Shape,
+    Size,
+    Span,
+    at_most,
+    highest,
+    lowest,
+    origin_of,
+    show,
+    span,
+    typical,
+)
+from voxlint.model.value import UNKNOWN, Value
+from voxlint.rules.crop import centred, cut, scaled
+from voxlint.rules.geometry import Change, leading_grid, rank_of, regrid, same_rank, sizes_or
+from voxlint.rules.registry import rule
+from voxlint.trace.context import Context
+
+
+def _window(context: Context, grid: Grid, guide: Grid, patch: Shape, own: Shape | None = None) -> Change:
+    """A ``patch`` placed anywhere in ``guide``, and cut from ``grid`` with the size ``own`` about the same centre."""
+    same_rank(grid, guide)
+    size, start = [], []
+    for axis, (n, whole, part) in enumerate(zip(grid.size, guide.size, patch)):
+        wanted = part if own is None else own[axis]
+        shift = typical(part) // 2 - typical(wanted) // 2
+        start.append(max(2 * max(typical(whole) - typical(part), 0) // 3 + shift, 0))
+        if n == whole and (own is None or part in (wanted, whole)):
+            size.append(part)
+            continue
+        last = 0 if part == whole else highest(whole) - lowest(part)
+        low = max(0, min(lowest(wanted), lowest(n) - max(last + shift, 0)))
+        high = min(highest(wanted), highest(n) - max(shift, 0))
+        origin = origin_of((n, whole, part))
+        if low == lowest(wanted) and high == highest(wanted):
+            size.append(wanted)
+        else:
+            bound = None if high == float("inf") else max(int(high), 0)
+            size.append(span(int(low), bound, origin | UNSURE if origin else DRAW, context.index, (axis, n)))
+    return cut(grid, tuple(size), start, None if patch == guide.size else context.index)
+
+
+def _drawn_patch(context: Context, cropper: Any, guide: Grid) -> Shape:
+    if type(cropper) is RandScaleCrop:
+        smallest = scaled(guide.size, cropper.roi_scale)
+        largest = guide.size if cropper.max_roi_scale is None else scaled(guide.size, cropper.max_roi_scale)
+    elif type(cropper) is RandSpatialCrop:
+        smallest = sizes_or(cropper.roi_size, guide.size)
+        largest = guide.size if cropper.max_roi_size is None else sizes_or(cropper.max_roi_size, guide.size)
+    else:
+        raise Unusual
+    if not cropper.random_size:
+        return smallest
+    if type(cropper) is RandSpatialCrop or not origin_of(guide.size):
+        text = "ValueError: min ROI size is larger than max ROI size"
+        _require_fit(context, smallest, largest, Raises("crop-too-large", text, patch=smallest, size=largest))
+    return tuple(
+        low
+        if low == high
+        else span(
+            lowest(low),
+            None if highest(high) == float("inf") else int(highest(high)),
+            DRAW | (origin_of((low, high)) & FILE),
+            context.index,
+            (axis, low, high),
+            max(typical(low), (typical(low) + typical(high)) // 2),
+        )
+        for axis, (low, high) in enumerate(zip(smallest, largest))
+    )
+
+
+def _require_fit(context: Context, patch: Shape, size: Shape, failure: Raises) -> None:
+    pairs = [(part, whole) for part, whole in zip(patch, size) if part != whole]
+    if any(lowest(part) > highest(whole) for part, whole in pairs):
+        raise failure
+    if short := [whole for part, whole in pairs if highest(part) > lowest(whole)]:
+        failure.keys = failure.keys or context.step.keys
+        # A note about one axis must not hide an error about another.
+        context.may_fail(min((origin_of((whole,)) for whole in short), key=lambda origin: origin & ~DRAW), failure)
+
+
+def _anywhere(context: Context, cropper: Any, grid: Grid, guide: Grid) -> Change:
+    patch = _drawn_patch(context, cropper, guide)
+    if cropper.random_center:
+        return _window(context, grid, guide, tuple([at_most(n, part) for n, part in zip(guide.size, patch)]))
+    same_rank(grid, guide)
+    change = centred(grid, patch)
+    return cut(grid, change.grid.size, change.move[3::4], context.index) if cropper.random_size else change
+
+
+def _rank(cropper: Any) -> int | None:
+    return rank_of(getattr(cropper, "roi_scale", cropper.roi_size))
+
+
+@rule("RandCropd", "RandSpatialCropd", "RandScaleCropd", resizes=True)
+def random_crop(transform: Any, context: Context) -> None:
+    guide, cropper = leading_grid(context), transform.cropper
+    if not guide.size and all(key not in context.values for key in context.step.keys) and transform.allow_missing_keys:
+        raise Raises("step-raises", "KeyError: ()", *context.step.keys)
+    regrid(context, lambda grid, _: _anywhere(context, cropper, grid, guide), rank=_rank(cropper))
+
+
+@rule("RandSpatialCropSamplesd", resizes=True)
+def random_crops(transform: Any, context: Context) -> None:
+    """Each key draws for itself, from one seed."""
+    cropper = transform.cropper.cropper
+    regrid(context, lambda grid, _: _anywhere(context, cropper, grid, grid), rank=_rank(cropper))
+    context.patches += (transform.cropper.num_samples,)
+
+
+@rule("RandWeightedCropd", resizes=True)
+def weighted_crops(transform: Any, context: Context) -> None:
+    weights = context.read_array(transform.w_key, "w_key")
+    _guided(context, transform.cropper, "weight", transform.w_key, weights, allow_smaller=True)
+
+
+@rule("RandCropByPosNegLabeld", "RandCropByLabelClassesd", resizes=True)
+def label_crops(transform: Any, context: Context) -> None:
+    cropper, values = transform.cropper, context.values
+    index_keys = [getattr(transform, name, None) for name in ("fg_indices_key", "bg_indices_key", "indices_key")]
+    found = [values.pop(key) for key in index_keys if key in values]
+    indexed = len(found) == (1 if hasattr(transform, "indices_key") else 2)
+    context.reads += [key for key in index_keys if key in context.before.values]
+    has_image = transform.image_key in values
+    key = transform.image_key if indexed and has_image and transform.label_key not in values else transform.label_key
+    label = context.read_array(key, "label_key")
+    try:
+        if label.is_array and not indexed:
+            if has_image:
+                _require_same_voxels(context, key, label, transform.image_key)
+            if hasattr(cropper, "num_classes"):
+                _check_classes(context, cropper, key, label)
+    except Raises as failure:
+        context.fail(failure)
+        label = UNKNOWN
+    _guided(context, cropper, "guide", key, label, cropper.allow_smaller)
+
+
+def _require_same_voxels(context: Context, key: Hashable, label: Value, image_key: Hashable) -> None:
+    image = context.read_array(image_key, "image_key")
+    if image.is_array and image.grid.size != label.grid.size and prod(image.grid.usual) != prod(label.grid.usual):
+        text = "RuntimeError: The size of tensor a must match the size of tensor b"
+        raise Raises("size-mismatch", text, image_key, key, shapes=(show(image.shape), show(label.shape)))
+
+
+def _check_classes(context: Context, cropper: Any, key: Hashable, label: Value) -> None:
+    if isinstance(label.lead, Span) and cropper.num_classes is None:
+        return
+    classes = cropper.num_classes if label.lead == 1 or isinstance(label.lead, Span) else label.lead
+    if classes is None:
+        raise Raises(
+            "step-raises",
+            "ValueError: channels==1 indicates not using One-Hot format label, must provide num_classes",
+            key,
+        )
+    if cropper.ratios is not None and (len(cropper.ratios) != classes or min(cropper.ratios) < 0):
+        raise Raises("step-raises", f"ValueError: random crop ratios must be {classes} numbers, none negative", key)
+    if label.lead == 1:
+        context.values[key] = label.after(Op(context.index, "expect", key, tuple(range(classes))))
+
+
+def _guided(context: Context, cropper: Any, how: str, key: Hashable, guide: Value, allow_smaller: bool) -> None:
+    context.patches += (cropper.num_samples,)
+    if not guide.is_array:
+        context.update(lambda _: UNKNOWN)
+        return
+    whole, patch = guide.grid, None
+    try:
+        roi: tuple[Size, ...] = sizes_or(cropper.spatial_size, whole.size)
+        if not allow_smaller or 0 in whole.size:
+            text = "ValueError: The size of the proposed random crop ROI is larger than the image size"
+            _require_fit(context, roi, whole.size, Raises("crop-too-large", text, key, patch=roi, size=whole.size))
+        patch = tuple([at_most(n, part) for n, part in zip(whole.size, roi)]) if allow_smaller else roi
+    except Raises as failure:
+        if failure.code == "wrong-rank" and guide.channel != 0:
+            failure.code = "no-channel"
+        failure.facts.update(shape=show(guide.shape), channel=guide.channel)
+        context.fail(failure, *(failure.keys or (key,)))
+    if patch is None:
+        context.update(lambda _: UNKNOWN)
+        return
+
+    def change(grid: Grid, _: int) -> Change:
+        return _window(context, grid, whole, patch, sizes_or(cropper.spatial_size, grid.size))
+
+    for target in context.step.keys:
+        context.use(how, key, target)
+    regrid(context, change, rank=rank_of(cropper.spatial_size))

@@ -1,0 +1,263 @@
+"""Learns dtypes, channels and errors from MONAI itself, by running a step once on tiny stand-ins."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from copy import copy
+from math import prod
+from os import PathLike
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+from monai.data import get_track_meta
+
+from voxlint.data.structure import leaves
+from voxlint.model.event import Raises, Unusual
+from voxlint.model.history import Effect, Op
+from voxlint.model.size import VOXELS, Span, origin_of, show, span, typical
+from voxlint.model.spec import Spec, dtype_name
+from voxlint.model.value import UNKNOWN, UNTOLD, Value, literal
+from voxlint.trace.context import Context
+from voxlint.trace.intake import array_kind, from_object
+from voxlint.trace.sandbox import error_text
+from voxlint.trace.stage import MARK, Outcome, Stage
+
+STAND_IN_SIZES = (10, 11, 12, 13, 14, 15, 16, 17)  # unlike each other, so that a moved axis shows
+MAX_FULL_SIZE = 40_000_000
+MAX_REMEMBERED = 4096
+
+Values = Mapping[Hashable, Value]
+
+
+class Manner(NamedTuple):
+    kind: Literal["intensity", "relabel", "convert"]
+    creates: bool = False  # it may add keys
+    counts: bool = False  # the length of its outputs hangs on voxel values
+    full_size: bool = False  # its arguments fit one size only
+
+
+class _Output(NamedTuple):
+    key: Hashable
+    parent: Hashable  # the input that it was made from
+    held: Any = None  # where it is not an array on its parent's grid
+    kind: str = ""
+    dtype: str = ""
+    keeps_meta: bool = False
+    channels: int | None = None  # its first axis, where that is new or changed
+    added_axes: int = 0
+
+
+class _Lesson(NamedTuple):
+    outputs: tuple[_Output, ...] = ()
+    unfired: tuple[_Output, ...] | None = None  # where not firing gives other types
+    error: str | None = None
+    culprits: tuple[Hashable, ...] = ()
+    shapes: Mapping[Hashable, tuple[int, ...]] = {}
+
+
+_lessons: dict[Hashable, _Lesson] = {}  # shared by equal transforms in all pipelines
+
+
+def rehearse(transform: Any, context: Context, manner: Manner, values: Values, sides: Values) -> None:
+    known = {key: value for key, value in {**sides, **values}.items() if value.kind != "unknown"}
+    if len(known) < len({**sides, **values}):
+        context.unseen_keys = context.unseen_keys or manner.creates
+        if manner.creates or any(key not in known for key in sides):
+            for key in values if manner.kind == "relabel" else ():
+                context.write(key, UNKNOWN)
+            return
+    if not any(key in known for key in values):
+        context.writes += values
+        return
+    shapes = _stand_in_shapes(known, manner.full_size)
+    signature = tuple([_signature(key, value, shapes[key]) for key, value in known.items()])
+    found = context.step.memo.get(signature)
+    if found is None:
+        found = context.step.memo[signature] = _prepare(transform, context, manner, known, shapes, signature)
+    lesson, ops = found
+    if lesson.error:
+        _report(context, lesson, known)
+        context.unseen_keys = context.unseen_keys or manner.creates
+        rest = {key: UNKNOWN if key in lesson.culprits else value for key, value in values.items()}
+        if not manner.creates and any(key in lesson.culprits for key in values):
+            rehearse(transform, context, manner, rest, sides)
+        return
+    for output in lesson.outputs:
+        context.write(output.key, _value(context, manner, output, known[output.parent], ops.get(output.key)))
+    if lesson.unfired is not None:
+        unfired = {out.key: _value(context, manner, out, known[out.parent], None) for out in lesson.unfired}
+        context.forks.append({**context.values, **unfired})
+
+
+def _stand_in_shapes(values: Values, full_size: bool) -> dict[Hashable, tuple[int, ...]]:
+    """Small shapes that agree and differ as the real ones do."""
+    shapes: dict[Hashable, tuple[int, ...]] = {}
+    first: tuple[Any, tuple[int, ...]] | None = None
+    for key, value in values.items():
+        size = value.grid.size
+        if value.lead is None or full_size or not value.is_image:
+            shapes[key] = value.usual_shape
+            continue
+        small = tuple([min(n if type(n) is int else typical(n), cap) for n, cap in zip(size, STAND_IN_SIZES)])
+        first = first or (size, small)
+        if small == first[1] and size != first[0] and value.grid.usual != tuple(map(typical, first[0])):
+            small = (small[0] + 1, *small[1:])
+        shapes[key] = (typical(value.lead) if value.channel == 0 else min(typical(value.lead), 9), *small)
+    return shapes
+
+
+def _signature(key: Hashable, value: Value, shape: tuple[int, ...]) -> Hashable:
+    if value.kind == "object":
+        return (key, leaves(value.literal))
+    return (key, value.kind, value.dtype, shape, value.channel, isinstance(value.lead, Span))
+
+
+def _prepare(
+    transform: Any, context: Context, manner: Manner, values: Values, shapes: Any, signature: Hashable
+) -> tuple[_Lesson, dict[Hashable, Op]]:
+    lenient = copy(transform)
+    lenient.allow_missing_keys = True
+    values = {key: literal("image.nii") if isinstance(value.literal, Spec) else value for key, value in values.items()}
+    try:
+        shared: Hashable = (_fingerprint(transform), signature, get_track_meta())
+    except Unusual:
+        shared = None
+    lesson = _lessons.get(shared) or _learn(lenient, context, values, shapes)
+    if shared is not None and len(_lessons) < MAX_REMEMBERED and not lesson.error and lesson.shapes == shapes:
+        _lessons[shared] = lesson
+    stage, ops = Stage(lenient, values, lesson.shapes), {}
+    for output in lesson.outputs:
+        parent = values[output.parent]
+        if not output.kind or (manner.kind == "convert" and parent.dtype == output.dtype):
+            continue
+        if manner.kind == "convert":
+            ops[output.key] = Op(context.index, "cast", output.key, (parent.dtype, output.dtype))
+        elif getattr(transform, "prob", 1):
+            effect = Effect(parent.dtype, output.dtype, typical(parent.lead or 1))
+            run = stage.value_map(output.parent, output.key)
+            ops[output.key] = Op(context.index, manner.kind, output.key, effect, run, context.step.random)
+    return lesson, ops
+
+
+def _fingerprint(item: Any) -> Hashable:
+    """Equal for transforms that are configured alike. Raises ``Unusual`` where they hold arrays or user code."""
+    if item is None or isinstance(item, str | int | float | torch.dtype | np.dtype | type | torch.device):
+        return (type(item), item)
+    if isinstance(item, list | tuple):
+        return tuple(map(_fingerprint, item))
+    if isinstance(item, dict):
+        return tuple([(name, _fingerprint(part)) for name, part in item.items() if name not in ("R", "_do_transform")])
+    if not getattr(item, "__module__", "").startswith("monai."):
+        raise Unusual
+    return item if hasattr(item, "__code__") else (type(item), _fingerprint(vars(item)))
+
+
+def _learn(transform: Any, context: Context, values: Values, shapes: Any) -> _Lesson:
+    attempts = [shapes]
+    if unknown := [key for key, value in values.items() if isinstance(value.lead, Span) and value.channel == 0]:
+        attempts += [{**shapes, **{key: (count, *shapes[key][1:]) for key in unknown}} for count in (3, 4, 2)]
+    full = {key: value.usual_shape for key, value in values.items()}
+    if full != shapes and all(prod(shape) <= MAX_FULL_SIZE for shape in full.values()):
+        attempts.append(full)
+    for tried in attempts:
+        stage = Stage(transform, values, tried)
+        outcome = stage.run()
+        if outcome.error is None:
+            break
+    else:
+        return _blame(transform, values, tried, outcome)
+    outputs, unfired = _outputs(transform, values, outcome), None
+    if getattr(transform, "prob", 1) < 1 and not transform.prob == 0:
+        unfired = _outputs(transform, values, stage.run(fire=False))
+        unfired = None if [out[3:] for out in unfired] == [out[3:] for out in outputs] else unfired
+    return _Lesson(outputs, unfired, shapes=tried)
+
+
+def _blame(transform: Any, values: Values, shapes: Any, outcome: Outcome) -> _Lesson:
+    """The keys on which the step fails even alone; all of them where it fails only on their combination."""
+    assert outcome.error is not None
+    own = [key for key in values if key in transform.keys]
+
+    def fails_alone(key: Hashable) -> bool:
+        alone = {name: value for name, value in values.items() if name == key or name not in own}
+        return Stage(transform, alone, shapes).run().error is not None
+
+    culprits = [key for key in own if fails_alone(key)] if len(own) > 1 else own
+    return _Lesson(error=error_text(outcome.error), culprits=tuple(culprits or own))
+
+
+def _outputs(transform: Any, values: Values, outcome: Outcome) -> tuple[_Output, ...]:
+    if not isinstance(outcome.output, Mapping):
+        raise Unusual
+    outputs = []
+    own = [key for key in transform.keys if key in values]
+    for key, held in outcome.output.items():
+        if key in values and key not in own:
+            continue
+        kind, candidates = array_kind(held), [key] if key in own else [*own, *values]
+        for parent in candidates:
+            before = outcome.inputs[parent].shape if values[parent].is_array else None
+            if kind and before is not None and (layout := _on_grid(tuple(before), tuple(held.shape), values[parent])):
+                keeps_meta = MARK in getattr(held, "meta", ())
+                outputs.append(_Output(key, parent, None, kind, dtype_name(held.dtype), keeps_meta, *layout))
+                break
+        else:
+            outputs.append(_Output(key, candidates[0], held))
+    return tuple(outputs)
+
+
+def _on_grid(before: tuple[int, ...], after: tuple[int, ...], parent: Value) -> tuple[int | None, int] | None:
+    if after == before:
+        return None, 0
+    if after[1:] == before[1:] and before and (parent.is_image or len(before) == 1):
+        return after[0], 0
+    if parent.is_image and after[1:] == before:
+        return after[0], 1
+    return (None, -1) if parent.is_image and after == before[1:] else None
+
+
+def _value(context: Context, manner: Manner, output: _Output, parent: Value, op: Op | None) -> Value:
+    if not output.kind:
+        if parent.kind == "object" and type(output.held) is type(parent.literal) and output.key == output.parent:
+            return parent if isinstance(parent.literal, str | PathLike | int | float | Spec) else literal(output.held)
+        if isinstance(parent.literal, Spec):
+            return parent
+        made = from_object(context, output.key, output.held, context.index)
+        if manner.counts:
+            return _counted(context, output, made)
+        if made.source is not None:
+            return made._replace(source=made.source._replace(given=parent.literal))
+        return made._replace(dtype="stand-in") if parent.is_image and not isinstance(output.held, dict) else made
+    value = parent.on(parent.grid, output.dtype, parent.history.then(op) if op else parent.history, output.kind)
+    if parent.kind == "meta" and not output.keeps_meta:
+        value = value._replace(grid=value.grid.without_affine(context.index), told=UNTOLD)
+    axes = list(range(len(parent.shape))) if output.added_axes else []
+    if output.added_axes > 0:
+        value = value.rearranged([None, *axes], 0, context.index)
+    elif output.added_axes < 0:
+        value = value.rearranged(axes[1:], None, context.index)
+    if output.channels is not None:
+        value = value._replace(lead=output.channels)
+    return value
+
+
+def _counted(context: Context, output: _Output, made: Value) -> Value:
+    if not made.is_array or made.lead is None:
+        return UNKNOWN
+    return made._replace(lead=span(0, None, VOXELS, context.index, output.key, typical(made.lead)), source=None)
+
+
+def _report(context: Context, lesson: _Lesson, values: Values) -> None:
+    assert lesson.error is not None
+    paths = [key for key in lesson.culprits if values[key].is_file]
+    sizes = {key: value for key, value in values.items() if value.is_image}
+    if paths:
+        context.fail(Raises("not-loaded", lesson.error), *paths)
+    elif context.outlook.blind and any(origin_of(values[key].shape) for key in lesson.culprits):
+        context.give_up(f"on a guess at its input it raised {lesson.error}", *lesson.culprits)
+    elif len({value.grid.size for value in sizes.values()}) > 1 and ("size" in lesson.error or "shape" in lesson.error):
+        shapes = tuple(show(value.shape) for value in sizes.values())
+        context.fail(Raises("size-mismatch", lesson.error, *sizes, shapes=shapes), *lesson.culprits)
+    else:
+        context.fail(Raises("step-raises", lesson.error), *lesson.culprits)

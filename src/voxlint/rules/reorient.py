@@ -1,0 +1,126 @@
+"""Flips, quarter turns and reorientation: steps that reorder voxels without resampling."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from functools import lru_cache, reduce
+from typing import Any
+
+from nibabel.orientations import axcodes2ornt
+
+from voxlint.model.affine import directions, flattened, reordering
+from voxlint.model.event import Raises, Unusual
+from voxlint.model.grid import AXES, CERTAIN, OFFSET, SIGNS, WILD, Grid
+from voxlint.model.size import UNSURE, either, origin_of
+from voxlint.model.value import Value
+from voxlint.rules.geometry import Change, as_tuple, leading_grid, planar_or_solid, regrid, same_rank, wrong_rank
+from voxlint.rules.registry import rule
+from voxlint.rules.respace import note_lost_geometry
+from voxlint.trace.context import Context
+
+_LPS_LABELS = (("R", "L"), ("A", "P"), ("I", "S"))
+
+
+def _reordered(grid: Grid, axes: Sequence[int], flipped: Sequence[bool], draw: int | None = None) -> Change:
+    move = reordering(axes, flipped, grid.usual)
+    doubt = SIGNS if draw is not None else OFFSET if origin_of(grid.size) else CERTAIN
+    return Change(grid.moved(tuple([grid.size[axis] for axis in axes]), move, doubt, draw=draw), move)
+
+
+def _spatial_axes(given: Any, rank: int) -> list[int]:
+    axes = [axis % (rank + 1) - 1 if axis < 0 else axis for axis in as_tuple(given)]
+    if axes and max(axes) >= rank:
+        raise Raises("wrong-rank", "IndexError: the spatial axis is out of range", wanted=max(axes) + 1)
+    if len(set(axes)) < len(axes) or -1 in axes:
+        raise Unusual
+    return axes
+
+
+@rule("Flipd", "RandFlipd")
+def flip(transform: Any, context: Context) -> None:
+    given, chance = transform.flipper.spatial_axis, getattr(transform, "prob", 1.0)
+
+    def change(grid: Grid, _: int) -> Change:
+        axes = range(planar_or_solid(grid))
+        flipped = axes if given is None else _spatial_axes(given, len(axes))
+        return _reordered(grid, axes, [axis in flipped for axis in axes], context.index if chance < 1 else None)
+
+    regrid(context, change, chance=chance)
+
+
+@rule("RandAxisFlipd")
+def flip_any_axis(transform: Any, context: Context) -> None:
+    def change(grid: Grid, _: int) -> Change:
+        planar_or_solid(grid)
+        return _reordered(grid, range(same_rank(grid, leading_grid(context))), [True], context.index)
+
+    regrid(context, change, chance=transform.prob)
+
+
+def _quarter_turned(grid: Grid, given: Any, turns: int) -> Change:
+    rank = planar_or_solid(grid)
+    first, second = _spatial_axes(given, rank)
+    axes, flipped = list(range(rank)), [False] * rank
+    if turns % 2:
+        axes[first], axes[second] = second, first
+    flipped[first], flipped[second] = turns % 4 in (1, 2), turns % 4 in (2, 3)
+    return _reordered(grid, axes, flipped)
+
+
+@rule("Rotate90d", resizes=True)
+def turn(transform: Any, context: Context) -> None:
+    regrid(context, lambda grid, _: _quarter_turned(grid, transform.rotator.spatial_axes, transform.rotator.k))
+
+
+@rule("RandRotate90d", resizes=True)
+def turn_randomly(transform: Any, context: Context) -> None:
+    def change(grid: Grid, _: int) -> Change:
+        if transform.max_k < 1:
+            raise Unusual
+        once = _quarter_turned(grid, transform.spatial_axes, 1)
+        if transform.max_k == 1 and transform.prob == 1:
+            return once
+        # Further turns give the size and spacing of one turn or of none.
+        joined = once.grid.joined(grid, context.index, context.index)
+        return once._replace(grid=joined._replace(doubt=AXES))
+
+    regrid(context, change, chance=transform.prob if transform.prob == 0 else 1.0)
+
+
+@lru_cache(maxsize=256)
+def _target(axcodes: str | tuple[str, ...], labels: Any) -> tuple[tuple[int, int], ...]:
+    return tuple((int(world), int(sign)) for world, sign in axcodes2ornt(axcodes, labels))
+
+
+@rule("Orientationd", resizes=True)
+def reorient(transform: Any, context: Context) -> None:
+    inner = transform.ornt_transform
+    codes = inner.axcodes if isinstance(inner.axcodes, str | None) else tuple(inner.axcodes)
+    labels = inner.labels and tuple(map(tuple, inner.labels))
+    spaces = {}
+
+    def inspect(key: Hashable, value: Value) -> None:
+        lps = value.kind == "meta" and value.source is not None and value.source.header.space == "LPS"
+        spaces[context.step.keys.index(key)] = _LPS_LABELS if lps and labels is None else labels
+        note_lost_geometry(context, key, value, "orientation")
+
+    def change(grid: Grid, position: int) -> Change:
+        rank = len(grid.size)
+        if not inner.as_closest_canonical and len(codes or "") < rank:
+            raise wrong_rank("axcodes must match data_array spatially", len(codes or ""))
+        found = directions(flattened(grid.affine, planar_or_solid(grid)), rank)
+        if found is None:
+            raise Unusual
+        wanted = _target("RAS"[:rank], None) if inner.as_closest_canonical else _target(codes[:rank], spaces[position])  # type: ignore[index]
+        worlds = [world for world, _ in found]
+        axes = [worlds.index(world) for world, _ in wanted]
+        made = _reordered(grid, axes, [found[axis][1] != sign for axis, (_, sign) in zip(axes, wanted)])
+        if grid.doubt < AXES:
+            return made
+        # Any axis may come first after a random turn.
+        size = tuple(reduce(lambda a, b: either(a, b, context.index, UNSURE), grid.size, n) for n in made.grid.size)
+        return made._replace(grid=made.grid._replace(size=size, stretch=WILD))
+
+    sources = [getattr(context.values.get(key), "source", None) for key in context.step.keys]
+    variants = [source and source.header.space for source in sources]
+    regrid(context, change, rank=None if codes is None else len(codes), variants=variants, inspect=inspect)

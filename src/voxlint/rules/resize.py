@@ -1,0 +1,151 @@
+"""Resizing and zooming."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import floor
+from typing import Any
+
+from voxlint.model.affine import compose, stretching
+from voxlint.model.event import Raises, Unusual
+from voxlint.model.grid import CERTAIN, OFFSET, RIGID, WILD, Grid
+from voxlint.model.size import DRAW, Shape, Size, Span, at_least, either, highest, lowest, mapped, origin_of, typical
+from voxlint.rules.geometry import (
+    Change,
+    Padder,
+    as_tuple,
+    leading_grid,
+    per_axis,
+    planar_or_solid,
+    regrid,
+    same_rank,
+    sampler_of,
+    sizes_or,
+    wrong_rank,
+)
+from voxlint.rules.pad import fitted
+from voxlint.rules.registry import rule
+from voxlint.trace.context import Context
+from voxlint.trace.plan import MONAI_VERSION
+
+
+def _resized(grid: Grid, size: Shape, mode: Any, corners: Any, draw: int | None = None) -> Change:
+    if size == grid.size:
+        return Change(grid)
+    old, new = grid.usual, tuple(map(typical, size))
+    if not all(new):
+        raise Raises("step-raises", "RuntimeError: Input and output sizes should be greater than 0")
+    move = stretching(old, new, bool(corners) and MONAI_VERSION >= (1, 6))
+    varies = origin_of(grid.size + size)
+    repeats = mode == "area" and not varies and all(n % o == 0 for o, n in zip(old, new))
+    stretch = _stretch(grid.size, size) if varies else RIGID
+    return Change(grid.moved(size, move, OFFSET if varies else CERTAIN, stretch, draw), move, True, not repeats)
+
+
+def _stretch(old: Shape, new: Shape) -> tuple[float, float]:
+    pairs = [(o, n, typical(o) / typical(n)) for o, n in zip(old, new) if o != n]
+    if not all(usual for _, _, usual in pairs):
+        return WILD
+    low = min(max(lowest(o), 1) / highest(n) / usual for o, n, usual in pairs)
+    high = max(highest(o) / max(lowest(n), 1) / usual for o, n, usual in pairs)
+    return (min(low, 1.0) * 0.9, max(high, 1.0) * 1.1)  # the margin covers align_corners
+
+
+@rule("Resized", resizes=True)
+def resize(transform: Any, context: Context) -> None:
+    wanted, longest = transform.resizer.spatial_size, transform.resizer.size_mode == "longest"
+    rank = None if longest else len(as_tuple(wanted))
+
+    def change(grid: Grid, position: int) -> Change:
+        if rank is not None and rank < len(grid.size):
+            raise wrong_rank(f"len(spatial_size) must be greater or equal to img spatial dimensions, got {rank}", rank)
+        if rank is not None and rank > len(grid.size):
+            grid = grid._replace(size=grid.size + (1,) * (rank - len(grid.size)))
+        planar_or_solid(grid)
+        size = _longest(context, grid.size, wanted) if longest else sizes_or(wanted, grid.size)
+        return _resized(grid, size, transform.mode[position], transform.align_corners[position])
+
+    def inspect(key: Any, value: Any) -> None:
+        if rank is not None and rank > len(value.grid.size) and value.channel == 0:
+            context.note("extra-axis", "note", key, why="resized", shape="x".join(map(str, value.shape)))
+
+    variants = list(zip(transform.align_corners, [mode == "area" for mode in transform.mode]))
+    regrid(context, change, sampler=sampler_of(transform, "interpolate"), rank=rank, variants=variants, inspect=inspect)
+
+
+def _longest(context: Context, size: Shape, wanted: Any) -> Shape:
+    if not isinstance(wanted, int):
+        raise Unusual
+    usual = [round(typical(n) * (wanted / max(map(typical, size)))) for n in size]
+    if not origin_of(size):
+        return tuple(usual)
+    result: list[Size] = []
+    for axis, n in enumerate(size):
+        others = [other for index, other in enumerate(size) if index != axis and other != n]
+        least, most = max(lowest(n), 1), highest(n)
+        low = max(round(wanted * least / max([least, *map(highest, others)]) - 1e-9), 1)
+        high = round(wanted * min(1.0, most / max([1, *map(lowest, others)])) + 1e-9)
+        step = next(other.step for other in size if isinstance(other, Span))
+        result.append(low if low >= high else Span(low, high, usual[axis], origin_of(size), step, hash((size, axis))))
+    return tuple(result)
+
+
+def _zoomed_size(size: Shape, factors: Sequence[float]) -> Shape:
+    if min(factors) <= 0:
+        raise Unusual
+    zoomed = [mapped(n, lambda m, factor=factor: floor(float(m) * factor)) for n, factor in zip(size, factors)]  # type: ignore[misc]
+    return tuple(at_least(n, 1) if isinstance(n, Span) else n for n in zoomed)
+
+
+def _zoomed(grid: Grid, size: Shape, keep_size: bool, mode: Any, corners: Any, draw: int | None = None) -> Change:
+    made = _resized(grid, size, mode, corners, draw)._replace(resamples=True)
+    if not keep_size or size == grid.size:
+        return made
+    # Padding and cropping back to the old size are judged on the typical run.
+    back = fitted(made.grid._replace(size=made.grid.usual), grid.usual)
+    return made._replace(
+        grid=back.grid._replace(size=grid.size), move=compose(made.move, back.move), border=back.border
+    )
+
+
+def _zoom_keys(transform: Any, inner: Any, context: Context, change: Any) -> None:
+    variants = list(zip(transform.align_corners, [mode == "area" for mode in transform.mode]))
+    padder = Padder(transform.padding_mode, inner.kwargs if MONAI_VERSION >= (1, 6) else {})
+    sampler = sampler_of(transform, "interpolate")
+    regrid(context, change, sampler=sampler, padder=padder, variants=variants, chance=getattr(transform, "prob", 1.0))
+
+
+@rule("Zoomd", resizes=lambda transform: not transform.zoomer.keep_size)
+def zoom(transform: Any, context: Context) -> None:
+    inner = transform.zoomer
+
+    def change(grid: Grid, position: int) -> Change:
+        size = _zoomed_size(grid.size, per_axis(inner.zoom, planar_or_solid(grid)))
+        return _zoomed(grid, size, inner.keep_size, transform.mode[position], transform.align_corners[position])
+
+    _zoom_keys(transform, inner, context, change)
+
+
+@rule("RandZoomd", resizes=lambda transform: not transform.rand_zoom.keep_size)
+def zoom_randomly(transform: Any, context: Context) -> None:
+    inner = transform.rand_zoom
+
+    def factors(given: tuple[float, ...], rank: int) -> tuple[float, ...]:
+        if len(given) == 1 or (len(given) == 2 and rank > 2):
+            return (given[0],) * (rank - 1) + (given[-1],)
+        return per_axis(given, rank)
+
+    def change(grid: Grid, position: int) -> Change:
+        planar_or_solid(grid)
+        rank = same_rank(grid, leading_grid(context))
+        ends = [sorted(pair) for pair in zip(factors(inner.min_zoom, rank), factors(inner.max_zoom, rank))]
+        smallest = _zoomed_size(grid.size, [low for low, _ in ends])
+        largest = _zoomed_size(grid.size, [high if high == low else high - 1e-12 for low, high in ends])
+        size = tuple(either(low, high, context.index, DRAW) for low, high in zip(smallest, largest))
+        draw = None if smallest == largest and transform.prob == 1 else context.index
+        made = _zoomed(grid, size, inner.keep_size, transform.mode[position], transform.align_corners[position], draw)
+        if transform.prob < 1 and made.grid is not grid:
+            made = made._replace(grid=made.grid._replace(doubt=max(made.grid.doubt, OFFSET), stretch=WILD))
+        return made
+
+    _zoom_keys(transform, inner, context, change)

@@ -1,0 +1,280 @@
+"""Resampling by the affine: to a voxel size, or onto another grid."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from itertools import product
+from math import frexp, isnan, sqrt
+from typing import Any
+
+import numpy as np
+from monai.data.utils import compute_shape_offset, to_affine_nd, zoom_affine
+
+from voxlint.model import affine as maps
+from voxlint.model.affine import IDENTITY, Affine
+from voxlint.model.event import Unusual
+from voxlint.model.grid import AXES, CERTAIN, OFFSET, RIGID, WILD, Grid
+from voxlint.model.size import FILE, UNSURE, Shape, Size, Span, highest, lowest, origin_of, span, typical
+from voxlint.model.value import UNKNOWN, Value
+from voxlint.rules.geometry import Change, planar_or_solid, regrid, same_rank, sampler_of
+from voxlint.rules.registry import rule
+from voxlint.rules.sampling import lands_on_voxels
+from voxlint.trace.context import Context
+
+TOLERANCE = 1e-3  # MONAI's AFFINE_TOL
+
+Rows = Sequence[Sequence[float]]
+
+
+def note_lost_geometry(context: Context, key: Hashable, value: Value, needs: str) -> None:
+    """The step reads the ``needs`` ("spacing" or "orientation") from an affine that may not describe the voxels."""
+    grid, source = value.grid, value.source
+    if source is None or (grid.stale is None and source.header.located) or value.channel != 0:
+        return
+    if not source.header.located:
+        if source.header.affine == IDENTITY and grid.place == grid.affine:
+            context.note("lost-geometry", "warning" if needs == "spacing" else "note", key, needs=needs, why="none")
+        return
+    if grid.place is None:
+        return
+    rank, actual = min(len(grid.size), 3), maps.compose(source.header.affine, grid.place)
+    lost = grid.affine == IDENTITY and source.header.format != "memory"
+    if needs == "spacing":
+        true, believed = maps.spacing(actual)[:rank], maps.spacing(grid.affine)[:rank]
+        wrong = any(abs(a - b) > 0.01 * a for a, b in zip(true, believed))
+        shown = ["x".join(f"{size:.3g}" for size in sizes) + " mm" for sizes in (true, believed)]
+    else:
+        shown = [maps.axcodes(actual, rank), maps.axcodes(grid.affine, rank)]
+        wrong = shown[0] != shown[1] and rank == len(source.size)
+    if wrong or (lost and context.outlook.example and value.told == "untold"):
+        why = (
+            "stated" if source.header.format == "memory" and grid.affine == grid.place else "lost" if lost else "stale"
+        )
+        at = context.index if why == "stated" else grid.stale
+        context.note("lost-geometry", "warning", key, at=at, needs=needs, why=why, actual=shown[0], believed=shown[1])
+
+
+@rule("Spacingd", resizes=True)
+def respace(transform: Any, context: Context) -> None:
+    inner = transform.spacing_transform
+    pixdim, lows, highs = context.step.remembered(
+        "arguments", lambda: [values.tolist() for values in (inner.pixdim, inner.min_pixdim, inner.max_pixdim)]
+    )
+    first: list[tuple[Grid, Shape]] = []
+
+    def inspect(key: Hashable, value: Value) -> None:
+        note_lost_geometry(context, key, value, "spacing")
+
+    def change(grid: Grid, position: int) -> Change:
+        rank = planar_or_solid(grid)
+        affine = maps.flattened(grid.affine, rank)
+        target = _target_spacing(maps.spacing(affine)[:rank], pixdim, lows, highs)
+        if inner.recompute_affine and context.lazy:
+            raise Unusual
+        size, move = _respaced(context, grid, affine, target, inner.diagonal, transform.scale_extent[position])
+        if not first:
+            first.append((grid, size))
+            if len(set(target)) > 1 and _reoriented_only_later(context):
+                found = maps.directions(affine, rank) or ()
+                by_world = tuple(size for _, size in sorted(zip(found, target)))
+                context.note("inconsistent-spacing", "warning", *context.step.keys, spacing=by_world)
+        elif transform.ensure_same_shape and grid.size == first[0][0].size and _near(grid, first[0][0], rank):
+            size = first[0][1]
+        made = _onto(grid, size, move)
+        result = made.grid
+        if grid.stretch is not RIGID and min(pixdim) > 0 and isnan(lows[0]) and isnan(highs[0]):
+            result = result._replace(stretch=RIGID)
+        if inner.recompute_affine:
+            result = result._replace(affine=maps.stretching(grid.usual, result.usual), stale=context.index)
+        return made if result is made.grid else made._replace(grid=result)
+
+    sampler = context.step.remembered("sampler", lambda: sampler_of(transform, "affine"))
+    rank = len(pixdim) if len(pixdim) > 1 else None
+    regrid(context, change, sampler=sampler, rank=rank, variants=transform.scale_extent, inspect=inspect)
+
+
+def _reoriented_only_later(context: Context) -> bool:
+    def find() -> bool:
+        keys = set(context.step.keys)
+        found = [step.index for step in context.plan.steps if step.name == "Orientationd" and keys & set(step.keys)]
+        return bool(found) and found[0] > context.index
+
+    return bool(context.step.remembered("reoriented", find))
+
+
+def _near(grid: Grid, other: Grid, rank: int) -> bool:
+    pairs = zip(maps.spacing(grid.affine)[:rank], maps.spacing(other.affine))
+    return all(abs(a - b) <= TOLERANCE + 1e-5 * a for a, b in pairs)
+
+
+def _onto(grid: Grid, size: Shape, move: Affine) -> Change:
+    """MONAI does not resample where the new grid is nearly the old."""
+    if size == grid.size and grid.stretch is RIGID and all(abs(a - b) <= TOLERANCE for a, b in zip(move, IDENTITY)):
+        return Change(grid)
+    mixes = grid.stretch is not RIGID or not lands_on_voxels(move)
+    return Change(grid.moved(size, move, OFFSET if origin_of(grid.size) else CERTAIN), move, True, mixes)
+
+
+def _target_spacing(
+    current: Sequence[float], pixdim: list[float], lows: list[float], highs: list[float]
+) -> list[float]:
+    target = []
+    for axis, now in enumerate(current):
+        wanted = low = high = pixdim[axis] if axis < len(pixdim) else pixdim[-1]
+        if axis < len(lows) and lows[axis] < wanted:
+            low = lows[axis]
+        if axis < len(highs) and highs[axis] > wanted:
+            high = highs[axis]
+        target.append(wanted if wanted > 0 and not low - TOLERANCE <= now <= high + TOLERANCE else now)
+    return target
+
+
+def _index_map(affine: Affine, target: Sequence[float], diagonal: bool) -> Rows:
+    """From old indices to new. MONAI keeps the rotation and drops the shear, which leaves the Cholesky factor."""
+    a, b, c, _, e, f, g, _, i, j, k, _ = affine
+    x, y, z = (*target, 1.0)[:3]
+    if not abs(maps.determinant(affine)) > 1e-30:
+        raise Unusual
+    if diagonal:
+        return ((a / x, b / x, c / x), (e / y, f / y, g / y), (i / z, j / z, k / z))
+    p = sqrt(a * a + e * e + i * i)
+    q, r = (a * b + e * f + i * j) / p, (a * c + e * g + i * k) / p
+    s = sqrt(b * b + f * f + j * j - q * q)
+    t = (b * c + f * g + j * k - q * r) / s
+    u = sqrt(c * c + g * g + k * k - r * r - t * t)
+    return ((p / x, q / x, r / x), (0.0, s / y, t / y), (0.0, 0.0, u / z))
+
+
+def _respaced(
+    context: Context, grid: Grid, affine: Affine, target: Sequence[float], diagonal: bool, whole_voxels: bool
+) -> tuple[Shape, Affine]:
+    """MONAI's ``zoom_affine`` and ``compute_shape_offset`` in closed form."""
+    rank, usual = len(grid.size), grid.usual
+    rows = _index_map(affine, target, diagonal)
+    trim = 0 if whole_voxels else 1
+    (p, q, r), (s, t, u), (v, w, x) = rows
+    upright = not (q or r or s or u or v or w) and p > 0 and t > 0 and x > 0
+    if upright:
+        extents = [scale * (n - trim) + trim for scale, n in zip((p, t, x), usual)]
+        move: Affine | None = (1 / p, 0.0, 0.0, 0.0, 0.0, 1 / t, 0.0, 0.0, 0.0, 0.0, 1 / x, 0.0)
+    else:
+        extents = [sum(abs(scale) * (n - trim) for scale, n in zip(row, usual)) + trim for row in rows[:rank]]
+        move = maps.inverse((p, q, r, 0.0, s, t, u, 0.0, v, w, x, 0.0))
+    size = [round(extent) for extent in extents]
+    tied = [axis for axis, extent in enumerate(extents) if abs(extent % 1 - 0.5) < 1e-9]
+    if move is None or min(size) < 1:
+        raise Unusual
+    if whole_voxels or (tied and not (upright and all(_is_exact(affine, axis, target[axis]) for axis in tied))):
+        size, move = _as_monai_rounds(affine, usual, target, diagonal, whole_voxels)
+    elif not upright:
+        move = maps.compose(maps.translation(_first_voxel(rows, move, usual, size)), move)
+    if grid.stretch is RIGID and not origin_of(grid.size) and not (diagonal and grid.doubt == AXES):
+        unsettled = tied if grid.doubt and not all(_is_exact(affine, axis, target[axis]) for axis in tied) else ()
+        for axis in unsettled:  # the tie falls as the offset's rounding errors have it
+            size[axis] = span(
+                int(extents[axis]), int(extents[axis]) + 1, UNSURE, context.index, extents[axis], size[axis]
+            )  # type: ignore[call-overload]
+        return tuple(size), move
+    stretch = WILD if diagonal and grid.doubt == AXES else grid.stretch
+    return tuple(_bounds(context, grid, stretch, rows[axis], axis, trim, size[axis]) for axis in range(rank)), move
+
+
+def _is_exact(affine: Affine, axis: int, target: float) -> bool:
+    """Whether MONAI's arithmetic on this axis is free of rounding errors, so that a tie goes to the even size."""
+    column = [(abs(affine[4 * row + axis]), affine[4 * row + 3]) for row in range(3) if affine[4 * row + axis]]
+    (scale, offset), *others = column
+    return (
+        not others and frexp(target)[0] == 0.5 and scale * (1 / scale) == 1 and (offset + 2.0**13) - 2.0**13 == offset
+    )
+
+
+def _as_monai_rounds(
+    affine: Affine, size: Sequence[int], target: Sequence[float], diagonal: bool, whole_voxels: bool
+) -> tuple[list[int], Affine]:
+    old = to_affine_nd(len(size), maps.to_matrix(affine))
+    new = zoom_affine(old, target, diagonal=diagonal)
+    shape, new[:-1, -1] = compute_shape_offset(size, old, new, whole_voxels)
+    return shape.tolist(), maps.from_matrix(np.linalg.solve(old, new))
+
+
+def _first_voxel(rows: Rows, back: Affine, old: Sequence[int], new: Sequence[int]) -> Sequence[float]:
+    """The old index of the new grid's origin: the corner that comes first on every axis, or else by the centres."""
+    least = [sum(min(scale, 0.0) * (n - 1) for scale, n in zip(row, old)) for row in rows]
+    for corner in product(*[(0, n - 1) for n in old]):
+        if all(sum(scale * at for scale, at in zip(row, corner)) - low <= 1e-8 for row, low in zip(rows, least)):
+            return corner
+    return [n / 2 - back_again for n, back_again in zip(old, maps.apply(back, [n / 2 for n in new]))]
+
+
+def _bounds(
+    context: Context, grid: Grid, stretch: tuple[float, float], row: Sequence[float], axis: int, trim: int, usual: int
+) -> Size:
+    used = [(abs(scale), n) for scale, n in zip(row, grid.size) if abs(scale) > 1e-12]
+    low = stretch[0] * sum(scale * (max(lowest(n), 1) - trim) for scale, n in used) + trim
+    high = stretch[1] * sum(scale * (highest(n) - trim) for scale, n in used) + trim if stretch != WILD else WILD[1]
+    spans = [n for scale, n in used if isinstance(n, Span) and scale > 1e-4]
+    if not spans and stretch is RIGID and round(low) == round(high):
+        return usual
+    origin = origin_of(spans)
+    if (stretch is not RIGID or not spans) and not origin & FILE:
+        origin |= UNSURE
+    bound = None if not high < WILD[1] else max(round(high + 1e-9), usual)
+    smallest = min(max(round(low - 1e-9), 1), usual) if all(lowest(n) for n in grid.size) else 0
+    if smallest == bound:
+        return smallest
+    step = spans[0].step if spans else context.index
+    return Span(
+        smallest, bound, usual, origin, step, hash((axis, *spans, usual)), bool(spans) and all(n.capped for n in spans)
+    )
+
+
+@rule("ResampleToMatchd", resizes=True)
+def match(transform: Any, context: Context) -> None:
+    other = context.read_array(transform.key_dst, "key_dst")
+    if not other.is_array:
+        context.update(lambda _: UNKNOWN)
+        return
+    note_lost_geometry(context, transform.key_dst, other, "spacing")
+    goal = other.grid
+
+    def change(grid: Grid, _: int) -> Change:
+        planar_or_solid(grid)
+        made = _onto(grid, goal.size, _between(grid.affine, goal.affine, same_rank(grid, goal)))
+        taken = made.grid._replace(affine=goal.affine, doubt=goal.doubt, stretch=goal.stretch, draws=goal.draws)
+        return made._replace(grid=taken, mixes=made.mixes or goal.stretch is not RIGID)
+
+    def inspect(key: Hashable, value: Value) -> None:
+        note_lost_geometry(context, key, value, "spacing")
+
+    regrid(context, change, sampler=sampler_of(transform, "affine"), inspect=inspect)
+
+
+def _between(old: Affine, new: Affine, rank: int) -> Affine:
+    back = maps.inverse(maps.flattened(old, rank))
+    if back is None:
+        raise Unusual
+    return maps.compose(back, maps.flattened(new, rank))
+
+
+@rule("SpatialResampled", resizes=True)
+def resample(transform: Any, context: Context) -> None:
+    def change(grid: Grid, position: int) -> Change:
+        rank, key = planar_or_solid(grid), transform.dst_keys[position]
+        held = context.read(key, "dst_keys")
+        if held.is_array and (held.source is None or list(held.history.ops())):
+            raise Unusual
+        matrix = held.source.given if held.is_array and held.source else held.literal
+        if matrix is None:
+            raise Unusual
+        move = _between(grid.affine, maps.from_matrix(matrix), rank)
+        size: Shape = tuple(
+            compute_shape_offset(grid.usual, maps.to_matrix(grid.affine), np.asarray(matrix))[0].tolist()
+        )
+        if grid.doubt > OFFSET or grid.stretch is not RIGID or origin_of(grid.size):
+            origin = origin_of(grid.size) & FILE or UNSURE
+            size = tuple(
+                span(1, None, origin, context.index, (axis, grid.size), typical(n)) for axis, n in enumerate(size)
+            )
+        return _onto(grid, size, move)
+
+    regrid(context, change, sampler=sampler_of(transform, "affine"), variants=transform.dst_keys)

@@ -1,0 +1,61 @@
+"""Interpolation and padding modes. MONAI itself says which it accepts, once each, on a tiny array."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import torch
+from monai.data import MetaTensor
+from monai.transforms import Resample, Resize, Rotate, SpatialResample, create_grid, pad_nd
+
+from voxlint.model.affine import Affine
+from voxlint.trace.sandbox import error_text, sandbox
+
+
+def is_nearest(mode: Any) -> bool:
+    return mode in ("nearest", "nearest-exact", 0, "0")
+
+
+def interpolates(transform: Any) -> bool:
+    """Whether a dictionary transform's ``mode`` is one of interpolation, not of padding."""
+    return hasattr(transform, "mode") and not hasattr(transform, "padder") and not hasattr(transform, "cropper")
+
+
+def lands_on_voxels(move: Affine) -> bool:
+    """Whether every new voxel sits on an old one, so that no mode mixes values."""
+    return all(abs(entry - round(entry)) < 1e-6 for entry in move)
+
+
+def _error(run: Callable[[], Any]) -> str | None:
+    try:
+        with sandbox():
+            run()
+    except Exception as error:
+        return error_text(error)
+    return None
+
+
+@lru_cache(maxsize=1024)
+def sampling_error(
+    family: str, rank: int, mode: Any, padding: Any, corners: Any, working_dtype: Any, dtype: str
+) -> str | None:
+    """What MONAI raises when it resamples in this way, if anything."""
+    image, size = MetaTensor(torch.ones((1, *[3] * rank), dtype=getattr(torch, dtype))), [2] * rank
+    options = {"mode": mode, "padding_mode": padding, "align_corners": corners, "dtype": working_dtype}
+    return _error(
+        {
+            "interpolate": lambda: Resize(size)(image, mode=mode, align_corners=corners, dtype=working_dtype),
+            "affine": lambda: SpatialResample()(image, spatial_size=size, **options),
+            "rotate": lambda: Rotate(0.1)(image, **options),
+            "grid": lambda: Resample()(image, create_grid(size, backend="torch"), **options),
+        }[family]
+    )
+
+
+@lru_cache(maxsize=1024)
+def padding_error(mode: Any, options: tuple[tuple[str, Any], ...], rank: int, dtype: str, width: int) -> str | None:
+    """What MONAI raises when it pads axes of length 2 by ``width``, if anything."""
+    image = torch.ones((1, *[2] * rank), dtype=getattr(torch, dtype))
+    return _error(lambda: pad_nd(image, [(0, 0), *[(width, width)] * rank], mode, **dict(options)))

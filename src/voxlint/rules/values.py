@@ -1,0 +1,105 @@
+"""Transforms that change values, channels or types and leave the grid: intensity, post-processing and utilities."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from voxlint.model.history import Op
+from voxlint.rules.geometry import as_tuple, note_missing_channel
+from voxlint.rules.registry import rule
+from voxlint.rules.rehearsal import Manner, rehearse
+from voxlint.trace.context import Context
+
+
+class _Group(NamedTuple):
+    names: str
+    manner: Manner
+    needs_channel: bool = False  # it takes the first axis for channels
+
+
+_GROUPS = (
+    _Group(
+        """AdjustContrastd ClipIntensityPercentilesd HistogramNormalized MaskIntensityd NormalizeIntensityd
+        RandAdjustContrastd RandGaussianNoised RandHistogramShiftd RandRicianNoised RandScaleIntensityd
+        RandScaleIntensityFixedMeand RandShiftIntensityd RandStdShiftIntensityd ScaleIntensityd ScaleIntensityRanged
+        ScaleIntensityRangePercentilesd ShiftIntensityd StdShiftIntensityd ThresholdIntensityd SignalFillEmptyd
+        MixUpd CutMixd CutOutd""",
+        Manner("intensity"),
+    ),
+    _Group(
+        """GaussianSharpend GaussianSmoothd GibbsNoised ImageFilterd KSpaceSpikeNoised MedianSmoothd RandBiasFieldd
+        RandCoarseDropoutd RandCoarseShuffled RandGaussianSharpend RandGaussianSmoothd RandGibbsNoised RandImageFilterd
+        RandKSpaceSpikeNoised RandSimulateLowResolutiond SavitzkyGolaySmoothd""",
+        Manner("intensity"),
+        needs_channel=True,
+    ),
+    _Group("RandSmoothFieldAdjustContrastd RandSmoothFieldAdjustIntensityd", Manner("intensity", full_size=True), True),
+    _Group("ConvertToMultiChannelBasedOnBratsClassesd MapLabelValued AsDiscreted Activationsd", Manner("relabel")),
+    _Group(
+        """FillHolesd KeepLargestConnectedComponentd LabelFilterd LabelToContourd LabelToMaskd RemoveSmallObjectsd
+        DistanceTransformEDTd AddCoordinateChannelsd AddExtremePointsChanneld""",
+        Manner("relabel"),
+        needs_channel=True,
+    ),
+    _Group("ForegroundMaskd ComputeHoVerMapsd SobelGradientsd", Manner("relabel", creates=True), needs_channel=True),
+    _Group("Ensembled MeanEnsembled VoteEnsembled", Manner("relabel", creates=True)),
+    _Group("GenerateHeatmapd", Manner("relabel", creates=True)),
+    _Group("RepeatChanneld RemoveRepeatedChanneld", Manner("convert"), needs_channel=True),
+    _Group("CastToTyped EnsureTyped ToTensord ToNumpyd ToDeviced ToPILd FlattenSequenced", Manner("convert")),
+    _Group("ApplyTransformToPointsd TransformPointsImageToWorldd TransformPointsWorldToImaged", Manner("convert")),
+    _Group("BoundingRectd IntensityStatsd ConvertBoxToPointsd ConvertPointsToBoxesd", Manner("convert", creates=True)),
+    _Group("FgBgToIndicesd ClassesToIndicesd MarchingCubesd ProbNMSd", Manner("convert", creates=True, counts=True)),
+)
+
+# Arguments that name further keys, with how the step uses them. The step runs without the optional ones.
+_SIDE_KEYS = {"mask_key": "mask", "label_key": None, "image_key": None, "refer_keys": None}
+_OPTIONAL_KEYS = ("mask_keys", "ref_image_keys", "label_keys")
+
+
+def _side_keys(transform: Any) -> tuple[list[tuple[Hashable, str]], list[Hashable], bool]:
+    fields = vars(transform)
+    needed = [(key, name) for name in _SIDE_KEYS for key in as_tuple(fields.get(name)) if key is not None]
+    optional = [key for name in _OPTIONAL_KEYS for key in as_tuple(fields.get(name)) if key is not None]
+    by_channel = any(getattr(part, "channel_wise", False) is True for part in fields.values())
+    return needed, optional, by_channel
+
+
+def _register(group: _Group) -> None:
+    @rule(*group.names.split(), resizes=group.manner.kind != "intensity")
+    def apply(transform: Any, context: Context) -> None:
+        needed, optional, by_channel = context.step.remembered("side keys", lambda: _side_keys(transform))
+        values = {key: context.read(key) for _, key in context.present()}
+        sides = {key: context.read_array(key, name) for key, name in needed}
+        sides.update({key: context.read(key) for key in optional if key in context.values})
+        for key, value in values.items():
+            if value.channel != 0 and (group.needs_channel or by_channel):
+                note_missing_channel(context, key, value)
+            for side, name in needed:
+                if how := _SIDE_KEYS[name]:
+                    context.use(how, side, key)
+        if group.manner.kind == "relabel":
+            _note_class_logic(transform, context, values)
+        rehearse(transform, context, group.manner, values, sides)
+
+
+def _note_class_logic(transform: Any, context: Context, values: dict[Hashable, Any]) -> None:
+    """Record the classes that the step expects, and choices among one channel."""
+    fields = vars(transform)
+    for key, value in values.items():
+        position = transform.keys.index(key)
+        if not value.is_array:
+            continue
+        choice = next((name for name in ("argmax", "softmax") if name in fields and fields[name][position]), None)
+        if choice and transform.converter.kwargs.get("dim", 0) == 0:
+            if value.lead == 1:
+                context.note("single-channel", "warning", key, choice=choice)
+            elif value.channel not in (0, None) or (value.channel is None and value.source and value.source.reader):
+                note_missing_channel(context, key, value)
+        if type(transform).__name__ == "ConvertToMultiChannelBasedOnBratsClassesd":
+            expected = (0, 1, 2, getattr(transform.converter, "et_label", 4))
+            values[key] = value.after(Op(context.index, "expect", key, expected))
+
+
+for _group in _GROUPS:
+    _register(_group)

@@ -1,0 +1,165 @@
+"""Affine and elastic warps, which resample through a grid of coordinates."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from voxlint.model import affine as maps
+from voxlint.model.affine import IDENTITY, Affine
+from voxlint.model.event import Raises, Unusual
+from voxlint.model.grid import AXES, WILD, Grid
+from voxlint.model.size import Shape, typical
+from voxlint.rules.geometry import (
+    Change,
+    Sampler,
+    leading_grid,
+    per_axis,
+    planar_or_solid,
+    rank_of,
+    regrid,
+    same_rank,
+    sampler_of,
+    sizes_or,
+    wrong_rank,
+)
+from voxlint.rules.registry import rule
+from voxlint.rules.rotate import farthest, turned
+from voxlint.trace.context import Context
+from voxlint.trace.sandbox import runnable_copy
+
+
+@rule("Affined", resizes=True)
+def affine(transform: Any, context: Context) -> None:
+    inner = transform.affine
+
+    def change(grid: Grid, _: int) -> Change:
+        rank = planar_or_solid(grid)
+        size = sizes_or(inner.spatial_size, grid.size)
+        matrix = context.step.remembered(rank, lambda: runnable_copy(inner.affine_grid)((2,) * rank, lazy=True)[1])
+        return turned(grid, size, maps.from_matrix(matrix))
+
+    corners = (inner.resampler.align_corners,) * len(transform.keys)
+    sampler = Sampler("grid", transform.mode, transform.padding_mode, corners)
+    regrid(context, change, sampler=sampler, rank=rank_of(inner.spatial_size))
+
+
+def _drawn(ranges: Sequence[Any]) -> list[float]:
+    """MONAI leaves out the entries that are ``None``, so that later ones move forward."""
+    pairs = [ends if isinstance(ends, list | tuple) else (-ends, ends) for ends in ranges if ends is not None]
+    if any(len(ends) != 2 for ends in pairs):
+        raise Unusual
+    return [farthest(ends) for ends in pairs]
+
+
+def _typical_affine(ranges: Any, rank: int) -> tuple[Affine, bool]:
+    """One draw of a ``RandAffineGrid``, and whether all its draws are rigid."""
+    angles, scales, shears = _drawn(ranges.rotate_range), _drawn(ranges.scale_range)[:rank], _drawn(ranges.shear_range)
+    if rank == 3 and len(angles) > 3:
+        raise Unusual
+    sheared = list(IDENTITY)
+    for entry, shear in zip((1, 4) if rank == 2 else (1, 2, 4, 6, 8, 9), shears):
+        sheared[entry] = shear
+    linear = maps.compose(maps.rotation(angles, rank), tuple(sheared))
+    scaled = maps.scaling([1 + scale for scale in scales], _drawn(ranges.translate_range)[:rank])
+    return maps.compose(linear, scaled), not any(scales) and tuple(sheared) == IDENTITY
+
+
+def _shared_size(context: Context, grid: Grid, spatial_size: Any) -> Shape:
+    """All keys are sampled through the first key's grid."""
+    first = leading_grid(context)
+    own = sizes_or(spatial_size, grid.size)
+    planar_or_solid(grid)
+    same_rank(grid, first)
+    return own if context.lazy else sizes_or(spatial_size, first.size)
+
+
+@rule("RandAffined", resizes=True)
+def affine_randomly(transform: Any, context: Context) -> None:
+    inner = transform.rand_affine
+
+    def change(grid: Grid, _: int) -> Change:
+        size = _shared_size(context, grid, inner.spatial_size)
+        linear, rigid = context.step.remembered(len(size), lambda: _typical_affine(inner.rand_affine_grid, len(size)))
+        return turned(grid, size, linear, None if linear == IDENTITY else context.index, rigid)
+
+    def skipped(grid: Grid) -> Change:
+        first = leading_grid(context).size
+        if sizes_or(inner.spatial_size, first) == first:
+            return Change(grid)
+        made = turned(grid, _shared_size(context, grid, inner.spatial_size), IDENTITY)
+        return made._replace(grid=made.grid._replace(doubt=AXES, stretch=WILD))  # MONAI records an earlier draw
+
+    rank = rank_of(inner.spatial_size)
+    regrid(context, change, sampler=sampler_of(transform, "grid"), rank=rank, chance=transform.prob, skipped=skipped)
+
+
+def _warped(context: Context, grid: Grid, size: Shape, warp: Any) -> Change:
+    """Elastic steps leave the affine as it was."""
+    move = IDENTITY if size == grid.size else maps.about_centres(IDENTITY, grid.usual, tuple(map(typical, size)))
+    halfway = any(entry % 1 for entry in move)
+    return Change(grid.displaced(size, move, context.index, warp), move, True, warp is not None or halfway)
+
+
+@rule("Rand2DElasticd", "Rand3DElasticd", resizes=True)
+def elastic(transform: Any, context: Context) -> None:
+    rank = 2 if hasattr(transform, "rand_2d_elastic") else 3
+    inner = transform.rand_2d_elastic if rank == 2 else transform.rand_3d_elastic
+
+    def change(grid: Grid, _: int) -> Change:
+        if len(grid.size) != rank:
+            raise wrong_rank(f"this transform works on {rank} spatial axes", rank)
+        _typical_affine(inner.rand_affine_grid, rank)
+        if rank == 2:
+            per_axis(inner.deform_grid.spacing, 2)
+        return _warped(context, grid, _shared_size(context, grid, inner.spatial_size), ("elastic", context.index))
+
+    def skipped(grid: Grid) -> Change:
+        return _warped(context, grid, _shared_size(context, grid, inner.spatial_size), None)
+
+    regrid(context, change, sampler=sampler_of(transform, "grid"), rank=rank, chance=transform.prob, skipped=skipped)
+
+
+@rule("GridDistortiond")
+def distort(transform: Any, context: Context) -> None:
+    inner = transform.grid_distortion
+    steps = tuple(map(tuple, inner.distort_steps))
+
+    def change(grid: Grid, _: int) -> Change:
+        if planar_or_solid(grid) != len(steps):
+            raise wrong_rank("the spatial size of `img` does not match with the length of `distort_steps`", len(steps))
+        cells = per_axis(inner.num_cells, len(steps))
+        if any(len(given) <= count for given, count in zip(steps, cells)):
+            raise Unusual
+        return _warped(context, grid, grid.size, (cells, steps))
+
+    regrid(context, change, sampler=sampler_of(transform, "grid"), rank=len(steps))
+
+
+@rule("RandGridDistortiond")
+def distort_randomly(transform: Any, context: Context) -> None:
+    cells = transform.rand_grid_distortion.num_cells
+
+    def change(grid: Grid, _: int) -> Change:
+        planar_or_solid(grid)
+        per_axis(cells, same_rank(grid, leading_grid(context)))
+        return _warped(context, grid, grid.size, ("distortion", context.index))
+
+    sampler = sampler_of(transform, "grid")
+    regrid(context, change, sampler=sampler, rank=rank_of(cells), chance=transform.prob, skipping_casts=False)
+
+
+@rule("RandSmoothDeformd", resizes=True)
+def deform_smoothly(transform: Any, context: Context) -> None:
+    size = tuple(transform.trans.sfield.spatial_size)
+
+    def change(grid: Grid, _: int) -> Change:
+        if len(grid.size) != len(size):
+            raise wrong_rank("the field and the image differ in their number of axes", len(size))
+        if any(mode not in ("nearest", "bilinear", "bicubic")[: 5 - len(size)] for mode in transform.grid_mode):
+            raise Raises("step-raises", "ValueError: unsupported grid_mode")
+        move = maps.stretching(grid.usual, size)
+        return Change(grid.displaced(size, move, context.index, ("field", context.index)), move, True, True)
+
+    sampler = Sampler("grid", transform.grid_mode)
+    regrid(context, change, sampler=sampler, rank=len(size), chance=transform.prob, skipping_casts=False)

@@ -1,0 +1,182 @@
+"""Applies what was learnt of user code to one case. The number of studies is bounded, whatever the number of cases."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from copy import copy
+from typing import Any
+
+from voxlint.data.structure import leaves
+from voxlint.model.grid import AXES, WILD
+from voxlint.model.size import UNSURE, Shape, origin_of, show, span, typical
+from voxlint.model.spec import Spec
+from voxlint.model.value import UNKNOWN, Value
+from voxlint.rules.registry import PROBED
+from voxlint.trace.context import Context
+from voxlint.trace.intake import from_object
+from voxlint.trace.probe.on_real import probe_real, unsure
+from voxlint.trace.probe.sizes import Failed, Variables
+from voxlint.trace.probe.study import Raised, Study, Written
+from voxlint.trace.stage import Outcome, known_numbers
+
+MAX_VARIANTS = 8  # studies of one structure, for different paths, numbers or strings
+MAX_STUDIES = 32
+
+Values = Mapping[Hashable, Value]
+
+
+class _Studies:
+    """Those of one structure of input."""
+
+    def __init__(self) -> None:
+        self.by_content: list[tuple[Study, Hashable]] = []
+        self.failure: Outcome | None = None
+
+
+def probe(context: Context) -> None:
+    step = context.step
+    step.basis = "unknown" if step.basis == "unknown" else "probe"
+    own_keys_only = type(step.transform).__name__ in PROBED and "TorchIO" not in step.name
+    given = {key: context.read(key) for _, key in context.present()} if own_keys_only else context.values
+    values = {key: value for key, value in given.items() if value.kind != "unknown"}
+    incomplete = len(values) < len(given)
+    if incomplete and (not values or (not own_keys_only and any(given.get(key) is UNKNOWN for key in step.keys))):
+        return _lose(context, own_keys_only)
+    variables = Variables(values)
+    structure = tuple((key, _structure(value, variables.pattern.get(key))) for key, value in values.items())
+    studies = step.remembered(structure, _Studies)
+    study, exact = _study(context, studies, values, own_keys_only)
+    try:
+        if study is None or any(values[key].dtype == "stand-in" or _is_spec(values[key]) for key in study.reads):
+            raise Failed
+        shapes = study.sizes.predict(variables.sizes, step.index)
+    except Failed:
+        if incomplete and not own_keys_only:
+            return _lose(context, own_keys_only)
+        return probe_real(context, list(values), studies.failure)
+    step.random = step.random or study.random
+    _apply(context, study, values, shapes, exact)
+    return None
+
+
+def _is_spec(value: Value) -> bool:
+    return isinstance(value.literal, Spec)
+
+
+def _lose(context: Context, own_keys_only: bool) -> None:
+    """Its input is unknown, for a reason that has been reported."""
+    context.unseen_keys = context.unseen_keys or not own_keys_only
+    for key in context.step.keys or list(context.values):
+        if key in context.values:
+            context.write(key, UNKNOWN)
+
+
+def _structure(value: Value, pattern: Hashable) -> Hashable:
+    if value.is_array:
+        return (value.kind, value.dtype, value.channel, pattern)
+    return type(value.literal)
+
+
+def _content(study: Study, values: Values) -> Hashable:
+    """What the code may branch on beside shapes: the strings and numbers that it reads."""
+    parts: list[Hashable] = []
+    for key in study.reads:
+        value = values[key]
+        if not value.is_array:
+            parts.append(leaves(value.literal) if isinstance(value.literal, Mapping) else repr(value.literal))
+        elif (numbers := known_numbers(value)) is not None:
+            parts.append(numbers.tobytes())
+        elif study.needs_affine:
+            parts.append(value.grid.affine[:3] + value.grid.affine[4:7] + value.grid.affine[8:11])
+    return tuple(parts)
+
+
+def _study(context: Context, studies: _Studies, values: Values, own_keys_only: bool) -> tuple[Study | None, bool]:
+    """The study that fits these values, and whether it saw the very strings and numbers that they hold."""
+    step = context.step
+    for study, content in studies.by_content:
+        if content == _content(study, values):
+            return study, True
+    made = step.memo.get("studies", 0)
+    if len(studies.by_content) >= MAX_VARIANTS or made >= MAX_STUDIES or (studies.failure and not studies.by_content):
+        return (studies.by_content[0][0] if studies.by_content else None), False
+    step.memo["studies"] = made + 1
+    transform = step.transform
+    if own_keys_only:
+        transform = copy(transform)
+        transform.allow_missing_keys = True
+    try:
+        study = Study(step, transform, values, own_keys_only)
+    except Raised as raised:
+        studies.failure = raised.outcome
+        return None, False
+    studies.by_content.append((study, _content(study, values)))
+    return study, True
+
+
+def _apply(context: Context, study: Study, values: Values, shapes: Mapping[Hashable, Shape], exact: bool) -> None:
+    context.reads += study.reads
+    context.patches += study.patches
+    for key in study.removed:
+        context.values.pop(key, None)
+    # Sizes may come from numbers that the stand-ins did not have.
+    guessed = any(
+        v.is_array and not v.is_image and known_numbers(v) is None for v in map(values.__getitem__, study.reads)
+    )
+    for key, written in study.written.items():
+        parent, shape = values[written.parent], shapes[key]
+        if (
+            (guessed or not exact)
+            and shape[1:] != parent.grid.size
+            and sorted(shape, key=str) != sorted(parent.shape, key=str)
+        ):
+            shape = (
+                shape[0],
+                *(span(0, None, UNSURE, context.index, axis, typical(n)) for axis, n in enumerate(shape[1:])),
+            )
+        context.write(key, _made(context, key, parent, written, shape))
+    from_files = any(values[key].is_file for key in study.reads)
+    for key, held in study.plain.items():
+        value = from_object(context, key, held, context.index)
+        if value.is_image and from_files and (not exact or study.random or context.outlook.general):
+            value = unsure(context, value)
+        elif not from_files and value.source and any(values[read].is_array for read in study.reads):
+            value = value._replace(source=None)  # computed from stand-ins, so its numbers mean nothing
+        context.write(key, value)
+
+
+def _made(context: Context, key: Hashable, parent: Value, written: Written, shape: Shape) -> Value:
+    move, grid, step = written.move, parent.grid, context.index
+    old = tuple(map(typical, parent.spatial))
+    affine = move.affine(old, [typical(n) for axis, n in enumerate(shape) if axis != move.channel])
+    if move.scrambled:
+        context.note("scrambled-axes", "warning", key, before=show(parent.shape), after=show(shape))
+    elif affine is None and grid.place is not None and len(shape) > 2:
+        context.note(
+            "not-analysed", "note", key, why="where it puts the voxels could not be told, so alignment is not checked"
+        )
+    if written.sets_affine:
+        doubt, stretch = (
+            (AXES, WILD)
+            if move.warp or affine is None or origin_of(grid.size) or shape[1:] == grid.size
+            else (0, grid.stretch)
+        )
+        grid = grid.moved(shape[1:], affine, draw=move.warp) if affine else grid._replace(size=shape[1:], place=None)
+        grid = grid._replace(doubt=max(doubt, grid.doubt), stretch=stretch, stale=None)
+    else:
+        grid = grid.displaced(shape[1:], affine, step, move.warp)
+        if parent.kind == "meta" and not written.keeps_meta:
+            grid = grid.without_affine(step)
+    fields: dict[str, Any] = {
+        "kind": written.kind,
+        "dtype": written.dtype,
+        "channel": move.channel,
+        "copied": parent.copied,
+    }
+    told = parent.told if written.keeps_meta else written.told
+    lead = (
+        parent.lead
+        if origin_of(parent.shape[:1]) and shape[0] == parent.usual_shape[0] and parent.channel == 0
+        else shape[0]
+    )
+    return parent._replace(lead=lead, grid=grid, history=parent.history.then(written.op), told=told, **fields)

@@ -1,0 +1,144 @@
+"""User code that stand-ins could not satisfy is run on the first few real samples."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from voxlint.model.affine import IDENTITY
+from voxlint.model.event import Raises
+from voxlint.model.size import UNSURE, origin_of, span, typical
+from voxlint.model.spec import dtype_name
+from voxlint.model.value import UNKNOWN, Value
+from voxlint.trace.context import Context
+from voxlint.trace.intake import array_kind, from_object
+from voxlint.trace.probe.study import differs
+from voxlint.trace.real import data_before
+from voxlint.trace.sandbox import SideEffect, error_text, root_cause
+from voxlint.trace.stage import Outcome, call
+
+MAX_REAL_RUNS = 4
+
+
+class _Seen(NamedTuple):
+    changed: Mapping[Hashable, Any]
+    same_grid: Sequence[Hashable]
+    removed: Sequence[Hashable]
+    patches: tuple[int, ...]
+    random: bool
+
+
+def unsure(context: Context, value: Value) -> Value:
+    """With spatial sizes that another case or draw need not share."""
+    spatial = [axis for axis in range(len(value.shape)) if axis != value.channel]
+    return value.shaped(
+        tuple(
+            span(0, None, UNSURE, context.index, (spatial.index(axis), typical(n)), typical(n))
+            if axis in spatial
+            else n
+            for axis, n in enumerate(value.shape)
+        )
+    )
+
+
+def probe_real(context: Context, keys: Sequence[Hashable], on_stand_ins: Outcome | None) -> None:
+    step = context.step
+    affected = [key for key in step.keys if key in context.values] or keys
+    if on_stand_ins and on_stand_ins.error and _writes(on_stand_ins.error):
+        return context.give_up("it writes a file or reaches outside the process, which a check never does", *affected)
+    runs = step.memo.get("real runs", 0)
+    data = data_before(context) if runs < MAX_REAL_RUNS and not context.outlook.general else None
+    if data is None:
+        if "seen" in step.memo:
+            return _apply(context, step.memo["seen"], exact=False)
+        if on_stand_ins and step.rule and on_stand_ins.error and not context.outlook.blind:
+            return _fail(context, on_stand_ins, affected)  # MONAI's own steps fail by shapes and types, not values
+        why = (
+            "it gives no dictionary" if on_stand_ins and not on_stand_ins.error else "it could not be run on stand-ins"
+        )
+        if on_stand_ins and on_stand_ins.error:
+            why += f" ({error_text(on_stand_ins.error)})"
+        return context.give_up(why, *affected)
+    step.memo["real runs"] = runs + 1
+    outcome = call(step.transform, data)
+    if outcome.error is not None and (_writes(outcome.error) or _is_about_this_machine(outcome.error)):
+        return context.give_up(f"it could not be run here ({error_text(outcome.error)})", *affected)
+    if outcome.error is not None or outcome.output is None:
+        return _fail(context, outcome, affected)
+    item = outcome.item
+    if not isinstance(item, Mapping):
+        return context.give_up("it gives no dictionary", *context.values)
+    changed = {key: held for key, held in item.items() if key not in data or differs(data[key], held)}
+    same = [
+        key
+        for key in changed
+        if array_kind(data.get(key)) and getattr(changed[key], "shape", ())[1:] == data[key].shape[1:]
+    ]
+    seen = _Seen(changed, same, [key for key in data if key not in item], outcome.patches, outcome.drew or step.random)
+    step.memo["seen"], step.random = seen, seen.random
+    return _apply(context, seen, exact=not seen.random)
+
+
+def _writes(error: BaseException | None) -> bool:
+    return error is not None and (isinstance(error, SideEffect) or _writes(error.__cause__ or error.__context__))
+
+
+def _is_about_this_machine(error: BaseException) -> bool:
+    text = str(root_cause(error))
+    return "CUDA" in text or "NVIDIA" in text or "cannot pickle" in text or isinstance(error, MemoryError)
+
+
+def _fail(context: Context, outcome: Outcome, keys: Sequence[Hashable]) -> None:
+    context.unseen_keys = True
+    if outcome.error is None:
+        context.fail(
+            Raises("wrong-object", "TypeError about a 'NoneType' object", *context.step.keys, what="none"),
+            *context.values,
+        )
+        return
+    cause = root_cause(outcome.error)
+    absent = cause.args[0] if isinstance(cause, KeyError) and cause.args and isinstance(cause.args[0], str) else None
+    missing = [
+        key
+        for key in (*context.step.keys, absent)
+        if key is not None and key not in context.values and f"{key}" in str(cause)
+    ]
+    if missing and " " not in str(missing[0]):
+        context.note(
+            "missing-key",
+            "error",
+            missing[0],
+            raises=error_text(cause),
+            known=tuple(context.values),
+            argument="keys",
+            removed=None,
+        )
+        context.values.update(dict.fromkeys(keys, UNKNOWN))
+    else:
+        paths = context.step.rule is not None and all(context.values[key].is_file for key in keys)
+        context.fail(Raises("not-loaded" if paths else "step-raises", error_text(outcome.error), real=True), *keys)
+
+
+def _apply(context: Context, seen: _Seen, exact: bool) -> None:
+    context.patches += seen.patches
+    for key in seen.removed:
+        context.values.pop(key, None)
+    for key, held in seen.changed.items():
+        before, value = context.values.get(key, UNKNOWN), from_object(context, key, held, context.index)
+        if before.is_image and value.is_array:
+            context.reads.append(key)
+            kept = before._replace(kind=value.kind, dtype=dtype_name(held.dtype), lead=value.lead)
+            if key not in seen.same_grid:
+                value = value if exact and not origin_of(before.shape) else unsure(context, value)
+                grid = before.grid.displaced(value.grid.size, IDENTITY, context.index)._replace(place=None)
+                kept = kept._replace(grid=grid, channel=value.channel)
+            value = kept
+        elif value.is_image and not exact:
+            value = unsure(context, value)
+        context.write(key, value)
+    if any(context.values[key].is_image for key in seen.changed):
+        context.note(
+            "not-analysed",
+            "note",
+            why="it ran only on real samples, so what it does to alignment and labels is not checked",
+        )

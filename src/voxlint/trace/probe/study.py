@@ -1,0 +1,231 @@
+"""One study of a piece of user code: its keys, types, sizes and moves, for one kind of input."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from voxlint.analysis.names import named_role
+from voxlint.model.history import Effect, Op
+from voxlint.model.size import DRAW, VOXELS, typical
+from voxlint.model.spec import dtype_name
+from voxlint.model.value import Value, guess_channel
+from voxlint.trace.intake import affine_of, array_kind, told_channel
+from voxlint.trace.plan import PlanStep
+from voxlint.trace.probe import moves
+from voxlint.trace.probe.moves import Move, Run, Spot
+from voxlint.trace.probe.sizes import Measured, SizeModel, Variables, Varying
+from voxlint.trace.stage import MARK, Outcome, Stage, as_numpy, box, call, marker
+
+SMALL_VOLUME = 150_000
+LARGEST_VOLUME = 200_000_000
+SEEDS_FOR_SIZES = 8
+SEEDS_FOR_MOVES = 24
+
+
+class Raised(Exception):
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
+class Written(NamedTuple):
+    """An array that the code makes from a traced one."""
+
+    parent: Hashable
+    kind: Any
+    dtype: str
+    keeps_meta: bool
+    sets_affine: bool
+    told: int | str | None
+    move: Move
+    op: Op
+
+
+def likeness(key: Hashable, value: Value, shape: tuple[int, ...]) -> np.ndarray:
+    """A label of two classes, or an image that is brighter there; both larger than the marker."""
+    inner = box(shape, value.channel, (0.52, 0.48, 0.5), 0.3)
+    if named_role(key) == "label" or not value.is_image or value.dtype == "bool":
+        return inner + (box(shape, value.channel, (0.5, 0.5, 0.5), 0.1) if value.is_image else 0)
+    return 100 * inner + np.linspace(5, 25, inner.size, dtype=np.float32).reshape(shape)
+
+
+def differs(before: Any, after: Any) -> bool:
+    if array_kind(before) or array_kind(after):
+        if type(before) is not type(after) or before.dtype != after.dtype or affine_of(before) != affine_of(after):
+            return True
+        return not np.array_equal(as_numpy(before), as_numpy(after))
+    return type(before) is not type(after) or (repr(before) != repr(after) and " at 0x" not in repr(before))
+
+
+def succeeded(outcome: Outcome) -> Outcome:
+    if outcome.error is not None or not isinstance(outcome.item, Mapping):
+        raise Raised(outcome)
+    return outcome
+
+
+class Study:
+    """Raises ``Raised`` where the code does not run on stand-ins."""
+
+    def __init__(self, step: PlanStep, transform: Any, values: Mapping[Hashable, Value], own_keys_only: bool) -> None:
+        self.step, self.values = step, values
+        self.variables = Variables(values)
+        actual = tuple(map(typical, self.variables.sizes))
+        volume = max(map(prod, self.variables.shapes(actual).values()), default=0)
+        small = tuple(min(n, 20 + 4 * number) for number, n in enumerate(actual))
+        if volume > SMALL_VOLUME:
+            try:
+                self._observe(transform, small, own_keys_only)
+                if self.sizes.follows_formulas(actual) or volume > LARGEST_VOLUME:
+                    self._explain()
+                    return
+            except Raised:
+                if volume > LARGEST_VOLUME:
+                    raise
+        self._observe(transform, actual, own_keys_only)
+        self._explain()
+
+    def _observe(self, transform: Any, base: tuple[int, ...], own_keys_only: bool) -> None:
+        self.base, self.stage = base, Stage(transform, self.values, self.variables.shapes(base))
+        self.first = succeeded(self.stage.run(paint=likeness))
+        item = self.first.item
+        self.patches = self.first.patches
+        self.removed = [key for key in self.first.inputs if key not in item]
+        self.reads = list(self.values) if own_keys_only else [key for key in self.values if self._needs(key)]
+        self.random = self.step.random or self.first.drew
+        self._trials = [self.first]
+        if any(self.values[key].is_array for key in self.reads) or not self._made_arrays():
+            again = self.stage.run(paint=likeness, seed=1)
+            self.random = self.random or again.error is not None or self._changed(item, again.item) != []
+            seeds = range(SEEDS_FOR_MOVES if self.random else 1)
+            runs = [self.stage.run(seed=seed, fire=None if seed % 4 == 3 else True) for seed in seeds]
+            self._trials += [run for run in runs if run.error is None and isinstance(run.item, Mapping)]
+        changed = {key for trial in self._trials for key in self._changed(trial.inputs, trial.item)}
+        self.writes = [key for key in item if key in changed or (own_keys_only and key in self.values)]
+        self.reads += [key for key in self.writes if key in self.values and key not in self.reads]
+        self.parents = {key: parent for key in self.writes if (parent := self._parent(key)) is not None}
+        self.sizes = SizeModel(base, self._measure)
+        self.sizes.at(base)
+
+    def _made_arrays(self) -> bool:
+        return any(array_kind(self.first.item[key]) for key in self._changed(self.first.inputs, self.first.item))
+
+    @staticmethod
+    def _changed(before: Any, after: Any) -> list[Hashable]:
+        if not isinstance(after, Mapping):
+            return [None]
+        return [key for key in after if key not in before or differs(before[key], after[key])]
+
+    def _needs(self, key: Hashable) -> bool:
+        """Whether the code fails, or gives something else, without this key."""
+        data = {other: held for other, held in self.first.inputs.items() if other != key}
+        outcome = call(self.stage.transform, data)
+        if outcome.error is not None:
+            return True
+        return not self.first.drew and not self.step.random and self._changed(self.first.item, outcome.item) != []
+
+    def _parent(self, key: Hashable) -> Hashable:
+        held = self.first.item[key]
+        images = [other for other in self.reads if self.values[other].is_image]
+        if not array_kind(held) or held.ndim < 2 or not images:
+            return None
+        if key in images:
+            return key
+        alike = (other for other in images if self.first.inputs[other].shape[-2:] == held.shape[-2:])
+        return next(alike, images[0] if held.ndim > 2 else None)
+
+    def _measure(self, sizes: tuple[int, ...]) -> Measured | None:
+        if not self.parents:
+            return {}
+        shapes = self.variables.shapes(sizes)
+        if sizes == self.base:
+            trials = self._trials
+        elif max(map(prod, shapes.values())) > LARGEST_VOLUME:
+            return None
+        else:
+            seeds = range(SEEDS_FOR_SIZES if self.random else 1)
+            trials = [self.stage.run(shapes, likeness), *(self.stage.run(shapes, seed=seed) for seed in seeds)]
+        measured: dict[Hashable, tuple[int | Varying, ...]] = {}
+        for key in self.parents:
+            seen = [t.item[key].shape for t in trials if isinstance(t.item, Mapping) and array_kind(t.item.get(key))]
+            if trials[0].error is not None or not seen:
+                return None
+            seen = [shape for shape in seen if len(shape) == len(seen[0])]
+            measured[key] = tuple(
+                int(ns[0]) if len(set(ns)) == 1 else Varying(DRAW if len(set(ns[1:])) > 1 else VOXELS, max(ns[0], 1))
+                for ns in zip(*seen)
+            )
+        return measured
+
+    def _explain(self) -> None:
+        self.written: dict[Hashable, Written] = {}
+        self._tracks: dict[Hashable, list[Spot | None]] = {}
+        for key, parent in self.parents.items():
+            held, before, value = self.first.item[key], self.first.inputs[parent], self.values[parent]
+            move, dtype = self._move(key, parent), dtype_name(held.dtype)
+            moved = move.warp is not None or bool(move.shift) or held.shape[-2:] != before.shape[-2:]
+            effect = Effect(value.dtype, dtype, typical(value.lead or 1), moved)
+            op = Op(self.step.index, "code", key, effect, self.stage.value_map(parent, key), self.random)
+            keeps_meta = MARK in getattr(held, "meta", ())
+            outputs = [trial.item.get(key) for trial in self._trials]
+            sets_affine = any(affine_of(out) != affine_of(before) for out in outputs if array_kind(out) == "meta")
+            sets_affine = sets_affine and (keeps_meta or affine_of(held) != affine_of(None))
+            self.written[key] = Written(
+                parent, array_kind(held), dtype, keeps_meta, sets_affine, told_channel(held), move, op
+            )
+        self.plain = {key: self.first.item[key] for key in self.writes if key not in self.parents}
+        self.needs_affine = bool(self.parents) and self._heeds_affine()
+        del self._trials, self._tracks
+
+    def _heeds_affine(self) -> bool:
+        if not any(self.values[parent].kind == "meta" for parent in self.parents.values()):
+            return False
+        other = (0.0, -1.7, 0.0, 0.0, 0.6, 0.0, 0.0, 0.0, 0.0, 0.0, -1.3, 0.0)
+        turned = {key: value._replace(grid=value.grid._replace(affine=other)) for key, value in self.values.items()}
+        item = Stage(self.stage.transform, turned, self.stage.shapes).run(paint=likeness).item
+        first = self.first.item
+        return not isinstance(item, Mapping) or any(
+            getattr(item.get(key), "shape", None) != first[key].shape for key in self.parents
+        )
+
+    def _move(self, key: Hashable, parent: Hashable) -> Move:
+        value, shape, held = self.values[parent], self.stage.shapes[parent], self.first.item[key]
+        if held.ndim == len(shape):
+            channel = value.channel
+        else:
+            channel = None if held.ndim < len(shape) and tuple(held.shape) == shape[1:] else guess_channel(held.shape)
+        size = [n for axis, n in enumerate(held.shape) if axis != channel]
+        start = moves.spot(marker(parent, value, shape), value.channel)
+        outputs = [trial.item.get(key) for trial in self._trials[1:]]
+        track = [
+            moves.spot(as_numpy(out), channel) if array_kind(out) and out.ndim == held.ndim else None for out in outputs
+        ]
+        if start is None or not track:
+            return Move(channel, tuple(map(Run, range(len(size)))) if tuple(held.shape) == shape else None)
+        known = [found for found in track if found is not None]
+        wanders = any(moves.has_moved(known[0], found) for found in known[1:])
+        wanders = wanders or (self.random and 0 < len(known) < len(track) and tuple(size) != start.mask.shape)
+        if wanders or any(isinstance(n, Varying) for n in (self.sizes.at(self.base) or {}).get(key, ())[1:]):
+            runs = tuple(Run(axis if axis < start.mask.ndim else None) for axis in range(len(size)))
+            return Move(channel, runs, stretched=True, warp=("code", self.step.index, self._company(key, track)))
+        still = tuple(size) == start.mask.shape and not moves.has_moved(start, track[0])
+        if not still or (held.ndim != len(shape) and prod(held.shape) <= prod(shape)):
+            data = self.stage.data(paint=moves.codes, exact_dtype=False)
+            coded = call(self.stage.transform, data).item
+            if isinstance(coded, Mapping) and array_kind(coded.get(key)) and coded[key].ndim == held.ndim:
+                if exact := moves.decode(value, shape, as_numpy(coded[key])):
+                    return exact
+        return moves.estimate(start, track[0], channel, size)
+
+    def _company(self, key: Hashable, track: list[Spot | None]) -> Hashable:
+        """The first key whose marker went to the same places in every run."""
+        self._tracks[key] = track
+        return next(
+            other
+            for other, theirs in self._tracks.items()
+            if all(
+                a is None or b is None or a.near(b.centre, 1.5) or b.near(a.centre, 1.5) for a, b in zip(track, theirs)
+            )
+        )

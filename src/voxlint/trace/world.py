@@ -1,0 +1,75 @@
+"""The dictionary at one point of a pipeline, and how the outcomes of a draw are joined."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from voxlint.model.history import Op
+from voxlint.model.size import Shape, either
+from voxlint.model.value import Value
+
+MAX_WORLDS = 16
+
+
+class World(NamedTuple):
+    values: dict[Hashable, Value]
+    patches: Shape = ()  # the lengths of the lists around the dictionary
+    previous: World | None = None
+    step: int | None = None  # that made it
+    reads: Sequence[Hashable] = ()
+    writes: Sequence[Hashable] = ()
+
+    def trail(self) -> Iterator[World]:
+        """This world and those before it, newest first."""
+        world: World | None = self
+        while world is not None:
+            yield world
+            world = world.previous
+
+
+def join(worlds: Sequence[World], step: int, draw: Hashable) -> list[World]:
+    """One world for each structure among ``worlds``, so that the work does not grow with the number of draws."""
+    alike: dict[Hashable, list[World]] = {}
+    for world in worlds:
+        alike.setdefault(_structure(world), []).append(world)
+    return [_merge(group, step, draw) for group in list(alike.values())[:MAX_WORLDS]]
+
+
+def _structure(world: World) -> Hashable:
+    entries = frozenset(
+        (key, value.kind, value.dtype, len(value.shape), value.channel, value.pending is None, type(value.literal))
+        for key, value in world.values.items()
+    )
+    return entries, len(world.patches)
+
+
+def _disarray(world: World) -> tuple[int, int]:
+    grids = [value.grid for value in world.values.values() if value.is_image]
+    return len({grid.whereabouts for grid in grids}), sum(len(grid.draws) + len(grid.warps) for grid in grids)
+
+
+def _merge(group: list[World], step: int, draw: Hashable) -> World:
+    """The typical run takes the branch that parts the keys most, so that no misalignment hides behind another."""
+    if len(group) == 1:
+        return group[0]
+    typical = max(group, key=_disarray)
+    values, patches = dict(typical.values), typical.patches
+    for other in group:
+        if other is not typical:
+            patches = tuple(either(mine, theirs, step) for mine, theirs in zip(patches, other.patches))
+            for key, value in values.items():
+                values[key] = _merge_values(key, value, other.values[key], step, draw)
+    return typical._replace(values=values, patches=patches)
+
+
+def _merge_values(key: Hashable, first: Value, second: Value, step: int, draw: Hashable) -> Value:
+    if first is second or not first.is_array:
+        return first
+    history = first.history
+    if history is not second.history:
+        history = history.then(Op(step, "choice", key, second.history))
+    lead = None if first.lead is None or second.lead is None else either(first.lead, second.lead, step)
+    pending = first.pending if first.pending and first.pending.blamed is not None else second.pending
+    grid = first.grid.joined(second.grid, step, draw)
+    return first._replace(lead=lead, grid=grid, history=history, pending=pending)
