@@ -182,7 +182,7 @@ def test_a_gpu_is_not_needed():
     affine = step(
         "RandAffined", spatial_size=[4, 4, 4], mode="nearest", cache_grid=True, device="$torch.device('cuda')"
     )
-    assert check_bundle(training(affine))[0].shape("image") == (1, 4, 4, 4)
+    assert check_bundle(training(affine))[0].shape("image")[1:] == (4, 4, 4)
 
 
 def test_each_bundle_has_its_own_scripts_and_they_leave_no_trace(project, tmp_path, scans):

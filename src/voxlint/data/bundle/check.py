@@ -27,6 +27,7 @@ from voxlint.model.layout import Batching
 from voxlint.report.report import Report
 from voxlint.trace.plan import flatten
 
+_DIFFERENCES = ("preprocessing-mismatch", "random-evaluation", "label-leak")  # the rest is in each own report
 _FILE_LISTS = ("Dataset", "CacheDataset", "PersistentDataset", "SmartCacheDataset", "LMDBDataset", "CacheNTransDataset")
 
 
@@ -210,7 +211,8 @@ def _compared(
     named = named_keys(train.transform)
     sample = data.cases(named, "training")[0] if data else None
     own_labels = None if labels is None else [key for key in labels if key in named]
-    return compare_pipelines(train.transform, built.transform, None, sample, labels=own_labels, ignore=ignore).findings
+    report = compare_pipelines(train.transform, built.transform, None, sample, labels=own_labels, ignore=ignore)
+    return [finding for finding in report.findings if finding.code in _DIFFERENCES]
 
 
 def _located(

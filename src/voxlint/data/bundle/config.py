@@ -38,7 +38,10 @@ def read_layer(path: Path) -> Layer:
             warnings.simplefilter("ignore")
             content = require_bounded(ConfigParser.load_config_file(path))
     except Exception as error:
-        raise ValueError(f"cannot read the config {path}: {' '.join(str(error).split())}") from None
+        syntax = "it is not valid JSON: " * isinstance(error, json.JSONDecodeError)
+        raise ValueError(f"cannot read the config {path}: {syntax}{' '.join(str(error).split())}") from None
+    if content is None:
+        raise ValueError(f"the config {path} is empty")
     if not isinstance(content, Mapping):
         raise ValueError(f"{path} is not a bundle config, which maps ids to entries; a data list goes after --data")
     return Layer(path.as_posix(), {str(key): value for key, value in content.items()}, path.read_text())
@@ -74,7 +77,7 @@ def references(node: Any) -> list[str]:
 
 def class_name(node: Any) -> str:
     """The last part of a component's ``_target_``; empty for any other entry."""
-    return str(node["_target_"]).rpartition(".")[2] if isinstance(node, dict) and "_target_" in node else ""
+    return str(node["_target_"]).rstrip(".").rpartition(".")[2] if isinstance(node, dict) and "_target_" in node else ""
 
 
 class Config:
