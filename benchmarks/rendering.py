@@ -11,7 +11,7 @@ import monai.transforms as T
 import nibabel as nib
 import numpy as np
 
-from voxlint import PipelineWarning, check_pipeline
+from voxlint import check_pipeline
 from voxlint.report.formats import FORMATS, render
 
 KEYS = ["image", "label"]
@@ -36,6 +36,7 @@ def timed(work, *arguments):
 
 
 def main(count):
+    warnings.simplefilter("ignore")
     pipeline = [
         T.LoadImaged(KEYS, ensure_channel_first=True),
         T.Orientationd(KEYS, "RAS"),
@@ -44,7 +45,6 @@ def main(count):
         T.RandSpatialCropd(KEYS, (8, 8, 8)),
         T.RandFlipd(KEYS, 0.5, 0),
     ]
-    warnings.simplefilter("ignore", PipelineWarning)
     with tempfile.TemporaryDirectory() as folder:
         samples = write_cases(Path(folder), count)
         check_pipeline(pipeline, KEYS, samples[:2])  # imports are not part of the check

@@ -58,6 +58,13 @@ def test_annotations_are_escaped_and_located():
     ]
 
 
+def test_a_config_id_after_the_line_does_not_hide_the_place():
+    step = Step(0, "Resized", (), (), {}, "rule", location="configs/train.json:40 (train::transforms::3)")
+    assert render([built([finding(step=0)], steps=[step])], "github").startswith(
+        "::error file=configs/train.json,line=40,"
+    )
+
+
 def test_json_holds_findings_steps_and_bad_cases(audit_report, tmp_path):
     document = json.loads(audit_report.save(tmp_path / "report.json").read_text())
     assert (document["schema_version"], document["ok"]) == (1, False)
@@ -123,7 +130,7 @@ def test_plots_mark_faulty_and_unusual_cases():
     (section,) = survey.sections(built([finding(cases=(3,)), finding(cases=tuple(range(40)))], cases))
     assert section.unusual == {7: ["spacing on axis 2 is 0.002"], 9: ["orientation is LAS"]}
     (_, _, depth), _, (orientation,) = section.groups
-    assert [bar.bad for bar in depth.bars] == [1] + [0] * 29
+    assert [bar.bad for bar in depth.bars] == [1] + [0] * 24
     assert sum(int(bar.amount) for bar in depth.bars) == 40
     assert [(bar.label, bar.amount, bar.unusual) for bar in orientation.bars] == [("RAS", "39", 0), ("LAS", "1", 1)]
 

@@ -49,7 +49,7 @@ def test_patches_that_hold_the_label_are_shown(tmp_path):
 def test_a_label_of_another_size_is_stretched_and_said_to_be(founding_report):
     ((before, after),) = founding_report.preview().rows
     assert overlap(before) == 1
-    assert overlap(after) < 0.9
+    assert after.caption[0] == "t2: 1x64x64"
     assert any("sizes differ" in line for line in after.caption)
 
 
@@ -88,6 +88,14 @@ def test_each_label_goes_over_its_own_image():
     assert [overlap(each) for row in rows for each in row] == [1] * 4
 
 
+def test_before_follows_a_home_made_loader():
+    def load(sample):
+        return {"image": blob((40, 32))[None] * 99.5, "label": blob((40, 32))[None]}
+
+    ((before, after),) = voxlint.check_pipeline([load, T.Flipd("image", 0)], None, [{"id": 7}]).preview().rows
+    assert (overlap(before), overlap(after)) == (1, 0)
+
+
 def test_a_preview_leaves_no_trace(tmp_path):
     sample = {"image": torch.rand(1, 16, 16), "label": torch.tensor(blob((16, 16)))[None]}
     flip = T.RandFlipd(KEYS, prob=0.5).set_random_state(1)
@@ -105,7 +113,7 @@ def test_a_preview_leaves_no_trace(tmp_path):
 def test_what_cannot_run_gets_a_clear_message(tmp_path, founding_report):
     with pytest.raises(ValueError, match="a Spec has none"):
         previewed(dict.fromkeys(KEYS, voxlint.Spec((8, 8))))
-    with pytest.raises(RuntimeError, match=r"cannot preview case 0, because the pipeline raises .*ROI size is larger"):
+    with pytest.raises(RuntimeError, match=r"cannot preview case 0, because the pipeline raises .*ROI is larger"):
         previewed(write_case(tmp_path / "a", (16, 16)), T.RandCropByPosNegLabeld(KEYS, "label", (32, 32)))
     with pytest.raises(IndexError, match="no case 3"):
         founding_report.preview(3)

@@ -1,10 +1,12 @@
 import io
 import re
 
+import monai.transforms as T
 import pytest
 from report.report_makers import built, case, crowded, finding, marked_up
 from rich.cells import cell_len
 
+from voxlint import Spec, check_pipeline
 from voxlint.report.formats import render, show
 from voxlint.report.report import Step
 
@@ -25,6 +27,13 @@ def test_the_founding_fault_is_underlined_in_the_masks_column(founding_report):
     assert re.search(r"step +t2, dwi, adc +tumor +image\n", text)
     assert re.search(r"output +1x64x64 +1x1[46]0x1[46]0 +3x64x64\n", text)
     assert "tumor: label" in text
+
+
+def test_a_case_that_raises_fails_in_its_cell_and_has_no_output():
+    steps = [T.LoadImaged("ct", ensure_channel_first=True), T.Resized("ct", (8, 8, 8), mode="bicubic"), T.Flipd("ct")]
+    text = str(check_pipeline(steps, ["ct"], [{"ct": Spec((16, 16, 16))}]))
+    assert underlined(text, 1) == ("fails", "ct")
+    assert "  output" not in text
 
 
 def test_a_finding_reads_as_message_evidence_exception_and_fix():

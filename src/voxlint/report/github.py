@@ -33,8 +33,8 @@ def commands(reports: Sequence[Report], redact: bool) -> str:
 
 def _place(location: str, redact: bool) -> dict[str, str]:
     """GitHub knows files by their path in the repository, which is the working folder of a job."""
-    match = re.fullmatch(r"(.+):(\d+)", location)
-    if match is None or match[1].endswith(":"):  # "train::transforms::3" is a config id
+    match = re.fullmatch(r"(.+?):(\d+)(?: \(.*\))?", location)
+    if match is None or "::" in match[1] + ":":  # "train::transforms::3" is a config id
         return {}
     path = Path(match[1])
     if path.is_relative_to(Path.cwd()):

@@ -51,7 +51,7 @@ def grid(report: Report) -> Grid:
     columns: dict[tuple[Cell, ...], list[str]] = {}
     for key in keys:
         cells = zip(_cells(report, key), faults)
-        column = tuple(_marked(cell, tuple(n for n in here if key in findings[n].keys)) for cell, here in cells)
+        column = tuple(_marked(report, cell, tuple(n for n in here if key in findings[n].keys)) for cell, here in cells)
         columns.setdefault(column, []).append(inert(key))
     if len(columns) > _MOST_IN_VIEW:  # the columns at fault go first, so that they are seen without scrolling
         columns = dict(sorted(columns.items(), key=lambda entry: not any(cell.faults for cell in entry[0])))
@@ -97,17 +97,23 @@ def _cells(report: Report, key: Hashable) -> Iterator[Cell]:
         else:
             yield Cell("untouched", UNTOUCHED) if present else Cell("absent", "")
     final = report.steps[-1].shapes
-    finishes = not report.cases or report.cases[report.shown_case].outputs
-    yield Cell("written", show(final[key])) if finishes and key in final else Cell("absent", "")
+    yield Cell("written", show(final[key])) if _finishes(report) and key in final else Cell("absent", "")
 
 
 def _is_given(report: Report, key: Hashable) -> bool:
     return bool(report.cases) and key in report.cases[report.shown_case].inputs
 
 
-def _marked(cell: Cell, faults: tuple[int, ...]) -> Cell:
+def _finishes(report: Report) -> bool:
+    return not report.cases or bool(report.cases[report.shown_case].outputs)
+
+
+def _marked(report: Report, cell: Cell, faults: tuple[int, ...]) -> Cell:
+    """A cell at fault spells out what a dot, a blank or a missing shape would only hint at."""
     if not faults:
         return cell
+    if cell.text in ("?", "read") and not _finishes(report) and severity(report, faults) == "error":
+        return Cell(cell.kind, "fails", faults)
     return Cell(cell.kind, cell.kind if cell.kind in ("untouched", "absent") else cell.text, faults)
 
 

@@ -54,12 +54,12 @@ def _require_runnable(report: Report, case: int) -> None:
 def _stages(report: Report, case: int, seed: int) -> Iterator[tuple[str, list[Item]]]:
     """The loaded case, then its outputs. Both draws are shown, as a step that always fires can hide a fault too."""
     given = report.subject.transform
-    pipeline = given if isinstance(given, Compose) else Compose(given)
     inputs = list(report.cases[case].inputs)
 
     def run(always: bool, load_only: bool = False) -> list[Item]:
         try:
             with sandbox(seed):
+                pipeline = given if isinstance(given, Compose) else Compose(deepcopy(given))  # Compose seeds its steps
                 copy, sample = runnable_copy(pipeline, seed, always), deepcopy(report.subject.samples[case])
                 return list(_items(_loaded(copy, sample, inputs) if load_only else copy(sample))) or [{}]
         except Exception as error:
@@ -78,7 +78,7 @@ def _loaded(pipeline: Compose, sample: Any, keys: Sequence[Hashable]) -> Any:
     """Run the leading steps, for as long as an input is still a path."""
     for step in pipeline.flatten().transforms:
         if isinstance(sample, Mapping):
-            done = all(_is_image(sample[key]) for key in keys if key in sample)
+            done = any(map(_is_image, sample.values())) and all(_is_image(sample[k]) for k in keys if k in sample)
         else:
             done = _is_image(sample) or any(isinstance(item, Mapping) for item in _parts(sample))
         if done:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from math import inf
+from math import ceil, inf
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,8 @@ _BINS = 30
 _RARE = 0.05
 _FAR = 1.5  # an unusual number is at least this factor from the median
 
+Ticks = tuple[tuple[int, str], ...]  # on a histogram's axis: the number of bars to the left, and the text
+
 
 class Bar(NamedTuple):
     label: str
@@ -36,7 +38,7 @@ class Bar(NamedTuple):
 class Chart(NamedTuple):
     title: str
     bars: list[Bar]
-    ticks: tuple[str, ...] = ()  # the left, middle and right of a histogram's axis; none for labelled bars
+    ticks: Ticks = ()  # none for labelled bars
 
 
 class Section(NamedTuple):
@@ -112,7 +114,7 @@ def _chart(title: str, values: Mapping[int, Any], bad: set[int], notes: dict[int
         if value in strange:
             notes.setdefault(case, []).append(f"{title.lower()} is {value}")
 
-    ticks: tuple[str, ...] = ()
+    ticks: Ticks = ()
     places: dict[Any, Hashable]
     if len(counts) > _MOST_BARS and len(numbers) > len(values) / 2:
         places, labels, ticks = _bins({value for value in counts if not isinstance(value, str)})
@@ -129,17 +131,22 @@ def _chart(title: str, values: Mapping[int, Any], bad: set[int], notes: dict[int
     return Chart(title, bars, ticks)
 
 
-def _bins(values: set[float]) -> tuple[dict[Any, Hashable], dict[Hashable, str], tuple[str, ...]]:
+def _bins(values: set[float]) -> tuple[dict[Any, Hashable], dict[Hashable, str], Ticks]:
     """Each value's bin, each bin's label, and the axis's ticks. A wide range gets a logarithmic axis."""
     distinct = np.array(sorted(values))
     low, high = distinct[0], distinct[-1]
     wide = low > 0 and high > 8 * low
+    whole = distinct.dtype.kind == "i"
     edges = (np.geomspace if wide else np.linspace)(low, high, _BINS + 1)
-    bins = np.clip(np.searchsorted(edges, distinct, side="right") - 1, 0, _BINS - 1)
-    marks = [f"{edge:.0f}" if distinct.dtype.kind == "i" else f"{edge:.3g}" for edge in edges]
-    labels: dict[Hashable, str] = {n: f"{marks[n]} to {marks[n + 1]}" for n in range(_BINS)}
-    middle = marks[_BINS // 2] + " (log scale)" * bool(wide)
-    return dict(zip(distinct.tolist(), bins.tolist())), labels, (marks[0], middle, marks[-1])
+    if whole and not wide:  # bins of unequal numbers of integers would show gaps and peaks that are not there
+        step = ceil((high - low + 1) / _BINS)
+        edges = np.arange(low, high + step + 1, step)
+    count = len(edges) - 1
+    bins = np.clip(np.searchsorted(edges, distinct, side="right") - 1, 0, count - 1)
+    marks = [f"{edge:.0f}" if whole else f"{edge:.3g}" for edge in edges]
+    labels: dict[Hashable, str] = {n: f"from {marks[n]}" for n in range(count)}
+    ticks = {0: marks[0], count // 2: marks[count // 2] + " (log scale)" * bool(wide), count: marks[-1]}
+    return dict(zip(distinct.tolist(), bins.tolist())), labels, tuple(ticks.items())
 
 
 def classes(report: Report) -> Iterator[Chart]:
