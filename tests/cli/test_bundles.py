@@ -113,7 +113,8 @@ def test_overlays_go_on_their_base_and_unchanged_pipelines_are_checked_once(proj
 )
 def test_sections(project, suffix, steps):
     project("train.json", training(step("RandFlipd")))
-    assert len(check_bundle(f"train.json{suffix}")[0].steps) == steps
+    (report,) = check_bundle(f"train.json{suffix}")
+    assert len(report.steps) == steps
 
 
 @pytest.mark.parametrize(
@@ -203,7 +204,9 @@ def test_post_processing_is_built_but_not_traced():
 
 
 def test_batching_is_left_open_where_the_data_set_makes_the_items():
-    config = training(fixed=[step("ScaleIntensityd", "image")])
+    config = training(
+        fixed=[step("ScaleIntensityd", "image"), step("EnsureChannelFirstd", "image", channel_dim="no_channel")]
+    )
     config["train"]["dataset"]["_target_"] = "PatchWSIDataset"
     report = check_bundle(config)[0]
     assert report.ok and any("batching" in clause for clause in report.unchecked)
@@ -231,3 +234,11 @@ def test_a_reader_that_is_not_installed_does_not_hide_the_pipeline():
     report = check_bundle(training(fixed=[{**LOAD, "reader": "ITKReader"}, RESIZE]))[0]
     assert report.shape("label")[1:] == (8, 8, 8)
     assert all(step.basis == "rule" for step in report.steps)
+
+
+def test_labels_apply_to_the_pipelines_that_have_them():
+    config = training(fixed=[{**LOAD, "keys": ["image", "t2"]}, step("Resized", ["image", "t2"], spatial_size=8)])
+    assert faults(check_bundle(config)) == []
+    assert ("interpolated-label", "warning") in faults(check_bundle(config, labels=["t2"]))
+    with pytest.raises(ValueError, match="t3"):
+        check_bundle(config, labels=["t3"])

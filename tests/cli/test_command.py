@@ -172,7 +172,7 @@ def test_the_demo_finds_the_fault_and_leaves_no_file(voxlint, tmp_path, monkeypa
     run = voxlint("demo")
     faulty, _, repaired = run.out.partition("The repair")
     assert run.status == 0 and "error[skipped-resize]" in faulty and "error[" not in repaired
-    assert not list(tmp_path.glob("voxlint-demo-*"))
+    assert "--voxels" in run.out and not list(tmp_path.glob("voxlint-demo-*"))
 
 
 def test_the_demo_tells_the_truth(tmp_path):

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from voxlint.checks._wording import quoted
 from voxlint.cli import tell
 from voxlint.cli.settings import Settings, settings_for
+from voxlint.cli.wording import for_annotations, with_flags
 from voxlint.data.datalist import DataList, read_datalist
 from voxlint.model.finding import SEVERITIES
 from voxlint.report.formats import SUFFIXES, render, save, show, suffix
@@ -28,7 +27,7 @@ def run(arguments: Namespace) -> bool:
         _require_writable(Path(settings.output), settings, arguments.targets)
     data = read_datalist(settings.data, settings.data_root) if settings.data else None
     with redirect_stdout(sys.stderr):  # what a target prints must not end up in the report
-        reports = [report for target in arguments.targets for report in _check(target, data, settings)]
+        reports = [with_flags(report) for target in arguments.targets for report in _check(target, data, settings)]
     _deliver(reports, settings, explicit=arguments.format is not None)
     failing = SEVERITIES[: SEVERITIES.index(settings.fail_on) + 1]
     return not any(finding.severity in failing for report in reports for finding in report.findings)
@@ -64,7 +63,7 @@ def _deliver(reports: list[Report], settings: Settings, explicit: bool) -> None:
     """With ``--output``, the file takes the format, and the terminal still gets the verdict."""
     shown = settings.format or "text"
     if shown == "github":
-        reports = [_for_annotations(report) for report in reports]
+        reports = [for_annotations(report) for report in reports]
     if settings.output:
         output = Path(settings.output)
         if explicit or output.suffix.lower() not in SUFFIXES:
@@ -76,18 +75,3 @@ def _deliver(reports: list[Report], settings: Settings, explicit: bool) -> None:
         show(reports)
     elif text := render(reports, shown).rstrip("\n"):
         print(text)
-
-
-def _for_annotations(report: Report) -> Report:
-    """An annotation's place is a bare ``file:line``, so a bundle's config ids move into the findings."""
-    places = {
-        step.index: found for step in report.steps if (found := re.fullmatch(r"(.+:\d+) \((.+)\)", step.location))
-    }
-    steps = [replace(step, location=places[step.index][1]) if step.index in places else step for step in report.steps]
-    findings = [
-        replace(finding, details=(*finding.details, f"in {places[finding.step][2]}"))
-        if finding.step in places
-        else finding
-        for finding in report.findings
-    ]
-    return replace(report, steps=steps, findings=findings)

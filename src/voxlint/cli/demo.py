@@ -12,6 +12,7 @@ import nibabel
 import numpy as np
 
 from voxlint.api import check_pipeline
+from voxlint.cli.wording import with_flags
 from voxlint.report.formats import show
 
 KEYS = ["t2", "dwi", "adc", "tumor"]
@@ -62,7 +63,7 @@ def run(arguments: Namespace) -> bool:
         cases = write_cases(Path(folder))
         faulty, repaired = (check_pipeline(pipeline(repaired), KEYS, cases) for repaired in (False, True))
         print(_STORY)
-        show([replace(faulty, title="as written")])
+        show([with_flags(replace(faulty, title="as written"))])
         print(_REPAIR)
-        show([replace(repaired, title="repaired")])
+        show([with_flags(replace(repaired, title="repaired"))])
     return not faulty.ok and repaired.ok

@@ -13,6 +13,7 @@ from monai.transforms import MapTransform, Transform
 from torch.utils.data import default_collate
 
 from voxlint.api import run_check
+from voxlint.arguments import require_known
 from voxlint.checks._wording import quoted
 from voxlint.checks.catalog import Ignored
 from voxlint.comparison import compare_pipelines
@@ -27,7 +28,9 @@ from voxlint.model.layout import Batching
 from voxlint.report.report import Report
 from voxlint.trace.plan import flatten
 
-_DIFFERENCES = ("preprocessing-mismatch", "random-evaluation", "label-leak")  # the rest is in each own report
+_DIFFERENCES = ("preprocessing-mismatch", "random-evaluation", "label-leak")  # a comparison's own codes
+# Verdicts that hang on the axes and keys of the input, which are a guess where a data set makes the items.
+_OF_THE_INPUT = ("extra-axis", "no-channel", "wrong-rank", "missing-key")
 _FILE_LISTS = ("Dataset", "CacheDataset", "PersistentDataset", "SmartCacheDataset", "LMDBDataset", "CacheNTransDataset")
 
 
@@ -81,11 +84,14 @@ def check_bundle(
         configs, unreadable = _configs(bundle)
         everything = [built for config in configs for built in _build_all(config, section, batch_size)]
         chosen = [built for built in everything if not section or built.pipeline.is_in(section)]
-        reports, seen, reported = [], set(), set[tuple[str, str]]()
+        known = {key: None for built in chosen for key in named_keys(built.transform)}
+        for option, given in (("keys", keys), ("labels", labels)):
+            require_known(option, given or (), list(known))
+        reports, seen, reported = list[Report](), set(), set[tuple[str, str]]()
         for built in sorted(chosen, key=lambda built: not built.traced):
             defects = _defects(built)
             places = {(finding.message, built.pipeline.config.location(at)) for at, finding in defects}
-            if built.identity in seen or not (built.traced or section or places - reported):
+            if built.identity in seen or not (built.traced or (section and not reports) or places - reported):
                 continue
             seen.add(built.identity)
             reported |= places
@@ -155,7 +161,7 @@ def _build(pipeline: Pipeline, builder: Builder, batch_size: int | None) -> Buil
         loads = lists_files or any(map(loads_files, names))
         try:
             if not loads and batch_size is None:
-                raise Unbuildable("the sizes of the items are up to the data set")
+                raise Unbuildable("the keys, axes and sizes of the items are up to the data set")
             return Built(pipeline, builder, transform, _batching(pipeline, builder, batch_size), loads=loads)
         except Unbuildable as error:
             return Built(pipeline, builder, transform, Batching(1), (f"batching, as {error}",), loads)
@@ -212,7 +218,8 @@ def _compared(
     sample = data.cases(named, "training")[0] if data else None
     own_labels = None if labels is None else [key for key in labels if key in named]
     report = compare_pipelines(train.transform, built.transform, None, sample, labels=own_labels, ignore=ignore)
-    return [finding for finding in report.findings if finding.code in _DIFFERENCES]
+    against = f"compared with {_title(train.pipeline)}"
+    return [replace(f, details=(*f.details, against)) for f in report.findings if f.code in _DIFFERENCES]
 
 
 def _located(
@@ -232,14 +239,20 @@ def _located(
     findings += [
         finding for finding in report.findings if finding.severity != "note" or finding.step not in faulty - {None}
     ]
+    if not built.loads:
+        findings = [finding for finding in findings if finding.code not in _OF_THE_INPUT]
     findings += [finding for finding in compared if (finding.code, finding.step) not in known]
     return replace(
         report,
-        title=f"{Path(config.layers[-1].name).name} {written(pipeline.id)}".strip(),
+        title=_title(pipeline),
         findings=sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)),
         steps=[replace(step, location=config.location(step_id)) for step, step_id in zip(report.steps, ids)],
         unchecked=(*report.unchecked, *built.unchecked, *filter(None, map(built.builder.unchecked.get, ids))),
     )
+
+
+def _title(pipeline: Pipeline) -> str:
+    return f"{Path(pipeline.config.layers[-1].name).name} {written(pipeline.id)}".strip()
 
 
 def _nothing_found(name: str, section: str, configs: Sequence[Config]) -> str:
