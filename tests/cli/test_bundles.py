@@ -237,7 +237,7 @@ def test_a_reader_that_is_not_installed_does_not_hide_the_pipeline():
 
 
 def test_labels_apply_to_the_pipelines_that_have_them():
-    config = training(fixed=[{**LOAD, "keys": ["image", "t2"]}, step("Resized", ["image", "t2"], spatial_size=8)])
+    config = training(fixed=[{**LOAD, "keys": ["image", "t2"]}, step("Resized", ["image", "t2"], spatial_size="@size")])
     assert faults(check_bundle(config)) == []
     assert ("interpolated-label", "warning") in faults(check_bundle(config, labels=["t2"]))
     with pytest.raises(ValueError, match="t3"):
