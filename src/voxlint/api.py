@@ -23,7 +23,7 @@ from voxlint.trace.blind import blind_sample
 from voxlint.trace.context import Outlook
 
 Keys = Hashable | Sequence[Hashable] | None
-Shapes = Mapping[Hashable, Sequence[int | None]]
+Shapes = Mapping[Any, Sequence[int | None]]
 
 
 def check_pipeline(

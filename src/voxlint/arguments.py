@@ -11,7 +11,7 @@ from voxlint.checks._wording import quoted
 from voxlint.checks.missing_key import nearest
 from voxlint.model.layout import Batching
 
-Sample = Mapping[Hashable, Any]
+Sample = Mapping[Any, Any]
 
 
 def _described(given: Any) -> str:
@@ -47,12 +47,11 @@ def key_list(keys: Any, name: str = "keys") -> tuple[Hashable, ...] | None:
 def sample_list(sample: Any) -> Sequence[Sample]:
     if isinstance(sample, Mapping):
         samples = [sample]
-    elif isinstance(sample, str | PathLike) or not isinstance(sample, Iterable):
-        raise TypeError(
-            f"sample must be a dictionary, such as {{'image': path}}, or a list of them, not {_described(sample)}"
-        )
     elif hasattr(sample, "transform") or hasattr(sample, "dataset"):
         raise TypeError(f"sample is {_described(sample)}; pass its list of dictionaries, or use check_dataset")
+    elif isinstance(sample, str | PathLike) or not isinstance(sample, Iterable):
+        example = "a dictionary, such as {'image': path}, or a list of them"
+        raise TypeError(f"sample must be {example}, not {_described(sample)}")
     else:
         samples = list(sample)
     if not samples:

@@ -69,7 +69,7 @@ def compare_pipelines(
 def _network_inputs(training: Run, evaluating: Run) -> list[Hashable]:
     trained = training.first.ends[0].values
     used_up = {use.helper for use in evaluating.first.context.uses if use.how == "concat"}
-    made = {getattr(step.transform, "name", None) for step in evaluating.steps if step.name == "ConcatItemsd"}
+    made = {getattr(step.transform, "name", None) for step in evaluating.steps if step.known_as == "ConcatItemsd"}
     return [
         key
         for key, value in evaluating.first.ends[0].values.items()

@@ -62,14 +62,11 @@ class Alignment:
     def events(self, context: Context, end: World) -> Iterator[Event]:
         for use in context.uses:
             helper, target = use.world.values.get(use.helper), use.world.values.get(use.target)
-            if (
-                helper
-                and target
-                and not _plainly_together(helper, target)
-                and relation(target, helper) not in ("same", "unknown")
-            ):
-                if self._belong_together(use.world.values, use.helper, use.target):
-                    yield self._event(context, use.world, use.helper, use.target, "warning", use.step)
+            if not helper or not target or _plainly_together(helper, target):
+                continue
+            apart = relation(target, helper) not in ("same", "unknown")
+            if apart and self._belong_together(use.world.values, use.helper, use.target):
+                yield self._event(context, use.world, use.helper, use.target, "warning", use.step)
         images = {key: value for key, value in end.values.items() if value.source and value.is_image}
         first = next(iter(images.values()), UNKNOWN)
         if not all(_plainly_together(first, value) for value in images.values()):
@@ -151,9 +148,9 @@ class Alignment:
         sizes = [(typical(a), typical(b)) for a, b in zip(value.spatial, partner.spatial)]
         if found == "view" and (own or parting.at_source or not is_label):
             return None
-        if found == "centre" and all(a <= b for a, b in sizes):
-            if own or parting.at_source or context.plan.steps[parting.step or 0].name == "BorderPadd":
-                return None
+        meant = own or parting.at_source or context.plan.steps[parting.step or 0].known_as == "BorderPadd"
+        if found == "centre" and meant and all(a <= b for a, b in sizes):
+            return None
         if found == "view" and len({a / b for a, b in sizes}) == 1 and sizes[0][0] % sizes[0][1] == 0:
             return "note"  # a coarser image over the same field of view
         steps = [context.plan.steps[world.step] for world in end.trail() if world.step is not None]
@@ -172,13 +169,10 @@ class Alignment:
     ) -> Event:
         value, partner = world.values[key], world.values[other]
         parting = _parting(world, key, other)
-        if (
-            has_own_steps(context, world, key, other)
-            and not skipped_steps(context, world, key, other)
-            and not parting.at_source
-        ):
-            if self._roles.guess(key, value).name == self._roles.guess(other, partner).name or used_at is not None:
-                key, other, value, partner = other, key, partner, value
+        equals = self._roles.guess(key, value).name == self._roles.guess(other, partner).name or used_at is not None
+        left_behind = skipped_steps(context, world, other, key) and not skipped_steps(context, world, key, other)
+        if equals and left_behind:
+            key, other, value, partner = other, key, partner, value
         skipped, own = skipped_steps(context, world, key, other), has_own_steps(context, world, key, other)
         step = context.plan.steps[parting.step or 0] if context.plan.steps else None
         if parting.at_source:

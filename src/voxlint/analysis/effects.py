@@ -92,4 +92,5 @@ def _intensities(value: Value) -> tuple[np.ndarray | None, int | None]:
         )
         return state if op.detail.resized and within else (after, op.step)
 
-    return value.history.fold((np.array(start), None), apply, lambda first, _: first)
+    initial: tuple[np.ndarray | None, int | None] = (np.array(start), None)
+    return value.history.fold(initial, apply, lambda first, _: first)

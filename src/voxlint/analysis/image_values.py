@@ -62,9 +62,9 @@ def _harmed(state: State, code: str, op: Op, **facts: Any) -> State:
 
 def _window(step: PlanStep) -> tuple[float, float] | None:
     """The range of values that the step's arguments are written for."""
-    if step.name == "ScaleIntensityRanged":
+    if step.known_as == "ScaleIntensityRanged":
         return (step.transform.scaler.a_min, step.transform.scaler.a_max)
-    if step.name == "NormalizeIntensityd":
+    if step.known_as == "NormalizeIntensityd":
         mean, spread = step.transform.normalizer.subtrahend, step.transform.normalizer.divisor
         if mean is not None and spread is not None:
             mean, spread = float(np.mean(np.asarray(mean))), float(np.mean(np.asarray(spread)))
@@ -75,30 +75,30 @@ def _window(step: PlanStep) -> tuple[float, float] | None:
 def _result(step: PlanStep) -> tuple[Any, Any] | None:
     """The range that a rescaling step leaves."""
     transform = step.transform
-    if step.name in ("ScaleIntensityRanged", "ScaleIntensityRangePercentilesd"):
+    if step.known_as in ("ScaleIntensityRanged", "ScaleIntensityRangePercentilesd"):
         return (0, 1) if transform.scaler.b_min is None else (transform.scaler.b_min, transform.scaler.b_max)
-    if step.name == "ScaleIntensityd":
+    if step.known_as == "ScaleIntensityd":
         return (transform.scaler.minv, transform.scaler.maxv)
-    if step.name == "HistogramNormalized":
+    if step.known_as == "HistogramNormalized":
         return (transform.transform.min, transform.transform.max)
-    if step.name == "NormalizeIntensityd":
+    if step.known_as == "NormalizeIntensityd":
         return (
             (-3, 3)
             if transform.normalizer.divisor is None or transform.normalizer.subtrahend is not None
             else (None, None)
         )
-    return None if step.random or step.name != "ShiftIntensityd" else (None, None)
+    return None if step.random or step.known_as != "ShiftIntensityd" else (None, None)
 
 
 def _intensity(state: State, op: Op, step: PlanStep) -> State:
     window, result, before, dtype = _window(step), _result(step), state.range, op.detail.dtype_after
     if window and before and before.high - before.low < NARROW * abs(window[1] - window[0]):
         state = _harmed(state, "double-scaling", op, window=Range(*window, None), range=before)
-    elif step.name == "ThresholdIntensityd" and before:
+    elif step.known_as == "ThresholdIntensityd" and before:
         limit, above = step.transform.filter.threshold, step.transform.filter.above
         if limit > 2 * abs(before.high) + 1 if above else limit < -2 * abs(before.low) - 1:
             state = _harmed(state, "double-scaling", op, window=f"{limit:.4g}", range=before)
-    if step.name in _ARITHMETIC and dtype in _WRAPPING and _can_wrap(step, dtype, before):
+    if step.known_as in _ARITHMETIC and dtype in _WRAPPING and _can_wrap(step, dtype, before):
         state = _harmed(state, "integer-overflow", op, why="arithmetic", dtype=dtype)
     if result is None:
         return state._replace(raw=False)

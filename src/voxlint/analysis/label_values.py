@@ -18,6 +18,7 @@ Classes = tuple[float, ...]
 # Where no file can be looked at, only harm that comes under all of these is reported.
 LIKELY_CLASSES: tuple[Classes, ...] = ((0.0, 1.0, 2.0), (0.0, 1.0), (0.0, 255.0))
 MOST_REPLAYED = 48
+DRAWS = 12
 
 _KEEP_CLASSES = (
     "FillHolesd",
@@ -69,7 +70,7 @@ class Replay:
             return state._replace(classes=None) if len(op.detail) > 1 else state
         if state.classes is None:
             return state
-        return getattr(self, f"_{op.kind}")(state, op, state.classes)  # type: ignore[no-any-return]
+        return getattr(self, f"_{op.kind}")(state, op, state.classes)
 
     def _blend(self, state: State, op: Op, classes: Classes) -> State:
         if state.stacked:
@@ -115,7 +116,7 @@ class Replay:
         return State(tuple(sorted(set(after))), state.stacked, state.exclusive, (), state.harms + state.blurs)
 
     def _intensity(self, state: State, op: Op, classes: Classes) -> State:
-        name, shared = self._steps[op.step].name, self._with_images(op.step)
+        name, shared = self._steps[op.step].known_as, self._with_images(op.step)
         after = _outcome(op, classes)
         if after is None or name in _KEEP_CLASSES + _MEANT_FOR_LABELS:
             return state
@@ -168,20 +169,20 @@ class Replay:
         return State(None, harms=state.harms + state.blurs)  # made into something else on purpose
 
     def _relabelled(self, state: State, op: Op, step: PlanStep) -> State:
-        if step.name == "AsDiscreted":
+        if step.known_as == "AsDiscreted":
             return self._discretised(state, op, step)
         if state.classes is None:
             return state._replace(classes=(0.0, 1.0)) if makes_classes(step, op.key) else state
-        if step.name in _KEEP_CLASSES:
+        if step.known_as in _KEEP_CLASSES:
             return state
         settled = State(None, harms=state.harms + state.blurs)
-        if step.name == "MapLabelValued":
+        if step.known_as == "MapLabelValued":
             targets = dict(step.transform.mapper.pair)
             return settled._replace(
                 classes=tuple(sorted({float(targets.get(value, value)) for value in state.classes}))
             )
-        if step.name in ("ConvertToMultiChannelBasedOnBratsClassesd", "LabelToMaskd", "LabelToContourd"):
-            return settled._replace(classes=(0.0, 1.0), stacked=state.stacked or step.name.startswith("Convert"))
+        if step.known_as in ("ConvertToMultiChannelBasedOnBratsClassesd", "LabelToMaskd", "LabelToContourd"):
+            return settled._replace(classes=(0.0, 1.0), stacked=state.stacked or step.known_as.startswith("Convert"))
         return settled
 
     def _discretised(self, state: State, op: Op, step: PlanStep) -> State:
@@ -237,11 +238,15 @@ def _merged(first: State, second: State) -> State:
 
 
 def _outcome(op: Op, classes: Sequence[float]) -> Classes | None:
+    """The values that come out; for a random step, of the first draw that makes new ones."""
     few = classes if len(classes) <= MOST_REPLAYED else (*classes[: MOST_REPLAYED - 1], classes[-1])
-    output = op.run(few) if op.run else None
-    if output is None or not output.size:
-        return None
-    after = tuple(np.unique(output.astype(float)).tolist())
+    after = None
+    for seed in range(DRAWS if op.random else 1):
+        output = op.run((few[0], few[0], *few), seed) if op.run else None  # mostly background, as labels are
+        if output is not None and output.size:
+            after = tuple(np.unique(output.astype(float)).tolist())
+            if not set(after) <= set(few):
+                break
     return tuple(classes) if after == tuple(few) else after
 
 

@@ -100,9 +100,9 @@ def own_argument(step: PlanStep, name: str, key: Hashable) -> Any:
 
 
 def makes_classes(step: PlanStep, key: Hashable) -> bool:
-    if step.name == "AsDiscreted":
+    if step.known_as == "AsDiscreted":
         return bool(own_argument(step, "argmax", key)) or own_argument(step, "threshold", key) is not None
-    return step.name in ("LabelToMaskd", "ForegroundMaskd", "VoteEnsembled")
+    return step.known_as in ("LabelToMaskd", "ForegroundMaskd", "VoteEnsembled")
 
 
 def _by_use(steps: Iterable[PlanStep], key: Hashable) -> Role | None:
@@ -116,7 +116,7 @@ def _by_use(steps: Iterable[PlanStep], key: Hashable) -> Role | None:
             if fields.get(name) == key:
                 return Role("label", f"{name} of step {step.index}")
         if key in step.keys:
-            if step.name in _LABEL_STEPS or own_argument(step, "to_onehot", key):
+            if step.known_as in _LABEL_STEPS or own_argument(step, "to_onehot", key):
                 return Role("label", f"step {step.index} treats it as classes")
             if (
                 step.spatial

@@ -104,7 +104,7 @@ class ValueJudge:
     ) -> Iterator[Event]:
         """Faults in the files themselves, under ``voxels=True``."""
         summary, keys, ops = look.summary, (source.key,), list(value.history.ops())
-        names = {context.plan.steps[op.step].name for op in ops}
+        names = {context.plan.steps[op.step].known_as for op in ops}
         changed = any(op.kind in ("relabel", "code", "intensity") for op in ops) or bool(verdict)
         is_label = self._roles.settle(key, value) == "label" and source.key == key
         if summary.non_finite and "SignalFillEmptyd" not in names and not _cleans(ops):
@@ -124,8 +124,8 @@ class ValueJudge:
         ):
             yield Event("label-encoding", "warning", source.step, keys, {"why": "255"})
         elif named_role(key) == "label" and not changed:
-            if look.is_blurred or (is_label and any(not float(c).is_integer() for c in look.classes or ())):
-                found = shown([c for c in look.classes or () if not float(c).is_integer()])
+            found = shown([value for value in look.classes or () if is_label and not float(value).is_integer()])
+            if found or look.is_blurred:
                 yield Event("label-encoding", "warning", source.step, keys, {"why": "fractions", "found": found})
 
 

@@ -12,7 +12,7 @@ RANDOM_AFFINES = tuple(_INNER)
 
 
 def affine_ranges(step: PlanStep) -> Any:
-    return getattr(step.transform, _INNER[step.name]).rand_affine_grid
+    return getattr(step.transform, _INNER[step.known_as]).rand_affine_grid
 
 
 def numbers(argument: Any) -> list[float]:

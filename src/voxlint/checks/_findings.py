@@ -63,8 +63,8 @@ def _blame(run: Run, key: Hashable) -> int | None:
         elif key in world.writes and key in world.values:
             before, after = world.previous.values.get(key), world.values[key]
             step = run.steps[world.step or 0]
-            sizing = step.spatial and step.rule and step.rule.resizes(step.transform) and "Rotate" not in step.name
-            if before is None or before.spatial != after.spatial or (sizing and step.name != "Orientationd"):
+            sizing = step.spatial and step.rule and step.rule.resizes(step.transform) and "Rotate" not in step.known_as
+            if before is None or before.spatial != after.spatial or (sizing and step.known_as != "Orientationd"):
                 return world.step
     if key is None:
         return next((index for index, world in run.first.context.visits.items() if world.patches), None)

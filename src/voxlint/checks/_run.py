@@ -87,7 +87,7 @@ class Run:
         """MONAI's steps of these classes, each with the first image that it is given in the first case."""
         for step in self.steps:
             if (
-                step.name in names
+                step.known_as in names
                 and step.rule
                 and (world := self.first.context.visits.get(step.index))
                 and world.previous
@@ -109,7 +109,7 @@ class Run:
         if named and len(group.cases) < total:
             details = [
                 *details,
-                f"in {share(len(group.cases), total)}: {case_names(self.cases, group.cases, keys[0] if keys else None)}",
+                f"in {share(len(group.cases), total)}: {case_names(self.cases, group.cases, next(iter(keys), None))}",
             ]
         return Finding(
             event.code,

@@ -22,13 +22,13 @@ from voxlint.trace.plan import PlanStep
 
 
 def _angles(step: PlanStep) -> list[float]:
-    if step.name == "RandRotated":
+    if step.known_as == "RandRotated":
         inner = step.transform.rand_rotate
         return numbers((inner.range_x, inner.range_y, inner.range_z))
-    if step.name in ("Rotated", "Affined"):
-        return numbers(
-            step.transform.rotator.angle if step.name == "Rotated" else step.transform.affine.affine_grid.rotate_params
-        )
+    if step.known_as == "Rotated":
+        return numbers(step.transform.rotator.angle)
+    if step.known_as == "Affined":
+        return numbers(step.transform.affine.affine_grid.rotate_params)
     return numbers(affine_ranges(step).rotate_range)
 
 

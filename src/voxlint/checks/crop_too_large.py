@@ -26,7 +26,10 @@ def find(run: Run) -> Iterator[Finding]:
         facts, step, names = group.facts, group.first.step or 0, quoted(group.keys)
         patch, keys = tuple(map(typical, facts["patch"])), run.steps[step].keys
         sure = group.first.severity == "error"
-        message = f"{run.at(step)}, cuts {show(patch)} from {names}, which {'is' if 'origin' not in facts else 'may be'} smaller"
+        message = (
+            f"{run.at(step)}, cuts {show(patch)} from {names}, "
+            f"which {'is' if 'origin' not in facts else 'may be'} smaller"
+        )
         settle = "" if sure else "; voxels=True tells whether it is needed"
         fix = f"put SpatialPadd({list(keys)}, {patch}) before step {step}{settle}"
         padded = (*keys, *(key for key in group.keys if key not in keys))

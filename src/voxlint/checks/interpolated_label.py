@@ -56,5 +56,8 @@ def _new_modes(run: Run, step: PlanStep, labels: list[Hashable]) -> tuple[str, l
     swapped = [key for key, mode in modes.items() if is_nearest(mode) and run.role(key) == "image"]
     changes = {**dict.fromkeys(swapped, smooth), **dict.fromkeys(labels, "nearest")}
     wanted = tuple(mode if type(mode) is int else str(mode) for mode in {**modes, **changes}.values())
-    fix = f"set mode={wanted if len(wanted) > 1 else wanted[0]!r}{'; modes follow the order of the keys' if swapped else ''}"
+    fix = (
+        "set "
+        f"mode={wanted if len(wanted) > 1 else wanted[0]!r}{'; modes follow the order of the keys' if swapped else ''}"
+    )
     return fix, [Edit("set-mode", step.index, key, mode) for key, mode in changes.items()]

@@ -30,5 +30,8 @@ def find(run: Run) -> Iterator[Finding]:
             )
         else:
             message = f"{names} holds values that are not whole numbers{f': {found}' if found else ''}"
-            fix = "save the label again with nearest resampling, or add AsDiscreted(rounding='torchrounding') after loading"
+            fix = (
+                "save the label again with nearest resampling, "
+                "or add AsDiscreted(rounding='torchrounding') after loading"
+            )
         yield run.finding(group, message, fix)

@@ -36,7 +36,10 @@ def findings(run: Run, images: Sequence[Hashable]) -> Iterator[Finding]:
         ):
             reported.add(use.step)
             step = run.steps[use.step]
-            message = f"evaluation {'masks' if use.how == 'mask' else 'crops'} '{use.target}' by the ground truth '{truth}', at {step}"
+            message = (
+                f"evaluation {'masks' if use.how == 'mask' else 'crops'} '{use.target}' by the ground truth '{truth}', "
+                f"at {step}"
+            )
             # A mask that is dropped before the end is an input, not what the network is scored on.
             finding = run.about_step(
                 "label-leak", "warning" if truth in ends else "note", step, message, "crop by the image, or not at all"

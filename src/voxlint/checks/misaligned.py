@@ -49,7 +49,10 @@ def _finding(run: Run, group: Group) -> Finding:
         message = f"'{key}' and '{other}' lie on different grids, and nothing brings them together"
         if why == "grids":
             message = f"{at}, parts '{key}' from '{other}', because their sizes or headers differ"
-        fix = f"put ResampleToMatchd('{key}', '{other}'{mode}) after loading; if a header is wrong, copy the affine instead"
+        fix = (
+            f"put ResampleToMatchd('{key}', '{other}'{mode}) after loading; if a header is wrong, "
+            "copy the affine instead"
+        )
         if any("transposed" in end for end in facts["ends"]):
             fix = "load the picture with reader='PILReader', reverse_indexing=False, or transpose the other key"
     elif why == "separate":

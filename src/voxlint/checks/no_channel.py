@@ -36,12 +36,12 @@ def find(run: Run) -> Iterator[Finding]:
         loads = {
             key: other.index
             for other in run.steps
-            if other.name == "LoadImaged"
+            if other.known_as == "LoadImaged"
             for key in other.keys
             if key in group.keys
         }
         adds_later = any(
-            other.name == "EnsureChannelFirstd" and set(other.keys) & set(group.keys) for other in run.steps
+            other.known_as == "EnsureChannelFirstd" and set(other.keys) & set(group.keys) for other in run.steps
         )
         edits = [Edit("insert-channel", load, key) for key, load in loads.items() if not adds_later]
         fix = (

@@ -59,7 +59,7 @@ def _missed_keys(run: Run) -> Iterator[Finding]:
         all_miss = len(group.keys) == len(step.keys)
         # A pipeline that is shared with unlabelled data names the absent key from its loader on.
         optional = any(
-            other.name == "LoadImaged" and set(other.keys) >= set(group.keys) and len(other.keys) > len(group.keys)
+            other.known_as == "LoadImaged" and set(other.keys) >= set(group.keys) and len(other.keys) > len(group.keys)
             for other in run.steps
         )
         if (near or all_miss) and not (optional and not near):
@@ -74,7 +74,7 @@ def _missed_keys(run: Run) -> Iterator[Finding]:
 def _idle_ranges(run: Run) -> Iterator[Finding]:
     for step, value in run.visits("RandRotated", *RANDOM_AFFINES):
         planar = len(value.grid.size) == 2 and value.channel == 0 and not run.outlook.blind
-        if step.name == "RandRotated":
+        if step.known_as == "RandRotated":
             inner, others = step.transform.rand_rotate, []
             turns, first = [inner.range_x, inner.range_y, inner.range_z], "range_x"
         else:
@@ -84,8 +84,8 @@ def _idle_ranges(run: Run) -> Iterator[Finding]:
         if planar and not any(numbers(turns[:1])) and any(numbers(turns[1:])):
             message = f"{step}, never turns {quoted(step.keys)}: in 2D only {first} counts"
             yield run.about_step("no-effect", "warning", step, message, f"give the angle as {first}")
-        elif not any(numbers(turns) + others) and "Elastic" not in step.name:
-            sized = step.name == "RandAffined" and step.transform.rand_affine.spatial_size is not None
+        elif not any(numbers(turns) + others) and "Elastic" not in step.known_as:
+            sized = step.known_as == "RandAffined" and step.transform.rand_affine.spatial_size is not None
             if not sized and step.transform.prob > 0:
                 yield run.about_step(
                     "no-effect", "note", step, f"{step}, has no range to draw from", "give it a range, or remove it"
@@ -94,7 +94,7 @@ def _idle_ranges(run: Run) -> Iterator[Finding]:
 
 def _swallowed(run: Run) -> Iterator[Finding]:
     for step, _ in run.visits(*_KNOWN_OPTIONS, *_PADDING):
-        known = _KNOWN_OPTIONS.get(step.name, _PAD_OPTIONS)
+        known = _KNOWN_OPTIONS.get(step.known_as, _PAD_OPTIONS)
         if unknown := [name for name in extra_options(step) if name not in known]:
             near = nearest(unknown[0], list(signature(type(step.transform).__init__).parameters))
             message = f"{step}, has no argument {quoted(unknown)}, and takes it without complaint"
@@ -112,7 +112,7 @@ def _undone(run: Run) -> Iterator[Finding]:
                 and value.grid.stale is None
                 and step.random
             ):
-                message = f"{later}, undoes the random {'turn' if '90' in step.name else 'flip'} of {step}"
+                message = f"{later}, undoes the random {'turn' if '90' in step.known_as else 'flip'} of {step}"
                 yield run.about_step(
                     "no-effect", "warning", step, message, f"put Orientationd before step {step.index}"
                 )

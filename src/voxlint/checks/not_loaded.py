@@ -30,7 +30,7 @@ def find(run: Run) -> Iterator[Finding]:
     read = {
         key
         for world in run.first.context.visits.values()
-        if run.steps[world.step or 0].name != "SelectItemsd"
+        if run.steps[world.step or 0].known_as != "SelectItemsd"
         for key in world.reads
     }
     idle = [
@@ -44,7 +44,7 @@ def find(run: Run) -> Iterator[Finding]:
     if idle and not run.first.context.unseen_keys:
         severity: Severity = "warning" if run.keys and set(idle) & set(run.keys) else "note"
         message = f"{quoted(idle)} {verb(idle, 'is', 'are')} never loaded, and will reach the batch as text"
-        step = next((step.index for step in run.steps if step.name == "LoadImaged"), None)
+        step = next((step.index for step in run.steps if step.known_as == "LoadImaged"), None)
         yield Finding(
             "not-loaded",
             severity,

@@ -75,7 +75,8 @@ def _finding(training: Run, evaluating: Run, difference: _Difference) -> Finding
 def _differences(trained: Handed, evaluated: Handed) -> Iterator[_Difference]:
     channels = (trained.channels, evaluated.channels)
     if channels[0] != channels[1] and not any(isinstance(count, Span) for count in channels):
-        yield _Difference("channels", *(str(count or "no channel axis") for count in channels), (None, None))  # type: ignore[arg-type]
+        counts = [str(count or "no channel axis") for count in channels]
+        yield _Difference("channels", counts[0], counts[1], (None, None))
     (first, first_at), (second, second_at) = trained.orientation, evaluated.orientation
     if first and second and first != second:
         yield _Difference("orientation", first, second, (first_at, second_at))
@@ -108,7 +109,7 @@ def _on_other_files(training: Run, evaluating: Run, key: Hashable) -> Iterator[_
     """An example that needs no turning or resampling hides a step that only one pipeline has."""
     for what, name in (("orientation", "Orientationd"), ("spacing", "Spacingd")):
         steps = [
-            next((step.index for step in run.steps if step.name == name and key in step.keys), None)
+            next((step.index for step in run.steps if step.known_as == name and key in step.keys), None)
             for run in (training, evaluating)
         ]
         probed = any(step.rule is None for run in (training, evaluating) for step in run.steps)

@@ -16,18 +16,14 @@ from dataclasses import replace
 from voxlint.checks._run import Run
 from voxlint.checks._wording import listed, verb
 from voxlint.model.finding import Finding
-from voxlint.model.value import Value
+from voxlint.model.value import UNKNOWN
+from voxlint.trace.world import World
 
 
 def findings(run: Run, images: Sequence[Hashable]) -> Iterator[Finding]:
     visits, ends = run.first.context.visits, run.first.ends[0].values
     names = {*images, *(source.key for key in images if (source := ends[key].source))}
-    steps = [
-        step
-        for step in run.steps
-        if step.random and (world := visits.get(step.index)) and world.previous
-        and any(key in names and _changes(world.previous.values.get(key), world.values.get(key)) for key in world.writes)
-    ]  # fmt: skip
+    steps = [step for step in run.steps if step.random and step.index in visits and _changes(visits[step.index], names)]
     if steps:
         message = f"evaluation is random at {listed(f'step {step.index} ({step.name})' for step in steps)}"
         fix = f"remove {verb(steps, 'it', 'them')}; for patches, use sliding_window_inference or a central crop"
@@ -35,5 +31,7 @@ def findings(run: Run, images: Sequence[Hashable]) -> Iterator[Finding]:
         yield replace(finding, keys=tuple(dict.fromkeys(key for step in steps for key in visits[step.index].writes)))
 
 
-def _changes(before: Value | None, after: Value | None) -> bool:
-    return before is None or after is None or before.grid != after.grid or before.history is not after.history
+def _changes(world: World, keys: set[Hashable]) -> bool:
+    before, after = world.previous.values if world.previous else {}, world.values
+    pairs = ((before.get(key, UNKNOWN), after.get(key, UNKNOWN)) for key in keys.intersection(world.writes))
+    return any(old.grid != new.grid or old.history is not new.history for old, new in pairs)

@@ -23,5 +23,8 @@ from voxlint.model.finding import Finding
 def find(run: Run) -> Iterator[Finding]:
     for group in run.groups("scrambled-axes"):
         facts = group.facts
-        message = f"{run.at(group.first.step)}, reads {quoted(group.keys)} as {facts['after']} without moving its voxels from {facts['before']}"
+        message = (
+            f"{run.at(group.first.step)}, reads {quoted(group.keys)} as {facts['after']} without moving its voxels "
+            f"from {facts['before']}"
+        )
         yield run.finding(group, message, "use permute or np.transpose in place of reshape or view")

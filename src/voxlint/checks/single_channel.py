@@ -21,7 +21,10 @@ from voxlint.model.finding import Finding
 def find(run: Run) -> Iterator[Finding]:
     for group in run.groups("single-channel"):
         choice, names = group.facts["choice"], quoted(group.keys)
-        message = f"{run.at(group.first.step)}, takes the {choice} of the one channel of {names}, which is {int(choice == 'softmax')} everywhere"
+        message = (
+            f"{run.at(group.first.step)}, takes the {choice} of the one channel of {names}, "
+            f"which is {int(choice == 'softmax')} everywhere"
+        )
         yield run.finding(
             group, message, f"set {choice}=False for {names}; a one-channel prediction needs sigmoid and threshold"
         )

@@ -26,5 +26,8 @@ def find(run: Run) -> Iterator[Finding]:
         message = f"{run.at(step)}, combines {quoted(group.keys)}, whose sizes {'differ' if sure else 'may differ'}"
         details = [f"{key} is {shape}" for key, shape in zip(keys, group.facts["shapes"])]
         moved, kept = sorted(keys[:2], key=lambda key: named_role(key) != "label")
-        fix = f"give them the same spatial steps; if the files differ, put ResampleToMatchd('{moved}', '{kept}') before step {step}"
+        fix = (
+            f"give them the same spatial steps; if the files differ, put ResampleToMatchd('{moved}', "
+            f"'{kept}') before step {step}"
+        )
         yield run.finding(group, message, fix, details)

@@ -100,7 +100,10 @@ def _finding(run: Run, case: int, step: int, sibling: Hashable, keys: list[Hasha
         ", with mode 'nearest'" if labels and any(interpolates(run.steps[index].transform) for index in steps) else ""
     )
     listing = f"'{keys[0]}'" if len(keys) == 1 else str(keys)
-    fix = f"add {names} to {verb(steps, 'step', 'steps')} {listed(steps)}{mode}; or, if training does not use {verb(keys, 'it', 'them')}, end with DeleteItemsd({listing})"
+    fix = (
+        f"add {names} to {verb(steps, 'step', 'steps')} {listed(steps)}{mode}; or, "
+        f"if training does not use {verb(keys, 'it', 'them')}, end with DeleteItemsd({listing})"
+    )
     plain = not any(has_own_steps(traced.context, end, key, sibling) for key in keys) and run.steps[step].spatial
     edits = tuple(Edit("add-key", index, key, key in labels) for key in keys for index in steps if plain)
     message = f"{names} {verb(keys, 'skips', 'skip')} {run.at(step)}, so batches will not stack"

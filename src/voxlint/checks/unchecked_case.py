@@ -1,7 +1,7 @@
 """A case was not checked, because its worker died or failed on it.
 
-The other cases are unaffected. A reader that crashes on a damaged file, or a volume that exhausts the memory, would stop
-a `DataLoader` worker in the same way.
+The other cases are unaffected. A reader that crashes on a damaged file, or a volume that exhausts the memory, would
+stop a `DataLoader` worker in the same way.
 
 Bad:
     class Broken(concurrent.futures.Executor):

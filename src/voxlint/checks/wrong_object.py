@@ -20,6 +20,7 @@ _WORDING = {
     "class": ("is a class, not an instance of it", "call it with its arguments, as in {name}(keys=...)"),
     "value": ("is not callable", "put only transforms in the pipeline; unpack a list of them with *"),
     "array transform": ("works on arrays, but is given the dictionary", "use {name}d(keys=...)"),
+    "no array": ("is given a {given} where an array belongs", "put a tensor or an array under that key"),
     "none": ("returns None", "end it with `return data`"),
     "list": (
         "is given a list of patches, not a dictionary",
@@ -32,4 +33,4 @@ def find(run: Run) -> Iterator[Finding]:
     for group in run.groups("wrong-object"):
         problem, fix = _WORDING[group.facts["what"]]
         step = run.steps[group.first.step or 0]
-        yield run.finding(group, f"{step}, {problem}", fix.format(name=step.name))
+        yield run.finding(group, f"{step}, {problem.format(**group.facts)}", fix.format(name=step.name))

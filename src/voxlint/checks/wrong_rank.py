@@ -22,7 +22,10 @@ from voxlint.model.finding import Finding
 def find(run: Run) -> Iterator[Finding]:
     for group in run.groups("wrong-rank"):
         facts, names = group.facts, quoted(group.keys)
-        message = f"{run.at(group.first.step)}, is written for {facts['wanted']} spatial axes, but {names} is {facts.get('shape', 'not')}"
+        message = (
+            f"{run.at(group.first.step)}, is written for {facts['wanted']} spatial axes, "
+            f"but {names} is {facts.get('shape', 'not')}"
+        )
         squeeze = (
             ", or drop the axis of length 1 with SqueezeDimd" if "1" in facts.get("shape", "").split("x")[1:] else ""
         )

@@ -19,12 +19,11 @@ from typing import Any, NamedTuple
 import monai
 import numpy as np
 import torch
-from rich.console import Console
-from rich.progress import Progress
 from torch.utils.data import IterableDataset
 
 from voxlint.analysis.scramble import could_be_colour, unscrambled_shape
 from voxlint.data.dataset_state import preserved
+from voxlint.data.progress import Progress
 from voxlint.data.structure import leaves
 from voxlint.model.layout import Batching, Layout
 from voxlint.model.size import typical
@@ -66,12 +65,9 @@ def read_items(dataset: Any, count: int, batching: Batching, executor: Executor 
     style = style_of(batching.collate_fn)
     # In MONAI's batches of one, several layouts of a case mean patches that meet, so draws must not add to them.
     redraw = not is_stream(dataset) and (batching.batch_size > 1 or style not in ("monai", "pad"))
-    console = Console(file=sys.stderr)
-    hidden = not (console.is_terminal or console.is_jupyter)
-    with Progress(console=console, transient=True, disable=hidden, redirect_stdout=False, redirect_stderr=False) as bar:
-        task = bar.add_task("Reading items", total=count)
+    with Progress(count) as progress:
         if executor is None or is_stream(dataset):
-            return _read(dataset, range(count), style, None if hidden else lambda: bar.advance(task), redraw)
+            return _read(dataset, range(count), style, progress.advance, redraw)
         size = -(-count // CHUNKS)
         chunks = [range(start, min(start + size, count)) for start in range(0, count, size)]
         futures = [executor.submit(_read, dataset, chunk, style) for chunk in chunks]
@@ -83,7 +79,7 @@ def read_items(dataset: Any, count: int, batching: Batching, executor: Executor 
                 except Exception as error:  # a dead worker, or a data set that cannot be sent to one
                     lost = Raised(error_text(error), type(error).__name__, "the executor", refused=True)
                     _extend(whole, Reading([()] * len(chunk), dict.fromkeys(chunk, lost)))
-                bar.advance(task, len(chunk))
+                progress.advance(len(chunk))
         finally:
             for future in futures:
                 future.cancel()

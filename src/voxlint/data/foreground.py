@@ -99,7 +99,7 @@ def _chain(context: Context, key: Hashable) -> tuple[list[Pointwise], bool | Non
         if world.step is None or key not in world.writes:
             continue
         step = context.plan.steps[world.step]
-        transform, name = step.transform, step.name if step.basis == "rule" else ""
+        transform, name = step.transform, step.known_as if step.basis == "rule" else ""
         if name in _POINTWISE:
             lenient = copy(transform)
             lenient.allow_missing_keys = True

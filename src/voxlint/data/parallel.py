@@ -54,9 +54,9 @@ def examine_rest(examiner: Examiner, cases: Sequence[Sample], executor: Executor
             results = _on_cores(examiner, cases, chunks)
         else:
             results = ([examiner.examine(cases[index]) for index in chunk] for chunk in chunks)
+        progress.advance(done)
         for examined in results:
-            done += len(examined)
-            progress.show(done)
+            progress.advance(len(examined))
             yield from examined
 
 
@@ -166,7 +166,7 @@ def _alone(submit: Callable[[range], Future[Any]], index: int) -> Examined:
     """A second try tells a case that kills its worker from one that merely shared a pool with such a case."""
     for _ in range(2):
         try:
-            return submit(range(index, index + 1)).result()[0]  # type: ignore[no-any-return]
+            return submit(range(index, index + 1)).result()[0]
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
     return Examined(Case({}, ()), [Event("unchecked-case", "warning", None, (), {"error": cause})], 0)

@@ -6,13 +6,17 @@ import sys
 from time import perf_counter
 from typing import Any
 
+from tqdm import tqdm
+
 SECONDS_HIDDEN = 1.0
 
 
 class Progress:
     def __init__(self, total: int) -> None:
-        self._total, self._started = total, perf_counter()
+        self._total, self._done, self._started = total, 0, perf_counter()
         self._bar: Any = None
+        self._stream = sys.stderr  # as it is now, since user code runs with its output silenced
+        self._watched = self._stream.isatty() or "ipykernel" in type(self._stream).__module__
 
     def __enter__(self) -> Progress:
         return self
@@ -21,15 +25,9 @@ class Progress:
         if self._bar is not None:
             self._bar.close()
 
-    def show(self, done: int) -> None:
-        if self._bar is None and perf_counter() - self._started > SECONDS_HIDDEN:
-            self._bar = _bar(self._total, done)
+    def advance(self, count: int = 1) -> None:
+        self._done += count
         if self._bar is not None:
-            self._bar.update(done - self._bar.n)
-
-
-def _bar(total: int, done: int) -> Any:
-    from tqdm import tqdm
-
-    watched = sys.stderr.isatty() or "ipykernel" in type(sys.stderr).__module__
-    return tqdm(desc="voxlint", total=total, initial=done, unit="case", leave=False, disable=not watched)
+            self._bar.update(count)
+        elif self._watched and perf_counter() - self._started > SECONDS_HIDDEN:
+            self._bar = tqdm(None, "voxlint", self._total, False, self._stream, initial=self._done, unit="case")

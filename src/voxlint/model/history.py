@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -27,7 +27,7 @@ class Op(NamedTuple):
     kind: Literal["blend", "fill", "cast", "intensity", "relabel", "convert", "code", "expect", "choice", "mix"]
     key: Hashable
     detail: Any = None
-    run: Callable[[Sequence[float]], np.ndarray | None] | None = None  # the output for an array of these values
+    run: Callable[..., np.ndarray | None] | None = None  # from some values and a seed to the output for them
     random: bool = False
 
 

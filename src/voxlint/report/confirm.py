@@ -140,7 +140,7 @@ def _witnesses(report: Report, finding: Finding, batched: bool) -> list[int]:
 
 
 def _run(report: Report, case: int, seed: int) -> _Run:
-    transform, samples, _ = report.subject
+    transform, samples = report.subject[:2]
     stream = seed + SEEDS * case  # so that two cases do not draw alike
     try:
         if transform is None:
@@ -203,7 +203,7 @@ def _shapes(finding: Finding, item: Any) -> str:
 
 
 def _without_cases(report: Report, finding: Finding) -> Outcome:
-    transform, dataset, _ = report.subject
+    transform, dataset = report.subject[:2]
     if transform is not None or dataset is None:
         return Outcome(finding, "not run", "there is no case to run")
     try:

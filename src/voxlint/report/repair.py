@@ -17,8 +17,10 @@ if TYPE_CHECKING:
     from voxlint.report.report import Report
 
 MOST_ROUNDS = 4  # one fix can bring the next fault to light
-_PER_KEY = ("mode", "padding_mode", "align_corners", "dtype", "anti_aliasing", "anti_aliasing_sigma", "scale_extent", "dst_keys",
-            "field_mode", "grid_mode", "factor_key", "meta_keys", "meta_key_postfix")  # fmt: skip
+_PER_KEY = (
+    "mode", "padding_mode", "align_corners", "dtype", "anti_aliasing", "anti_aliasing_sigma", "scale_extent",
+    "dst_keys", "field_mode", "grid_mode", "factor_key", "meta_keys", "meta_key_postfix",
+)  # fmt: skip
 
 
 class Repaired(Compose):
@@ -55,12 +57,13 @@ def _copied(transform: Any) -> Repaired:
     with sandbox():  # a new Compose draws seeds for its steps
         pipeline = Repaired(copy if isinstance(copy, list | tuple) else [copy])
     if type(copy) in (Compose, Repaired):
-        vars(pipeline).update(vars(copy))
+        pipeline.__dict__ = vars(copy)
     return pipeline
 
 
 def _apply(plan: Plan, edits: Sequence[Edit]) -> list[str]:
-    made, inserts = [], {}
+    made = []
+    inserts: dict[tuple[str, PlanStep, Any], list[Hashable]] = {}
     for edit in edits:
         step = plan.steps[edit.step]
         if edit.action in ("insert-channel", "insert-pad"):
@@ -134,7 +137,7 @@ def _set_mode(plan: Plan, step: PlanStep, key: Hashable, mode: Any) -> str | Non
     position = transform.keys.index(key)
     if transform.mode[position] == mode:
         return None
-    if is_nearest(mode) and step.name in ("Resized", "Zoomd", "RandZoomd"):
+    if is_nearest(mode) and step.known_as in ("Resized", "Zoomd", "RandZoomd"):
         changes |= {"align_corners": None, "anti_aliasing": False}
     for name, entries in _per_key(transform).items():
         if name in changes:

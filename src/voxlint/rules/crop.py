@@ -31,7 +31,7 @@ from voxlint.rules.registry import rule
 from voxlint.trace.context import Context
 
 
-def cut(grid: Grid, size: Shape, start: Sequence[int], draw: Any = None) -> Change:
+def cut(grid: Grid, size: Shape, start: Sequence[float], draw: Any = None) -> Change:
     if size == grid.size and draw is None and not any(start):
         return Change(grid)
     move = translation(start)

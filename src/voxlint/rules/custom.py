@@ -44,7 +44,7 @@ def register_rule(cls: type, *, moves: bool = False) -> Callable[[ShapeRule], Sh
             except Exception as error:
                 context.give_up(f"its registered rule raised {error!r}", *context.step.keys)
 
-        RULES[cls] = Rule(apply, lambda _: True)
+        RULES[cls] = Rule(apply, resizes=lambda _: True)
         class_rule.cache_clear()
         return shape_rule
 

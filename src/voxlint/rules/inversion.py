@@ -56,7 +56,7 @@ def _traced(context: Context, transform: Any, key: Hashable) -> tuple[Grid, Any]
             if (
                 before.is_array
                 and key in step.keys
-                and hasattr(step.transform, "padding_mode" if step.name != "Resized" else "mode")
+                and hasattr(step.transform, "padding_mode" if step.known_as != "Resized" else "mode")
             ):
                 modes.append(step.transform.mode[step.keys.index(key)])
     return None if grid is None else (grid, min(modes, key=is_nearest, default=None))

@@ -56,9 +56,11 @@ def _loaded(context: Context, loader: Any, key: Hashable, given: Any) -> tuple[V
     reader, dtype = context.step.remembered(
         "reader", lambda: (FileReader(loader), loader.dtype and dtype_name(loader.dtype))
     )
+    files: tuple[str, ...]
     several = isinstance(given, list | tuple)
     if isinstance(given[0] if several else given, Spec):
-        header, files, reader = _spec_header(given if several else [given]), (), None
+        header, reader = _spec_header(given if several else [given]), None
+        files = ()
     else:
         files = tuple(map(fspath, given)) if several else (fspath(given),)
         context.inputs[key] = Input(files, None)

@@ -136,7 +136,7 @@ def strip_meta(transform: Any, context: Context) -> None:
         meta: dict[str, Any] = {"affine": to_matrix(value.grid.affine)}
         if value.told is None or isinstance(value.told, int):
             meta["original_channel_dim"] = float("nan") if value.told is None else value.told
-        kind = "tensor" if transform.as_tensor_output[position] else "array"
+        kind: Any = "tensor" if transform.as_tensor_output[position] else "array"
         context.write(key, value._replace(kind=kind, grid=value.grid.without_affine(context.index), told=UNTOLD))
         context.write(f"{key}_meta_dict", literal(meta))
         context.write(f"{key}_transforms", UNKNOWN)

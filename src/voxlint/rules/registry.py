@@ -35,6 +35,7 @@ _HARMLESS_OVERRIDES = frozenset(("__init__", "__repr__", "__str__", "inverse", "
 
 class Rule(NamedTuple):
     apply: Callable[[Any, Context], None]
+    name: str = ""  # of MONAI's class
     resizes: Callable[[Any], bool] = lambda transform: False  # whether its place in a random order can change a shape
 
 
@@ -48,7 +49,7 @@ def rule(*names: str, resizes: bool | Callable[[Any], bool] = False) -> Callable
         for name in names:
             if hasattr(monai.transforms, name):
                 RULES[getattr(monai.transforms, name)] = Rule(
-                    apply, resizes if callable(resizes) else lambda _: resizes
+                    apply, name, resizes if callable(resizes) else lambda _: resizes
                 )
         return apply
 

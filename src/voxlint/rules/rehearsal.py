@@ -140,7 +140,7 @@ def _prepare(
     return lesson, ops
 
 
-def _fingerprint(item: Any) -> Hashable:
+def _fingerprint(item: Any) -> Any:
     """Equal for transforms that are configured alike. Raises ``Unusual`` where they hold arrays or user code."""
     if item is None or isinstance(item, str | int | float | torch.dtype | np.dtype | type | torch.device):
         return (type(item), item)
@@ -168,7 +168,7 @@ def _learn(transform: Any, context: Context, values: Values, shapes: Any) -> _Le
     else:
         return _blame(transform, values, tried, outcome)
     outputs, unfired = _outputs(transform, values, outcome), None
-    if getattr(transform, "prob", 1) < 1 and not transform.prob == 0:
+    if 0 < getattr(transform, "prob", 1) < 1:
         unfired = _outputs(transform, values, stage.run(fire=False))
         unfired = None if [out[3:] for out in unfired] == [out[3:] for out in outputs] else unfired
     return _Lesson(outputs, unfired, shapes=tried)

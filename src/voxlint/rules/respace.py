@@ -96,7 +96,7 @@ def respace(transform: Any, context: Context) -> None:
 def _reoriented_only_later(context: Context) -> bool:
     def find() -> bool:
         keys = set(context.step.keys)
-        found = [step.index for step in context.plan.steps if step.name == "Orientationd" and keys & set(step.keys)]
+        found = [step.index for step in context.plan.steps if step.known_as == "Orientationd" and keys & set(step.keys)]
         return bool(found) and found[0] > context.index
 
     return bool(context.step.remembered("reoriented", find))
@@ -170,11 +170,11 @@ def _respaced(
         move = maps.compose(maps.translation(_first_voxel(rows, move, usual, size)), move)
     if grid.stretch is RIGID and not origin_of(grid.size) and not (diagonal and grid.doubt == AXES):
         unsettled = tied if grid.doubt and not all(_is_exact(affine, axis, target[axis]) for axis in tied) else ()
-        for axis in unsettled:  # the tie falls as the offset's rounding errors have it
-            size[axis] = span(
-                int(extents[axis]), int(extents[axis]) + 1, UNSURE, context.index, extents[axis], size[axis]
-            )  # type: ignore[call-overload]
-        return tuple(size), move
+        # Such a tie falls as the rounding errors of an unknown offset have it.
+        return tuple(
+            span(int(extent), int(extent) + 1, UNSURE, context.index, extent, n) if axis in unsettled else n
+            for axis, (extent, n) in enumerate(zip(extents, size))
+        ), move
     stretch = WILD if diagonal and grid.doubt == AXES else grid.stretch
     return tuple(_bounds(context, grid, stretch, rows[axis], axis, trim, size[axis]) for axis in range(rank)), move
 

@@ -96,7 +96,7 @@ def _note_class_logic(transform: Any, context: Context, values: dict[Hashable, A
                 context.note("single-channel", "warning", key, choice=choice)
             elif value.channel not in (0, None) or (value.channel is None and value.source and value.source.reader):
                 note_missing_channel(context, key, value)
-        if type(transform).__name__ == "ConvertToMultiChannelBasedOnBratsClassesd":
+        if context.step.known_as == "ConvertToMultiChannelBasedOnBratsClassesd":
             expected = (0, 1, 2, getattr(transform.converter, "et_label", 4))
             values[key] = value.after(Op(context.index, "expect", key, expected))
 

@@ -46,7 +46,7 @@ def _is_loaded(context: Context, key: Hashable) -> bool:
         if names.intersection(step.keys):
             if hasattr(step.transform, "_loader"):
                 return True
-            if step.name == "CopyItemsd":
+            if step.known_as == "CopyItemsd":
                 names.update(step.transform.names[step.keys.index(key) :: len(step.keys)] if key in step.keys else ())
     return False
 

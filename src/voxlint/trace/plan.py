@@ -26,6 +26,7 @@ class PlanStep:
     index: int
     transform: Any
     name: str
+    known_as: str  # the MONAI class whose rule it follows, whatever its own is called
     rule: Rule | None
     within: str
     keys: tuple[Hashable, ...]
@@ -88,6 +89,7 @@ class Plan:
             len(self.steps),
             transform,
             _name(transform),
+            rule.name if rule else "",
             rule,
             within,
             tuple(keys) if isinstance(keys, tuple | list) else (keys,) if isinstance(keys, str) else (),

@@ -153,10 +153,10 @@ class Stage:
     ) -> Outcome:
         return call(self.transform, self.data(shapes, paint), seed, fire)
 
-    def value_map(self, given: Hashable, taken: Hashable) -> Callable[[Sequence[float]], np.ndarray | None]:
+    def value_map(self, given: Hashable, taken: Hashable) -> Callable[..., np.ndarray | None]:
         """What the step makes of ``taken`` when ``given`` holds bands of some values; ``None`` where it raises."""
 
-        def run(palette: Sequence[float]) -> np.ndarray | None:
+        def run(palette: Sequence[float], seed: int = 0) -> np.ndarray | None:
             def paint(key: Hashable, value: Value, shape: tuple[int, ...]) -> np.ndarray:
                 if key != given:
                     return marker(key, value, shape)
@@ -164,7 +164,7 @@ class Stage:
                 bands = np.arange(np.prod(plane, dtype=int)) * len(palette) // np.prod(plane, dtype=int)
                 return np.broadcast_to(np.asarray(palette, np.float32)[bands].reshape(plane), shape)
 
-            item = self.run(paint=paint).item
+            item = self.run(paint=paint, seed=seed).item
             return as_numpy(item[taken]) if isinstance(item, Mapping) and array_kind(item.get(taken)) else None
 
         return run

@@ -134,7 +134,7 @@ def _step(context: Context, step: PlanStep, world: World, setting: _Setting) -> 
     if setting.lazy is not False:
         lazy = step.lazy_capable and bool(transform.lazy if setting.lazy is None else setting.lazy)
         if not lazy or transform.requires_current_data:
-            world = settle(context, world, setting.overrides, step.keys if step.name == "ApplyPendingd" else None)
+            world = settle(context, world, setting.overrides, step.keys if step.known_as == "ApplyPendingd" else None)
     context.enter(step, world, lazy)
     if len(world.patches) > setting.opened + setting.map_items:
         _given_a_list(context)

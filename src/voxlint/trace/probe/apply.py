@@ -71,7 +71,7 @@ def _lose(context: Context, own_keys_only: bool) -> None:
             context.write(key, UNKNOWN)
 
 
-def _structure(value: Value, pattern: Hashable) -> Hashable:
+def _structure(value: Value, pattern: Hashable) -> Any:
     if value.is_array:
         return (value.kind, value.dtype, value.channel, pattern)
     return type(value.literal)

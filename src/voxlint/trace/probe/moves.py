@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from itertools import permutations, product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from voxlint.model import affine as maps
 from voxlint.model.affine import Affine
-from voxlint.model.value import Value, axis_move
+from voxlint.model.value import Value, axis_move, guess_channel
 
 
 class Run(NamedTuple):
@@ -53,19 +53,19 @@ def decode(parent: Value, shape: tuple[int, ...], output: np.ndarray) -> Move | 
     count = int(np.prod(shape))
     if output.size == 0 or output.ndim < 2 or output.dtype.kind not in "iuf" or count > 1 << 24:
         return None
-    flat = output.ravel()
+    flat: Any = output.ravel()
     if output.size == count and len(np.unique(flat)) == count:
         output = (np.argsort(np.argsort(flat)) + 1).reshape(output.shape)  # undoes any rising intensity map
         long = [[n for n in sizes if n > 1] for sizes in (shape, output.shape)]
         if long[0] != long[1] and sorted(long[0]) == sorted(long[1]) and (np.diff(output.ravel()) == 1).all():
-            return Move(0 if output.shape[0] <= 4 else None, None, scrambled=True)
-    centre = tuple((n - 1) // 2 for n in output.shape)
+            return Move(guess_channel(output.shape), None, scrambled=True)
+    centre: Any = tuple((n - 1) // 2 for n in output.shape)
 
     def source(index: tuple[int, ...]) -> np.ndarray | None:
         code = output[index]
         return np.array(np.unravel_index(int(code) - 1, shape)) if 1 <= code <= count and code % 1 == 0 else None
 
-    origin, found = source(centre), []
+    origin, found = source(centre), list[Run]()
     predicted = np.full([1] * output.ndim, float(output[centre]))
     for axis, n in enumerate(output.shape):
         neighbour = (*centre[:axis], min(centre[axis] + 1, n - 1), *centre[axis + 1 :])

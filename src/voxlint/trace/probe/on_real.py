@@ -115,7 +115,12 @@ def _fail(context: Context, outcome: Outcome, keys: Sequence[Hashable]) -> None:
         )
         context.values.update(dict.fromkeys(keys, UNKNOWN))
     else:
-        paths = context.step.rule is not None and all(context.values[key].is_file for key in keys)
+        held = [context.values[key] for key in keys if context.step.rule]
+        odd = next((value.literal for value in held if value.kind == "object" and not value.is_file), ())
+        if not isinstance(odd, list | tuple | int | float):
+            failure = Raises("wrong-object", error_text(outcome.error), what="no array", given=type(odd).__name__)
+            return context.fail(failure, *keys)
+        paths = bool(held) and all(value.is_file for value in held)
         context.fail(Raises("not-loaded" if paths else "step-raises", error_text(outcome.error), real=True), *keys)
 
 

@@ -214,9 +214,9 @@ class Study:
         if not still or (held.ndim != len(shape) and prod(held.shape) <= prod(shape)):
             data = self.stage.data(paint=moves.codes, exact_dtype=False)
             coded = call(self.stage.transform, data).item
-            if isinstance(coded, Mapping) and array_kind(coded.get(key)) and coded[key].ndim == held.ndim:
-                if exact := moves.decode(value, shape, as_numpy(coded[key])):
-                    return exact
+            output = coded.get(key) if isinstance(coded, Mapping) else None
+            if getattr(output, "ndim", None) == held.ndim and (exact := moves.decode(value, shape, as_numpy(output))):
+                return exact
         return moves.estimate(start, track[0], channel, size)
 
     def _company(self, key: Hashable, track: list[Spot | None]) -> Hashable:

@@ -1,0 +1,75 @@
+import pickle
+import random
+
+import monai.transforms as T
+import numpy as np
+import torch
+from engine_tools import KEYS, MODES, check, load, notes
+from monai.data import MetaTensor, get_track_meta, set_track_meta
+
+from voxlint import check_pipeline, compare_pipelines
+
+
+class Counting(T.Randomizable):
+    calls = 0
+
+    def __call__(self, data):
+        self.calls += 1
+        data["image"] += self.R.rand() + random.random() + np.random.rand() + torch.rand(1)
+        data["notes"].append("seen")
+        set_track_meta(False)
+        return data
+
+
+def everything(folder, *objects):
+    states = (random.getstate(), np.random.get_state(), torch.get_rng_state().numpy(), T.Randomizable.R.get_state())
+    files = sorted((path, path.stat().st_mtime_ns) for path in folder.rglob("*"))
+    return pickle.dumps((states, files, get_track_meta(), objects))
+
+
+def test_a_check_changes_nothing(scans, tmp_path):
+    steps = [
+        load("label"),
+        T.RandAffined(KEYS, prob=0.5, rotate_range=0.3, device="cuda:3"),
+        T.RandGaussianNoised(KEYS),
+        Counting(),
+        T.OneOf([T.RandFlipd(KEYS), T.RandZoomd(KEYS, mode=MODES)]),
+        T.ToDeviced(KEYS, "cuda"),
+        T.SaveImaged("image", output_dir=tmp_path / "out"),
+    ]
+    image = MetaTensor(scans.image((1, 24, 22, 20)))
+    cases = [{"image": image, "label": scans.pair()["label"], "notes": []}] * 2
+    for transform in (steps, T.Compose(steps)):
+        before = everything(tmp_path, transform, image.numpy(), image.meta.keys() - {"affine"}, cases[0]["notes"])
+        report = check_pipeline(transform, KEYS, cases, voxels=True)
+        report.repaired()
+        compare_pipelines(transform, transform, KEYS, cases)
+        assert (
+            everything(tmp_path, transform, image.numpy(), image.meta.keys() - {"affine"}, cases[0]["notes"]) == before
+        )
+        assert [step.basis for step in report.steps].count("unknown") == 0
+        assert not [finding for finding in report.findings if finding.severity == "error"]
+
+
+def test_user_code_cannot_write_or_print(scans, tmp_path, capsys):
+    def keep_a_copy(image):
+        print("saving")
+        np.save(tmp_path / "copy.npy", image)
+        return image
+
+    report = check([load(), T.Lambdad("image", keep_a_copy)], [scans.pair()])
+    assert not (tmp_path / "copy.npy").exists()
+    assert capsys.readouterr().out == ""
+    assert (notes(report), report.steps[1].basis, report.shape("image")) == (["not-analysed"], "unknown", None)
+
+
+def test_a_pickled_file_is_not_unpickled(tmp_path):
+    class Marks:
+        def __reduce__(self):
+            return (tmp_path / "unpickled").touch, ()
+
+    np.save(tmp_path / "case.npy", np.array([Marks()]), allow_pickle=True)
+    steps = [T.LoadImaged("image", allow_pickle=True), T.Lambdad("image", lambda x: x.missing)]
+    report = check(steps, [{"image": str(tmp_path / "case.npy")}], voxels=True)
+    assert notes(report) == ["not-analysed"]
+    assert not (tmp_path / "unpickled").exists()
