@@ -56,6 +56,7 @@ WRITERS = {
     "dcm": dicom,
     **({"mha": metaimage} if find_spec("itk") else {}),
 }
+READERS = {"mgz": "NibabelReader", "tif": "PILReader"}
 
 
 def compare(name, loop, check):
@@ -76,7 +77,7 @@ def main():
             cases = [{"image": f"{folder}/{number}.{suffix}"} for number in range(CASES)]
             for case in cases:
                 write(case["image"])
-            load = T.LoadImaged("image", "NibabelReader" if suffix == "mgz" else None, ensure_channel_first=True)
+            load = T.LoadImaged("image", READERS.get(suffix), ensure_channel_first=True)
             compare(suffix, lambda: drain(map(load, cases)), lambda: check_pipeline(load, None, cases, batch_size=1))  # noqa: B023
 
         cases = [write_pair(folder, number, (256, 256, 40 + number), RNG) for number in range(8)]

@@ -68,14 +68,16 @@ def compare_pipelines(
 
 def _network_inputs(training: Run, evaluating: Run) -> list[Hashable]:
     trained = training.first.ends[0].values
-    used_up = {use.helper for use in evaluating.first.context.uses if use.how == "concat"}
-    made = {getattr(step.transform, "name", None) for step in evaluating.steps if step.known_as == "ConcatItemsd"}
+    context = evaluating.first.context
+    used_up = {
+        use.helper for use in context.uses if use.how == "concat" and use.helper not in context.visits[use.step].writes
+    }
     return [
         key
         for key, value in evaluating.first.ends[0].values.items()
         if value.is_image
         and key in trained
-        and key not in used_up - made
+        and key not in used_up
         and (
             evaluating.keys is None or key in evaluating.keys or (value.source and value.source.key in evaluating.keys)
         )

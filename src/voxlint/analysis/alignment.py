@@ -109,7 +109,7 @@ class Alignment:
         if self._keys is not None and key not in self._keys and (source is None or source.key not in self._keys):
             return False
         uses = [use for use in context.uses if use.helper == key]
-        if not uses or any(use.how == "concat" and context.plan.steps[use.step].transform.name == key for use in uses):
+        if not uses or any(use.how == "concat" and key in context.visits[use.step].writes for use in uses):
             return True
         if any(use.how != "guide" for use in uses):
             return is_target_name(key) and all(use.how != "concat" for use in uses)

@@ -85,6 +85,8 @@ def _intensities(value: Value) -> tuple[np.ndarray | None, int | None]:
         output = op.run(values.tolist())
         if output is None or not output.size:
             return None, op.step
+        if output.ndim > 2 and output.shape[0] > op.detail.channels_before:
+            output = output[0]  # the added channels hold something else
         after = np.quantile(output.astype(float), (np.arange(len(start)) + 0.5) / len(start), method="nearest")
         # Code that crops or resizes drops some values of the stand-in, and maps none.
         within = (

@@ -14,7 +14,7 @@ from voxlint.analysis.roles import Roles, makes_classes
 from voxlint.model.event import Event
 from voxlint.model.history import History, Op
 from voxlint.model.size import highest
-from voxlint.model.value import Source, Value
+from voxlint.model.value import UNKNOWN, Source, Value
 from voxlint.trace.context import Context
 from voxlint.trace.stage import as_numpy
 from voxlint.trace.world import World
@@ -26,7 +26,9 @@ class ValueJudge:
         self._verdicts: dict[Hashable, list[Event]] = {}
 
     def events(self, context: Context, end: World) -> Iterator[Event]:
-        judged = list(end.values.items())
+        judged = [
+            (key, _last_known(context, end, key) if value is UNKNOWN else value) for key, value in end.values.items()
+        ]
         judged += [(use.helper, use.world.values[use.helper]) for use in context.uses if use.how == "concat"]
         for key, value in judged:
             source = value.source
@@ -127,6 +129,17 @@ class ValueJudge:
             found = shown([value for value in look.classes or () if is_label and not float(value).is_integer()])
             if found or look.is_blurred:
                 yield Event("label-encoding", "warning", source.step, keys, {"why": "fractions", "found": found})
+
+
+def _last_known(context: Context, end: World, key: Hashable) -> Value:
+    """A step that raises must not hide the harm before it, unless a later step might have undone that."""
+    for world in end.trail():
+        if (value := world.values.get(key, UNKNOWN)) is not UNKNOWN:
+            return value
+        step = context.plan.steps[world.step or 0]
+        if key in world.writes and (step.rule is None or step.known_as in ("", "AsDiscreted")):
+            break
+    return UNKNOWN
 
 
 def _may_harm(op: Op, own: Classes | None) -> bool:

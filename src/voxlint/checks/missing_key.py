@@ -31,7 +31,8 @@ def find(run: Run) -> Iterator[Finding]:
         (key, *_), facts, step = group.keys, group.facts, group.first.step
         guessed = group.first.severity == "note"
         siblings = run.steps[step].keys if step is not None else ()
-        near = nearest(key, [name for name in facts["known"] if name not in siblings], 0.8 if guessed else 0.6)
+        known = list(run.samples[0]) if guessed else facts["known"]
+        near = nearest(key, [name for name in known if name not in siblings], 0.8 if guessed else 0.6)
         if guessed and (near is None or words(near)[:1] == words(key)[:1] or near in str(key) or str(key) in near):
             continue
         needs = "needs" if facts["argument"] == "keys" else f"has {facts['argument']}"

@@ -93,9 +93,10 @@ def _idle_ranges(run: Run) -> Iterator[Finding]:
 
 
 def _swallowed(run: Run) -> Iterator[Finding]:
+    raising = {group.first.step for group in run.groups("step-raises")}
     for step, _ in run.visits(*_KNOWN_OPTIONS, *_PADDING):
         known = _KNOWN_OPTIONS.get(step.known_as, _PAD_OPTIONS)
-        if unknown := [name for name in extra_options(step) if name not in known]:
+        if step.index not in raising and (unknown := [name for name in extra_options(step) if name not in known]):
             near = nearest(unknown[0], list(signature(type(step.transform).__init__).parameters))
             message = f"{step}, has no argument {quoted(unknown)}, and takes it without complaint"
             yield run.about_step(

@@ -20,6 +20,7 @@ from voxlint.model.finding import Finding
 
 _ADVICE = {
     "align_corners": "give align_corners for each key, with None for those in a nearest or area mode",
+    "keyword argument": "remove or correct that argument: the step passes those that it does not know to the padding",
     "bicubic": "use mode 'bilinear' or 'trilinear'; 'bicubic' is for 2D only",
     "already exists": "choose another name, or delete the key first",
     "same type": "convert the keys alike, with EnsureTyped, before joining them",

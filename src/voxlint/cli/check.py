@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from voxlint.checks._wording import quoted
 from voxlint.cli import tell
 from voxlint.cli.settings import Settings, settings_for
-from voxlint.cli.wording import for_annotations, with_flags
+from voxlint.cli.wording import with_flags
 from voxlint.data.datalist import DataList, read_datalist
 from voxlint.model.finding import SEVERITIES
 from voxlint.report.formats import SUFFIXES, render, save, show, suffix
@@ -62,8 +62,6 @@ def _require_writable(output: Path, settings: Settings, targets: Sequence[str]) 
 def _deliver(reports: list[Report], settings: Settings, explicit: bool) -> None:
     """With ``--output``, the file takes the format, and the terminal still gets the verdict."""
     shown = settings.format or "text"
-    if shown == "github":
-        reports = [for_annotations(report) for report in reports]
     if settings.output:
         output = Path(settings.output)
         if explicit or output.suffix.lower() not in SUFFIXES:

@@ -104,7 +104,7 @@ class Value(NamedTuple):
         shape = tuple(1 if axis is None else old[axis] for axis in order)
         was_spatial = [axis for axis in range(len(old)) if axis != self.channel]
         ranks = [was_spatial.index(a) if a in was_spatial else None for i, a in enumerate(order) if i != channel]
-        grid = self.grid.displaced(shape[1:], axis_move(ranks), step)
+        grid = self.grid.displaced(shape[1:], None if self.told == ANY else axis_move(ranks), step)
         return self._replace(lead=shape[0] if shape else None, grid=grid, channel=channel)
 
 

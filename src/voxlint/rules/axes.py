@@ -132,7 +132,8 @@ def split(transform: Any, context: Context) -> None:
         if not inner.keepdim:
             part = _without(context, part, [axis])
         if axis:
-            part = part._replace(grid=part.grid._replace(doubt=max(part.grid.doubt, OFFSET)))
+            place = None if value.told == ANY else part.grid.place
+            part = part._replace(grid=part.grid._replace(place=place, doubt=max(part.grid.doubt, OFFSET)))
         counts.append(count)
         if transform.list_output:
             context.write(key, part)

@@ -17,7 +17,7 @@ from voxlint.model.event import Raises, Unusual
 from voxlint.model.history import Effect, Op
 from voxlint.model.size import VOXELS, Span, origin_of, show, span, typical
 from voxlint.model.spec import Spec, dtype_name
-from voxlint.model.value import UNKNOWN, UNTOLD, Value, literal
+from voxlint.model.value import ANY, UNKNOWN, UNTOLD, Value, literal
 from voxlint.trace.context import Context
 from voxlint.trace.intake import array_kind, from_object
 from voxlint.trace.sandbox import error_text
@@ -231,7 +231,9 @@ def _value(context: Context, manner: Manner, output: _Output, parent: Value, op:
         return made._replace(dtype="stand-in") if parent.is_image and not isinstance(output.held, dict) else made
     value = parent.on(parent.grid, output.dtype, parent.history.then(op) if op else parent.history, output.kind)
     if parent.kind == "meta" and not output.keeps_meta:
-        value = value._replace(grid=value.grid.without_affine(context.index), told=UNTOLD)
+        value = value._replace(
+            grid=value.grid.without_affine(context.index), told=ANY if parent.told == ANY else UNTOLD
+        )
     axes = list(range(len(parent.shape))) if output.added_axes else []
     if output.added_axes > 0:
         value = value.rearranged([None, *axes], 0, context.index)

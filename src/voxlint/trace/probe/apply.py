@@ -10,9 +10,9 @@ from voxlint.data.structure import leaves
 from voxlint.model.grid import AXES, WILD
 from voxlint.model.size import UNSURE, Shape, origin_of, show, span, typical
 from voxlint.model.spec import Spec
-from voxlint.model.value import UNKNOWN, Value
+from voxlint.model.value import ANY, UNKNOWN, Value
 from voxlint.rules.registry import PROBED
-from voxlint.trace.context import Context
+from voxlint.trace.context import Context, Use
 from voxlint.trace.intake import from_object
 from voxlint.trace.probe.on_real import probe_real, unsure
 from voxlint.trace.probe.sizes import Failed, Variables
@@ -134,7 +134,14 @@ def _apply(context: Context, study: Study, values: Values, shapes: Mapping[Hasha
                 shape[0],
                 *(span(0, None, UNSURE, context.index, axis, typical(n)) for axis, n in enumerate(shape[1:])),
             )
+        if parent.told == ANY and shape[1:] != parent.grid.size:
+            context.give_up("it changes the axes of a file that was not shown", key)
+            continue
         context.write(key, _made(context, key, parent, written, shape))
+        sources = [read for read in study.reads if values[read].is_image and values[read].grid.size == shape[1:]]
+        if len(sources) > 1 and typical(shape[0]) == sum(values[read].usual_shape[0] for read in sources):
+            for read in sources:  # a concatenation of its own
+                context.uses.append(Use("concat", context.index, read, written.parent, context.before))
     from_files = any(values[key].is_file for key in study.reads)
     for key, held in study.plain.items():
         value = from_object(context, key, held, context.index)
@@ -173,7 +180,7 @@ def _made(context: Context, key: Hashable, parent: Value, written: Written, shap
         "channel": move.channel,
         "copied": parent.copied,
     }
-    told = parent.told if written.keeps_meta else written.told
+    told = parent.told if written.keeps_meta or parent.told == ANY else written.told
     lead = (
         parent.lead
         if origin_of(parent.shape[:1]) and shape[0] == parent.usual_shape[0] and parent.channel == 0
