@@ -230,7 +230,7 @@ def _resampled(context: Context, position: int, key: Hashable, value: Value, mad
         elif smoothing:
             history = history.then(Op(context.index, "blend", key, (str(mode), "smoothing")))
     if made.mixes and padding in ("zeros", "constant") and family != "affine":
-        history = _filled(context, key, history, 0, Border(False))
+        history = _filled(context, key, history, 0, Border(family == "rotate" or context.step.random))
     return history
 
 
@@ -275,9 +275,13 @@ def note_missing_channel(
         return
     others = (context.before.values[other] for other in context.step.keys if other in context.before.values)
     alone = any(other.channel == 0 and other.is_image and len(other.shape) != len(value.shape) for other in others)
-    guessed = value.source.header.format in SHAPE_ONLY and len(value.shape) > 2
+    first, *rest = value.usual_shape
+    signals = len(rest) == 1 and 4 * first <= rest[0]
+    by_shape = value.source.header.format in SHAPE_ONLY and (len(rest) > 1 or signals)
+    guessed = by_shape or any(op.kind == "code" and op.detail.resized for op in value.history.ops())
     # Arguments for one axis fewer may mean that slices serve as channels.
-    meant = value.channel is None and (rank == len(value.grid.size) > 1 or (rank is None and (gentle or guessed)))
+    fits = rank == len(rest) and (len(rest) > 1 or value.source.header.format in SHAPE_ONLY)
+    meant = value.channel is None and (fits or (rank is None and (gentle or guessed)))
     context.note(
         "no-channel", "note" if meant and not alone else "warning", key, shape=show(value.shape), channel=value.channel
     )

@@ -71,7 +71,7 @@ def rehearse(transform: Any, context: Context, manner: Manner, values: Values, s
         context.writes += values
         return
     shapes = _stand_in_shapes(known, manner.full_size)
-    signature = tuple([_signature(key, value, shapes[key]) for key, value in known.items()])
+    signature = tuple([_signature(key, value, shapes[key], manner) for key, value in known.items()])
     found = context.step.memo.get(signature)
     if found is None:
         found = context.step.memo[signature] = _prepare(transform, context, manner, known, shapes, signature)
@@ -107,9 +107,10 @@ def _stand_in_shapes(values: Values, full_size: bool) -> dict[Hashable, tuple[in
     return shapes
 
 
-def _signature(key: Hashable, value: Value, shape: tuple[int, ...]) -> Hashable:
+def _signature(key: Hashable, value: Value, shape: tuple[int, ...], manner: Manner) -> Hashable:
     if value.kind == "object":
-        return (key, leaves(value.literal))
+        is_class = manner.kind == "relabel" and isinstance(value.literal, int | np.integer)
+        return (key, value.literal if is_class else leaves(value.literal))
     return (key, value.kind, value.dtype, shape, value.channel, isinstance(value.lead, Span))
 
 

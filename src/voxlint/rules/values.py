@@ -96,6 +96,8 @@ def _note_class_logic(transform: Any, context: Context, values: dict[Hashable, A
                 context.note("single-channel", "warning", key, choice=choice)
             elif value.channel not in (0, None) or (value.channel is None and value.source and value.source.reader):
                 note_missing_channel(context, key, value)
+        if "to_onehot" in fields and fields["to_onehot"][position] and value.channel is None and value.lead != 1:
+            note_missing_channel(context, key, value, rank=0)
         if context.step.known_as == "ConvertToMultiChannelBasedOnBratsClassesd":
             expected = (0, 1, 2, getattr(transform.converter, "et_label", 4))
             values[key] = value.after(Op(context.index, "expect", key, expected))
