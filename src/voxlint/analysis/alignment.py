@@ -108,6 +108,8 @@ class Alignment:
         source = images[key].source
         if self._keys is not None and key not in self._keys and (source is None or source.key not in self._keys):
             return False
+        if any(step.known_as == "Invertd" and key in step.keys for step in context.plan.steps):
+            return False  # it is meant to go back to the file's grid
         uses = [use for use in context.uses if use.helper == key]
         if not uses or any(use.how == "concat" and key in context.visits[use.step].writes for use in uses):
             return True

@@ -35,7 +35,7 @@ class State(NamedTuple):
 
 
 def image_harms(
-    steps: Sequence[PlanStep], history: History, stored: Callable[[], tuple[float, float] | None]
+    steps: Sequence[PlanStep], history: History, stored_as: str, stored: Callable[[], tuple[float, float] | None]
 ) -> list[Event]:
     """``stored`` looks at the range of a file's values."""
     windows = [op.step for op in history.ops() if op.kind == "intensity" and _window(steps[op.step]) is not None]
@@ -46,7 +46,7 @@ def image_harms(
         if op.kind == "intensity":
             return _intensity(state, op, steps[op.step])
         if op.kind == "code" and any(window > op.step for window in windows):
-            return _through_code(state, op)
+            return _through_code(state, op, stored_as)
         return State(None, False, state.harms) if op.kind in ("relabel", "code", "mix") else state
 
     def merge(first: State, second: State) -> State:
@@ -92,18 +92,33 @@ def _result(step: PlanStep) -> tuple[Any, Any] | None:
 
 def _intensity(state: State, op: Op, step: PlanStep) -> State:
     window, result, before, dtype = _window(step), _result(step), state.range, op.detail.dtype_after
-    if window and before and before.high - before.low < NARROW * abs(window[1] - window[0]):
-        state = _harmed(state, "double-scaling", op, window=Range(*window, None), range=before)
-    elif step.known_as == "ThresholdIntensityd" and before:
-        limit, above = step.transform.filter.threshold, step.transform.filter.above
-        if limit > 2 * abs(before.high) + 1 if above else limit < -2 * abs(before.low) - 1:
-            state = _harmed(state, "double-scaling", op, window=f"{limit:.4g}", range=before)
+    if before and (meant := _meant_for_more(step, window, result, before)):
+        state = _harmed(state, "double-scaling", op, window=meant, range=before)
     if step.known_as in _ARITHMETIC and dtype in _WRAPPING and _can_wrap(step, dtype, before):
         state = _harmed(state, "integer-overflow", op, why="arithmetic", dtype=dtype)
     if result is None:
         return state._replace(raw=False)
     after = None if None in result else Range(min(result), max(result), op.step)
     return _cast(State(after, False, state.harms), op, dtype, lambda: None)
+
+
+def _meant_for_more(step: PlanStep, window: Any, result: Any, before: Range) -> str | None:
+    """The values that a step is written for, where they dwarf the image's."""
+    width, transform = before.high - before.low, step.transform
+    if window:
+        wide = abs(window[1] - window[0])
+        only_clips = None not in result and abs(result[1] - result[0]) > wide / 2
+        return str(Range(window[0], window[1], None)) if width < NARROW * wide and not only_clips else None
+    if step.known_as == "ThresholdIntensityd":
+        limit = transform.filter.threshold
+        beyond = limit - before.high if transform.filter.above else before.low - limit
+        return f"{limit:.4g}" if beyond > width / 2 else None
+    if step.known_as in ("RandGaussianNoised", "RandShiftIntensityd"):
+        size = (
+            transform.rand_gaussian_noise.std if "Noise" in step.known_as else max(map(abs, transform.shifter.offsets))
+        )
+        return f"about {size:.4g}" if size >= 5 * width else None
+    return None
 
 
 def _can_wrap(step: PlanStep, dtype: str, before: Range | None) -> bool:
@@ -129,8 +144,8 @@ def _cast(state: State, op: Op, dtype: str, stored: Callable[[], tuple[float, fl
     return state
 
 
-def _through_code(state: State, op: Op) -> State:
-    low, high = state.range[:2] if state.range else (0, 255) if op.detail.dtype_before == "uint8" else (-1000, 1000)
+def _through_code(state: State, op: Op, stored_as: str) -> State:
+    low, high = state.range[:2] if state.range else (0, 255) if stored_as == "uint8" else (-1000, 1000)
     output = op.run(np.linspace(low, high, 9).tolist()) if op.run else None
     if output is None or not output.size or not np.ptp(output.astype(float)):
         return State(None, False, state.harms)

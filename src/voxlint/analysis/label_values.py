@@ -84,9 +84,11 @@ class Replay:
         fill, sure = op.detail
         if state.exclusive and fill == 0:
             return self._harmed(state, self._event("altered-label", "warning" if sure else "note", op, why="no class"))
-        if fill != 0 and fill not in classes and self._with_images(op.step):
-            return self._harmed(state, self._event("altered-label", "warning", op, why="fill", fill=fill))
-        return state
+        if fill == 0 or fill in classes or not isinstance(fill, int | float):
+            return state
+        if self._with_images(op.step):
+            state = self._harmed(state, self._event("altered-label", "warning", op, why="fill", fill=fill))
+        return state._replace(classes=tuple(sorted((*classes, float(fill))))) if sure else state
 
     def _expect(self, state: State, op: Op, classes: Classes) -> State:
         strays = [value for value in classes if value not in op.detail]
@@ -173,7 +175,11 @@ class Replay:
             return self._discretised(state, op, step)
         if state.classes is None:
             return state._replace(classes=(0.0, 1.0)) if makes_classes(step, op.key) else state
-        if step.known_as in _KEEP_CLASSES:
+        if step.known_as in ("LabelFilterd", "LabelToMaskd") and not state.stacked:
+            kept = step.transform.converter
+            if not set(state.classes) & set(getattr(kept, "applied_labels", None) or kept.select_labels):
+                state = self._harmed(state, self._event("empty-label", "warning", op, why="filtered"))
+        if step.known_as in _KEEP_CLASSES or state.classes is None:
             return state
         settled = State(None, harms=state.harms + state.blurs)
         if step.known_as == "MapLabelValued":
@@ -193,7 +199,7 @@ class Replay:
             state = State(tuple(map(float, range(max(count, 2)))), harms=state.harms)
         if width is not None:
             strays = [value for value in state.classes or () if not -1 < value < width]
-            if strays and exact and not state.harms:
+            if strays and exact:
                 text = f"RuntimeError: index {int(strays[0])} is out of bounds for dimension 0 with size {width}"
                 event = self._event(
                     "unexpected-class", "error", op, text, why="one-hot", found=shown(strays), width=width
@@ -211,13 +217,7 @@ class Replay:
                 and (exact or after == [1.0] or state.stacked)
             ):
                 event = self._event(
-                    "altered-label",
-                    "warning",
-                    op,
-                    why="values",
-                    old=shown(state.classes),
-                    new=shown(after),
-                    shared=False,
+                    "altered-label", "warning", op, why="threshold", old=shown(state.classes), new=shown(after)
                 )
                 state = self._harmed(state, event)
             state = state._replace(

@@ -44,6 +44,9 @@ def look_at(array: np.ndarray) -> Look:
     flat, whole = float(np.mean(here == beside)), float(np.mean(here == np.round(here)))
     if whole < 1:
         return Look(summary, False, whole > 0.3 and flat > 0.3)
+    margin = 0.05 * (summary.high - summary.low)
+    if np.mean((lines < summary.low + margin) | (lines > summary.high - margin)) > 0.98 and summary[:2] == (0, 255):
+        return Look(summary, False, True)  # a mask that JPEG has compressed
     if flat < 0.6:
         return Look(summary, False)
     # Where an image changes, it mostly goes to the next value; a label jumps between classes.
@@ -72,6 +75,7 @@ class Looks:
 
     def __init__(self) -> None:
         self.seen: dict[Hashable, Look] = {}
+        self._taken_from: dict[Hashable, Source] = {}
         self._tries: dict[Hashable, int] = {}
 
     def typical(self, source: Source) -> Look | None:
@@ -84,7 +88,12 @@ class Looks:
                 return look
             if array is not None:
                 look = self.seen[source.key] = look_at(array)
+                self._taken_from[source.key] = source
         return look
+
+    def is_own(self, source: Source) -> bool:
+        """Whether the look that stands for its key was at this very source."""
+        return self._taken_from.get(source.key) is source
 
     def offer(self, key: Hashable, look: Look) -> None:
         if key not in self.seen or self.seen[key].summary.low == self.seen[key].summary.high:

@@ -18,7 +18,8 @@ _ROLE_WORDS = {
     "boxes": _words("box boxes bbox bboxes"),
     "points": _words("point points landmark landmarks keypoints"),
     "label": _words(
-        "label labels labelmap lbl lab mask masks msk seg segs segm segmentation gt truth groundtruth annotation anno"
+        "label labels labelmap lbl lab mask masks msk seg segs segm segmentation gt truth groundtruth annotation "
+        "annot anno"
     ),
     "image": _words(
         "image images img imgs im ct cta cbct mr mri mra t1 t2 t1c t1ce t1w t2w t1n t2f t1gd flair dwi adc pet suv us "

@@ -81,6 +81,8 @@ class Roles:
             return Role("image", "its name"), True
         if stated_classes(source) is not None:
             return Role("label", "its Spec has classes"), True
+        if value.copied and named_role(source.key) == "image" and is_plainly_an_image(source.key):
+            return Role("image", f"made from '{source.key}'"), True
         if named == "label":
             return Role("label", "its name"), False
         if used := _by_use(self._plan.steps, key):

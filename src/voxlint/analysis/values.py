@@ -40,7 +40,9 @@ class ValueJudge:
             own = look.classes if look else None if source.reader else _own_classes(value, source)
             verdict = self._verdicts.get((key, value.history, own))
             if verdict is None:
-                verdict = self._verdicts[key, value.history, own] = self._judge(context, key, value, source, own)
+                verdict = self._judge(context, key, value, source, own)
+                if not self._looks.is_own(source):
+                    self._verdicts[key, value.history, own] = verdict
             yield from verdict
             if look is not None and value.is_image:
                 yield from self._as_stored(context, key, value, source, look, verdict)
@@ -81,7 +83,7 @@ class ValueJudge:
                 if made and self._roles.found[key].name == "label"
                 else []
             )
-            return replayed + image_harms(steps, history, lambda: self._stored_range(source))
+            return replayed + image_harms(steps, history, source.header.dtype, lambda: self._stored_range(source))
         look = None if own is not None else self._looks.typical(source)
         classes = own if own is not None else look.classes if look and look.summary.low != look.summary.high else None
         channels = source.header.channel_dim is not None or len(source.header.shape) > len(source.size)
@@ -91,9 +93,9 @@ class ValueJudge:
             and not context.outlook.blind
         )
         if classes is not None and len(classes) > 1:
-            return Replay(steps, own is not None, with_images).harms(
-                history, classes, bool(stacked) and set(classes) <= {0, 1}
-            )
+            replay = Replay(steps, own is not None or self._looks.is_own(source), with_images)
+            harms = replay.harms(history, classes, bool(stacked) and set(classes) <= {0, 1})
+            return [event for event in harms if own is not None or event.code != "empty-label"]
         first, *others = [Replay(steps, False, with_images).harms(history, likely, False) for likely in LIKELY_CLASSES]
         return [event for event in first if all(any(event[:3] == other[:3] for other in found) for found in others)]
 

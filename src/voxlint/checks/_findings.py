@@ -12,6 +12,8 @@ from voxlint.checks._batching import judge_batches
 from voxlint.checks._run import Run
 from voxlint.checks.catalog import codes
 from voxlint.model.finding import SEVERITIES, Finding
+from voxlint.model.size import Size, origin_of
+from voxlint.model.value import UNKNOWN, Value
 
 _CAUSES = ("no-channel", "extra-axis", "bad-file", "empty-label")
 _SYMPTOMS = (
@@ -32,20 +34,39 @@ def _checks() -> list[Callable[[Run], Iterable[Finding]]]:
 
 
 def find_all(run: Run) -> list[Finding]:
-    names = [step.name for step in run.steps]
+    names = [f"{step.name} in a {step.within}" if step.within else step.name for step in run.steps]
     batch = judge_batches(
         run.cases, run.batching, example=run.outlook.example, blame=lambda key: _blame(run, key), step_names=names
     )
-    findings = skipped_resize.explain(run, batch)
-    unstackable = {key for finding in findings if finding.code == "skipped-resize" for key in finding.keys}
+    findings = skipped_resize.explain(run, [_at_divergence(run, finding) for finding in batch])
     for check in _checks():
-        findings += [f for f in check(run) if f.code != "misaligned" or unstackable.isdisjoint(f.keys[:1])]
+        findings += check(run)
     if len(findings) < 2:
         return findings
+    findings = _without_implied_misalignment(findings)
     findings.sort(
         key=lambda finding: -1 if finding.step is None and finding.code in _CAUSES else _position(run, finding)
     )
     return sorted(_one_per_cause(run, findings), key=lambda finding: SEVERITIES.index(finding.severity))
+
+
+def _without_implied_misalignment(findings: list[Finding]) -> list[Finding]:
+    """Keys that will not stack or combine, or that a misspelling leaves out of a step, are bound to part."""
+    failing = {
+        key
+        for f in findings
+        if f.code in ("skipped-resize", "size-mismatch") and f.severity == "error"
+        for key in f.keys
+    }
+    parted = {f.step: f.keys[:1] for f in findings if f.code == "misaligned"}
+    typos = {
+        f.step for f in findings if f.code == "no-effect" and f.severity == "warning" and "did you mean '" in f.fix
+    }
+    kept = [f for f in findings if f.code != "misaligned" or not (f.step in typos or f.keys[0] in failing)]
+    return [
+        replace(f, keys=f.keys + parted.get(f.step, ())) if f.code == "no-effect" and f.step in typos else f
+        for f in kept
+    ]
 
 
 def _position(run: Run, finding: Finding) -> int:
@@ -69,6 +90,34 @@ def _blame(run: Run, key: Hashable) -> int | None:
     if key is None:
         return next((index for index, world in run.first.context.visits.items() if world.patches), None)
     return None
+
+
+def _at_divergence(run: Run, finding: Finding) -> Finding:
+    """Blames sizes that differ between cases on the step after which an odd and a usual case no longer agree."""
+    odd = set(finding.cases)
+    usual = next((index for index, case in enumerate(run.cases) if case.outputs and index not in odd), None)
+    if finding.code != "batch-size" or usual is None or not finding.keys or run.examiner.options.voxels:
+        return finding
+    trails = (run.trace(case).ends[0].trail() for case in (finding.cases[0], usual))
+    pairs = [
+        (a.step, a.values.get(finding.keys[0], UNKNOWN), b.values.get(finding.keys[0], UNKNOWN))
+        for a, b in zip(*trails)
+    ]
+    _, first, second = pairs[0]
+    if origin_of(first.shape + second.shape) or first.shape == second.shape:
+        return finding
+    in_channels, step = first.spatial == second.spatial, None
+    for earlier, first, second in pairs:
+        if not first.is_array:
+            return replace(finding, step=step) if in_channels else finding
+        if first.shape == second.shape or (in_channels and _channels(first) == _channels(second)):
+            return replace(finding, step=step)
+        step = earlier
+    return finding
+
+
+def _channels(value: Value) -> Size:
+    return 1 if value.channel is None else value.shape[value.channel]
 
 
 def _one_per_cause(run: Run, findings: list[Finding]) -> list[Finding]:

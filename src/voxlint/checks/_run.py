@@ -81,7 +81,7 @@ class Run:
 
     def role(self, key: Hashable) -> str | None:
         role = self.examiner.roles.found.get(key)
-        return role and role.name
+        return role.name if role else None
 
     def visits(self, *names: str) -> Iterator[tuple[PlanStep, Value]]:
         """MONAI's steps of these classes, each with the first image that it is given in the first case."""

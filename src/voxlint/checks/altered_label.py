@@ -23,7 +23,7 @@ def find(run: Run) -> Iterator[Finding]:
         facts, step, names = group.facts, run.steps[group.first.step or 0], quoted(group.keys)
         details, fix, droppable = (
             [],
-            f"take {names} out of step {step.index}",
+            f"take {names} out of step {step.index}" if step.keys else f"make that step leave {names} alone",
             facts["why"] == "holes" or facts.get("shared"),
         )
         if facts["why"] == "no class":
@@ -32,6 +32,9 @@ def find(run: Run) -> Iterator[Finding]:
         elif facts["why"] == "fill":
             message = f"{step}, pads the label {names} with {facts['fill']}, which is not one of its classes"
             fix = f"pad {names} in a call of its own, with 0"
+        elif facts["why"] == "threshold":
+            message = f"{step}, turns all classes of the label {names} ({facts['old']}) into {facts['new']}"
+            fix = "put the threshold between the background and the first class; a value equal to it counts as 1"
         elif facts["why"] == "holes":
             message = f"{step}, overwrites parts of the label {names}"
         else:

@@ -23,6 +23,7 @@ def find(run: Run) -> Iterator[Finding]:
         first, *others = dict.fromkeys(f"{event.facts['path']} {event.facts['cause']}" for event in group.events)
         count = f"in {share(len(group.cases), len(run.cases))}"
         details = [*others[:3], *([count] if len(group.cases) > 1 else [])]
-        yield run.finding(
-            group, first, "correct the path or the file, or go on with report.clean_samples()", details, named=False
-        )
+        fix = "correct the path or the file, or go on with report.clean_samples()"
+        if "unexpected keyword" in first:
+            fix = "correct that argument of LoadImaged, which hands those that it does not know to the reader"
+        yield run.finding(group, first, fix, details, named=False)

@@ -30,6 +30,14 @@ from voxlint.trace.collate_census import Place
 from voxlint.trace.collate_stand_ins import ARRAYS
 
 CODE = "batch-size"
+_ADVICE = {  # by the step that makes the size vary
+    " in a ": "make every branch give <> one size, or fix the size after the container",
+    "RandRotate90d": "turn only axes of equal length, with spatial_axes, or make the patch square first",
+    "RandRotated": "set keep_size=True, or fix the size of <> afterwards",
+    "RandZoomd": "set keep_size=True, or fix the size of <> afterwards",
+    "ToIndicesd": "pass <> to the crop as its indices key, which removes <it|them>, or delete <it|them>",
+    "GridPatchd": "set num_patches, without a threshold",
+}
 Shapes = dict[Shape, list[int]]
 
 
@@ -82,6 +90,7 @@ def _ranged(batches: Batches, place: Place, shapes: Shapes, axes: int | None, ac
     name = batches.step_name(step)
     crop_draws = bool(size.origin & DRAW) and "Crop" in name and "Foreground" not in name  # padding first is no cure
     source, fix = _source(size, name), _fix(batches, place, shape, size.capped and not crop_draws)
+    fix = next((advice for part, advice in _ADVICE.items() if part in name and not size.origin & SPEC), fix)
     if severity == "error":
         message = f"<> end<s|> at {show(shape)}, a size that {source}, so batches will not stack"
     else:
@@ -170,9 +179,12 @@ def _difference(batches: Batches, place: Place, usual: Shape, odd: list[Shape]) 
         if batches.step_names or len(usual) < 2 or all(shape[1:] == usual[1:] for shape in odd):
             return "rows", "pad or sample <> to one length, or pass a collate_fn that keeps <it|them> in a list"
     elif all(_apart(usual, shape, 1) and not _apart(usual[1:], shape[1:], None) for shape in odd):
+        if any("GridPatchd" in name for name in batches.step_names):
+            return "patches", _ADVICE["GridPatchd"]
         return "channels", f"convert the odd cases to {counted(typical(usual[0]), 'channel')}, or leave them out"
     short = all(typical(size) <= typical(full) for shape in odd[:1000] for size, full in zip(shape, usual))
-    cropped = any("Crop" in name and "Foreground" not in name for name in batches.step_names)
+    cause = batches.step_name(batches.cause(place))
+    cropped = "Crop" in cause and "Foreground" not in cause
     return "size", _fix(batches, place, usual, short and cropped)
 
 

@@ -23,5 +23,7 @@ from voxlint.model.finding import Finding
 def find(run: Run) -> Iterator[Finding]:
     for group in run.groups("empty-label"):
         message = f"{quoted(group.keys)} is empty in {share(len(group.cases), len(run.cases))}"
-        fix = "leave these cases out, or ignore 'empty-label' if they are negatives"
+        fix = "leave these cases out; or, if they are negatives and no step raises on them, ignore 'empty-label'"
+        if group.facts.get("why") == "filtered":
+            message, fix = f"{message} after {run.at(group.first.step)}", "select classes that the files hold"
         yield run.finding(group, message, fix, [case_names(run.cases, group.cases, group.first.keys[0])], named=False)

@@ -26,12 +26,15 @@ def _around_one(ends: Sequence[float]) -> bool:
 
 
 def find(run: Run) -> Iterator[Finding]:
-    for step, _ in run.visits(*RANDOM_AFFINES):
+    for step, value in run.visits(*RANDOM_AFFINES):
         given = affine_ranges(step).scale_range
         ends = numbers(given)
         if _around_one(ends) or any(not isinstance(entry, list | tuple) and (entry or 0) >= 1 for entry in given):
             message = f"{step}, adds scale_range={given} to 1, so sizes change by far more than it suggests"
-            fix = f"give an offset for each axis, such as scale_range=[{max(abs(end - 1) for end in ends):.2g}] * 3"
+            fix = (
+                f"give an offset for each axis, such as scale_range=[{max(abs(end - 1) for end in ends):.2g}] * "
+                f"{len(value.grid.size)}"
+            )
             yield run.about_step("factor-for-offset", "warning", step, message, fix)
     for step, _ in run.visits("RandScaleIntensityd", "RandScaleIntensityFixedMeand"):
         low, high = step.transform.scaler.factors

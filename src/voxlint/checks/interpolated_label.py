@@ -53,7 +53,9 @@ _OTHER_CAUSES = {
 def _new_modes(run: Run, step: PlanStep, labels: list[Hashable]) -> tuple[str, list[Edit]]:
     modes = dict(zip(step.keys, step.transform.mode))
     smooth = modes[labels[0]]
-    swapped = [key for key, mode in modes.items() if is_nearest(mode) and run.role(key) == "image"]
+    given = run.first.context.visits[step.index].values
+    images = [key for key in modes if key in given and run.examiner.roles.guess(key, given[key]).name == "image"]
+    swapped = [key for key in images if is_nearest(modes[key])]
     changes = {**dict.fromkeys(swapped, smooth), **dict.fromkeys(labels, "nearest")}
     wanted = tuple(mode if type(mode) is int else str(mode) for mode in {**modes, **changes}.values())
     fix = (

@@ -25,11 +25,11 @@ def find(run: Run) -> Iterator[Finding]:
         names, found = quoted(group.keys), group.facts.get("found")
         if group.facts["why"] == "255":
             message, fix = (
-                f"{names} holds 0 and 255, and reaches the loss so",
-                f"add AsDiscreted({list(group.keys)}, threshold=128) after loading",
+                f"{names} holds 0 and 255, and no step makes that 0 and 1",
+                f"add AsDiscreted({list(group.keys)}, threshold=0.5) after loading",
             )
         else:
-            message = f"{names} holds values that are not whole numbers{f': {found}' if found else ''}"
+            message = f"{names} holds values between its classes{f': {found}' if found else ''}"
             fix = (
                 "save the label again with nearest resampling, "
                 "or add AsDiscreted(rounding='torchrounding') after loading"

@@ -43,7 +43,7 @@ def find(run: Run) -> Iterator[Finding]:
             ),
             "lost": (
                 f"{at}, drops the affine of {names}, which {reader}, needs",
-                f"move step {group.first.step} after step {facts['by']}, or keep the MetaTensor",
+                f"move step {group.first.step} after step {facts['by']}, or return a MetaTensor with the right affine",
             ),
             "stale": (
                 f"{at}, moves the voxels of {names} but not the affine that {reader}, reads",

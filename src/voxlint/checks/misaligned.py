@@ -56,11 +56,11 @@ def _finding(run: Run, group: Group) -> Finding:
         if any("transposed" in end for end in facts["ends"]):
             fix = "load the picture with reader='PILReader', reverse_indexing=False, or transpose the other key"
     elif why == "separate":
-        message = f"'{key}' and '{other}' are moved by separate calls from {at}, and do not end in one place"
+        message = f"'{key}' and '{other}' are moved by separate calls, the first at {at}, and end apart"
         fix = "list both keys in one call, with a mode for each"
     else:
         message = f"{at}, moves '{key}' and '{other}' apart"
-        fix = "move both keys in one step, by one draw"
+        fix = "move both keys alike; if the step is random, draw once for both"
     details = [f"{name} {end}" for name, end in zip((key, other), facts["ends"]) if len(set(facts["ends"])) > 1]
     if facts["used_at"] is not None:
         details.append(f"{run.at(facts['used_at'])}, uses them voxel by voxel")

@@ -26,16 +26,30 @@ def nearest(key: Hashable, known: Sequence[Hashable], cutoff: float = 0.6) -> st
     return next((names[name] for name in get_close_matches(str(key).lower(), names, 1, cutoff)), None)
 
 
+def _fix(key: Hashable, near: str | None, argument: str) -> str:
+    if str(key).endswith("_meta_dict"):
+        return "load with image_only=False, or read the MetaTensor's .meta"
+    if near:
+        return f"did you mean '{near}'?"
+    if argument in ("keys", "code"):
+        return f"add '{key}' to the data{', or set allow_missing_keys=True' if argument == 'keys' else ''}"
+    return f"set {argument} to one of the keys that it holds"
+
+
 def find(run: Run) -> Iterator[Finding]:
     for group in run.groups("missing-key"):
         (key, *_), facts, step = group.keys, group.facts, group.first.step
         guessed = group.first.severity == "note"
         siblings = run.steps[step].keys if step is not None else ()
         known = list(run.samples[0]) if guessed else facts["known"]
-        near = nearest(key, [name for name in known if name not in siblings], 0.8 if guessed else 0.6)
+        near = nearest(
+            key,
+            [name for name in known if name not in siblings or facts["argument"] != "keys"],
+            0.8 if guessed else 0.6,
+        )
         if guessed and (near is None or words(near)[:1] == words(key)[:1] or near in str(key) or str(key) in near):
             continue
-        needs = "needs" if facts["argument"] == "keys" else f"has {facts['argument']}"
+        needs = "needs" if facts["argument"] in ("keys", "code") else f"has {facts['argument']}"
         if facts["removed"] is not None:
             message = f"{run.at(step)}, {needs} '{key}', which {run.at(facts['removed'])}, removed"
             fix = f"remove '{key}' only after step {step}, or take it out of that step"
@@ -43,6 +57,6 @@ def find(run: Run) -> Iterator[Finding]:
             message = (
                 f"{run.at(step)}, {needs} '{key}', which {'no step loads' if guessed else 'is not in the dictionary'}"
             )
-            fix = f"did you mean '{near}'?" if near else f"add '{key}' to the data, or set allow_missing_keys=True"
+            fix = _fix(key, near, facts["argument"])
         finding = run.finding(group, message, fix, [f"it holds {quoted(facts['known'][:12]) or 'nothing'}"])
         yield replace(finding, severity="warning") if guessed else finding

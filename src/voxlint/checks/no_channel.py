@@ -32,7 +32,9 @@ def find(run: Run) -> Iterator[Finding]:
             continue
         lacks = "no channel axis" if facts["channel"] is None else f"the channels on axis {facts['channel']}"
         has = verb(list(group.keys), "has", "have")
-        where = "at the end" if facts.get("at_end") else f"at {run.at(step)}, which takes the first axis for channels"
+        where = (
+            "in the output" if facts.get("at_end") else f"at {run.at(step)}, which takes the first axis for channels"
+        )
         loads = {
             key: other.index
             for other in run.steps
@@ -49,6 +51,9 @@ def find(run: Run) -> Iterator[Finding]:
             if adds_later
             else f"add EnsureChannelFirstd({list(group.keys)}) after loading"
         )
+        if not loads:  # there is no metadata to go by
+            axis = "'no_channel'" if facts["channel"] is None else facts["channel"]
+            fix = f"start with EnsureChannelFirstd({list(group.keys)}, channel_dim={axis})"
         yield run.finding(
             group,
             f"{names} {has} {lacks} {where}",

@@ -20,11 +20,13 @@ from voxlint.model.finding import Finding
 
 _ADVICE = {
     "align_corners": "give align_corners for each key, with None for those in a nearest or area mode",
-    "keyword argument": "remove or correct that argument: the step passes those that it does not know to the padding",
+    "arguments for mode": "remove or correct that argument: the step passes those that it does not know to the padding",
+    "Unsupported option": "correct the spelling, to one of the options that the error lists",
+    "unexpected keyword": "correct the argument that the error names",
+    "length equal to one": "give it a label with one channel; this one is already one-hot, or has no channel axis",
     "bicubic": "use mode 'bilinear' or 'trilinear'; 'bicubic' is for 2D only",
     "already exists": "choose another name, or delete the key first",
     "same type": "convert the keys alike, with EnsureTyped, before joining them",
-    "Unsupported option": "use one of the options that the error lists",
 }
 
 

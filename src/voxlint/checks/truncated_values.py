@@ -31,6 +31,10 @@ def find(run: Run) -> Iterator[Finding]:
                 "threshold it at 0.5 first, or keep it floating-point",
             )
         else:
-            message = f"{message}, so that {facts['old']} become {facts['new']}"
-            fix = "round first, with AsDiscreted(rounding='torchrounding'), and use a type that holds every class"
+            message = f"{message}, which turns {facts['old']} into {facts['new']}"
+            fix = (
+                "round first, with AsDiscreted(rounding='torchrounding')"
+                if "." in facts["old"]
+                else "use a wider type, such as int16"
+            )
         yield run.finding(group, message, fix)

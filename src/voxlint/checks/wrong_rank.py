@@ -15,21 +15,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from voxlint.checks._run import Run
-from voxlint.checks._wording import quoted
+from voxlint.checks._wording import quoted, verb
 from voxlint.model.finding import Finding
 
 
 def find(run: Run) -> Iterator[Finding]:
     for group in run.groups("wrong-rank"):
-        facts, names = group.facts, quoted(group.keys)
-        message = (
-            f"{run.at(group.first.step)}, is written for {facts['wanted']} spatial axes, "
-            f"but {names} is {facts.get('shape', 'not')}"
-        )
-        squeeze = (
-            ", or drop the axis of length 1 with SqueezeDimd" if "1" in facts.get("shape", "").split("x")[1:] else ""
-        )
-        finding = run.finding(group, message, f"give the step one entry for each axis after the channel{squeeze}")
+        facts, keys = group.facts, list(group.keys)
+        shape = facts.get("shape", "not")
+        written = f"{run.at(group.first.step)}, is written for {facts['wanted']} spatial axes"
+        message = f"{written}, but {quoted(keys)} {verb(keys, 'is', 'are')} {shape}"
+        squeeze = ", or drop the axis of length 1 with SqueezeDimd" if "1" in shape.split("x")[1:] else ""
+        finding = run.finding(group, message, f"use a step and arguments for the axes after the channel{squeeze}")
         yield (
             replace(finding, severity="note", message=f"by a guess at the files, {message}")
             if run.outlook.blind

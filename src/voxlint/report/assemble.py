@@ -68,7 +68,7 @@ def _unchecked(run: Run, roles: dict[Hashable, Role]) -> Iterator[str]:
     if not run.examiner.options.voxels:
         yield "voxel values (voxels=True reads them)"
     if coordinates := [key for key, role in roles.items() if role.name in ("boxes", "points")]:
-        yield f"whether {quoted(coordinates)} follow the image"
+        yield f"the coordinates in {quoted(coordinates)}"
 
 
 def _memory(run: Run) -> Memory:

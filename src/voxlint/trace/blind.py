@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from voxlint.analysis.names import named_role
 from voxlint.model.spec import Spec
-from voxlint.trace.plan import flatten
+from voxlint.trace.plan import flatten, keys_of
 from voxlint.trace.sandbox import parts
 
 _PER_AXIS = ("spatial_size", "roi_size", "pixdim", "roi_scale", "patch_size", "grid", "k", "slices")
@@ -17,7 +18,8 @@ def blind_sample(transforms: Sequence[Any], keys: Sequence[Hashable] | None) -> 
     steps = [step for transform in transforms for step in flatten(transform)]
     loaded = [key for step in steps if hasattr(step, "_loader") for key in step.keys]
     if not loaded:
-        loaded = list(keys or next((step.keys for step in steps if isinstance(getattr(step, "keys", None), tuple)), ()))
+        named = [key for key in keys or () if named_role(key) == "label" or any(key in keys_of(step) for step in steps)]
+        loaded = named or next((list(keys_of(step)) for step in steps if keys_of(step)), [])
     copies = {name for step in steps if type(step).__name__ == "CopyItemsd" for name in step.names}
     unknown = Spec((None,) * (1 + _likely_rank(steps)), spacing=(1.0,) * _likely_rank(steps))
     return {key: unknown for key in loaded if key not in copies}
@@ -30,4 +32,4 @@ def _likely_rank(steps: Sequence[Any]) -> int:
         ranks = Counter(len(argument) for argument in given if hasattr(argument, "__len__") and len(argument) in (2, 3))
         if ranks or type(step).__name__ == "Rand2DElasticd":
             return ranks.most_common(1)[0][0] if ranks else 2
-    return 3
+    return 2 if any("bicubic" in str(vars(part).get("mode")) for step in steps for part in parts(step)) else 3

@@ -84,7 +84,6 @@ class Plan:
         if len(self.steps) >= MAX_STEPS:
             raise ValueError(f"the pipeline has more than {MAX_STEPS:,} steps, the most that voxlint checks")
         rule = find_rule(transform)
-        keys = getattr(transform, "keys", ())
         step = PlanStep(
             len(self.steps),
             transform,
@@ -92,7 +91,7 @@ class Plan:
             rule.name if rule else "",
             rule,
             within,
-            tuple(keys) if isinstance(keys, tuple | list) else (keys,) if isinstance(keys, str) else (),
+            keys_of(transform),
             bool(within) or (isinstance(transform, RandomizableTrait) and getattr(transform, "prob", 1) != 0),
             isinstance(transform, LazyTrait),
             "rule" if rule else "probe",
@@ -104,6 +103,11 @@ class Plan:
 def flatten(transform: Any) -> list[Any]:
     """The transforms that are numbered as steps, in order."""
     return [step.transform for step in Plan(transform).steps]
+
+
+def keys_of(transform: Any) -> tuple[Hashable, ...]:
+    keys = getattr(transform, "keys", ())
+    return tuple(keys) if isinstance(keys, tuple | list) else (keys,) if isinstance(keys, str) else ()
 
 
 def _container_kind(transform: Any) -> type | None:

@@ -7,6 +7,7 @@ from copy import copy
 from typing import Any
 
 from voxlint.data.structure import leaves
+from voxlint.model.affine import IDENTITY
 from voxlint.model.grid import AXES, WILD
 from voxlint.model.size import UNSURE, Shape, origin_of, show, span, typical
 from voxlint.model.spec import Spec
@@ -162,7 +163,11 @@ def _made(context: Context, key: Hashable, parent: Value, written: Written, shap
         context.note(
             "not-analysed", "note", key, why="where it puts the voxels could not be told, so alignment is not checked"
         )
-    if written.sets_affine:
+    if written.sets_affine and affine == IDENTITY and not move.warp and shape[1:] == grid.size:
+        donor = context.before.values.get(written.affine_from)
+        believed = {"affine": donor.grid.affine} if donor else {"doubt": AXES, "stretch": WILD}
+        grid = grid._replace(stale=None, **believed)
+    elif written.sets_affine:
         doubt, stretch = (
             (AXES, WILD)
             if move.warp or affine is None or origin_of(grid.size) or shape[1:] == grid.size

@@ -83,7 +83,7 @@ def decode(parent: Value, shape: tuple[int, ...], output: np.ndarray) -> Move | 
         return None
     order = [run.axis for run in found]
     channel = order.index(parent.channel) if parent.channel in used else None
-    if channel is None and output.ndim > 2 and order[0] is None:
+    if channel is None and output.ndim > 2 and (order[0] is None or guess_channel(output.shape) == 0):
         channel = 0
     spatial = [axis for axis in range(len(shape)) if axis != parent.channel]
     runs = [run._replace(axis=spatial.index(run.axis) if run.axis in spatial else None) for run in found]

@@ -103,14 +103,16 @@ def _fail(context: Context, outcome: Outcome, keys: Sequence[Hashable]) -> None:
         for key in (*context.step.keys, absent)
         if key is not None and key not in context.values and f"{key}" in str(cause)
     ]
-    if missing and " " not in str(missing[0]):
+    # A KeyError may as well come from a table of the code's own.
+    own_table = missing and missing[0] not in context.step.keys and missing[0] in _texts(outcome.inputs)
+    if missing and " " not in str(missing[0]) and not own_table:
         context.note(
             "missing-key",
             "error",
             missing[0],
             raises=error_text(cause),
             known=tuple(context.values),
-            argument="keys",
+            argument="keys" if missing[0] in context.step.keys else "code",
             removed=None,
         )
         context.values.update(dict.fromkeys(keys, UNKNOWN))
@@ -122,6 +124,10 @@ def _fail(context: Context, outcome: Outcome, keys: Sequence[Hashable]) -> None:
             return context.fail(failure, *keys)
         paths = bool(held) and all(value.is_file for value in held)
         context.fail(Raises("not-loaded" if paths else "step-raises", error_text(outcome.error), real=True), *keys)
+
+
+def _texts(data: Mapping[Hashable, Any]) -> list[Any]:
+    return [held for held in data.values() if isinstance(held, str | int)]
 
 
 def _apply(context: Context, seen: _Seen, exact: bool) -> None:

@@ -7,6 +7,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
+from monai.transforms import Compose, Randomizable
 
 from voxlint.analysis.names import named_role
 from voxlint.model.history import Effect, Op
@@ -18,6 +19,7 @@ from voxlint.trace.plan import PlanStep
 from voxlint.trace.probe import moves
 from voxlint.trace.probe.moves import Move, Run, Spot
 from voxlint.trace.probe.sizes import Measured, SizeModel, Variables, Varying
+from voxlint.trace.sandbox import parts
 from voxlint.trace.stage import MARK, Outcome, Stage, as_numpy, box, call, marker
 
 SMALL_VOLUME = 150_000
@@ -39,6 +41,7 @@ class Written(NamedTuple):
     dtype: str
     keeps_meta: bool
     sets_affine: bool
+    affine_from: Hashable  # the key whose affine it is given, if any
     told: int | str | None
     move: Move
     op: Op
@@ -58,6 +61,10 @@ def differs(before: Any, after: Any) -> bool:
             return True
         return not np.array_equal(as_numpy(before), as_numpy(after))
     return type(before) is not type(after) or (repr(before) != repr(after) and " at 0x" not in repr(before))
+
+
+def _draws(part: Any) -> bool:
+    return isinstance(part, Randomizable) and not isinstance(part, Compose)
 
 
 def succeeded(outcome: Outcome) -> Outcome:
@@ -94,13 +101,13 @@ class Study:
         self.patches = self.first.patches
         self.removed = [key for key in self.first.inputs if key not in item]
         self.reads = list(self.values) if own_keys_only else [key for key in self.values if self._needs(key)]
-        self.random = self.step.random or self.first.drew
+        self.random = self.step.random or self.first.drew or any(map(_draws, parts(transform)))
         self._trials = [self.first]
         if any(self.values[key].is_array for key in self.reads) or not self._made_arrays():
             again = self.stage.run(paint=likeness, seed=1)
             self.random = self.random or again.error is not None or self._changed(item, again.item) != []
             seeds = range(SEEDS_FOR_MOVES if self.random else 1)
-            runs = [self.stage.run(seed=seed, fire=None if seed % 4 == 3 else True) for seed in seeds]
+            runs = [self.stage.run(seed=seed, fire=None if seed % 2 else True) for seed in seeds]
             self._trials += [run for run in runs if run.error is None and isinstance(run.item, Mapping)]
         changed = {key for trial in self._trials for key in self._changed(trial.inputs, trial.item)}
         self.writes = [key for key in item if key in changed or (own_keys_only and key in self.values)]
@@ -172,9 +179,12 @@ class Study:
             outputs = [trial.item.get(key) for trial in self._trials]
             sets_affine = any(affine_of(out) != affine_of(before) for out in outputs if array_kind(out) == "meta")
             sets_affine = sets_affine and (keeps_meta or affine_of(held) != affine_of(None))
-            self.written[key] = Written(
-                parent, array_kind(held), dtype, keeps_meta, sets_affine, told_channel(held), move, op
+            donors = (
+                other for other in self.reads if other != parent and array_kind(self.first.inputs[other]) == "meta"
             )
+            donor = next((other for other in donors if affine_of(self.first.inputs[other]) == affine_of(held)), None)
+            kind, told = array_kind(held), told_channel(held)
+            self.written[key] = Written(parent, kind, dtype, keeps_meta, sets_affine, donor, told, move, op)
         self.plain = {key: self.first.item[key] for key in self.writes if key not in self.parents}
         self.needs_affine = bool(self.parents) and self._heeds_affine()
         del self._trials, self._tracks

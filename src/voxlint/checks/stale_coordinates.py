@@ -1,0 +1,61 @@
+"""A step moves the image, and leaves its boxes or points where they were.
+
+MONAI's spatial steps act on images only. Use the box steps of `monai.apps.detection`, or keep points in world
+coordinates and convert them at the end with `ApplyTransformToPointsd`. Where the step is not random it is a note, since
+world or relative coordinates may still hold.
+
+Bad:
+    case = {"image": Spec((1, 64, 64)), "points": np.array([[8.0, 20.0]])}
+    check_pipeline([T.RandFlipd("image")], None, [case])
+Good:
+    case = {"image": Spec((1, 64, 64)), "points": np.array([[8.0, 20.0]])}
+    check_pipeline([T.RandShiftIntensityd("image", 0.1)], None, [case])
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from voxlint.analysis.names import named_role
+from voxlint.checks._run import Run
+from voxlint.model.finding import Finding
+from voxlint.model.value import UNKNOWN
+from voxlint.trace.plan import PlanStep
+from voxlint.trace.world import World
+
+_KEEP_COORDINATES = ("EnsureTyped", "ToTensord", "ToNumpyd", "CastToTyped", "ToDeviced", "SelectItemsd")
+_BOX_FORMATTERS = ("ClipBoxToImaged", "ConvertBoxModed", "ConvertBoxToStandardModed", "StandardizeEmptyBoxd")
+
+
+def find(run: Run) -> Iterator[Finding]:
+    end = run.first.ends[0]
+    for key, value in end.values.items():
+        if named_role(key) not in ("boxes", "points") or value.is_image or (run.keys and key not in run.keys):
+            continue
+        moves = []
+        for world in end.trail():
+            step = None if world.step is None else run.steps[world.step]
+            if step is None or world.previous is None or key not in world.previous.values:
+                break
+            if step.spatial and key not in world.writes and _moves_an_image(world):
+                moves.append(step)
+            elif _may_convert(step, key in world.reads):
+                break
+        if moves and value is not UNKNOWN:
+            step = next((step for step in reversed(moves) if step.random), moves[-1])
+            message = f"{step}, moves the image and leaves '{key}' as it was"
+            fix = "use a step that moves both, or convert from world coordinates at the end"
+            finding = run.about_step("stale-coordinates", "warning" if step.random else "note", step, message, fix)
+            yield replace(finding, keys=(key,))
+
+
+def _moves_an_image(world: World) -> bool:
+    before = world.previous.values if world.previous else {}
+    return any(before[key].grid != world.values[key].grid for key in world.writes if key in before)
+
+
+def _may_convert(step: PlanStep, reads: bool) -> bool:
+    if step.rule is None:
+        return step.name not in _BOX_FORMATTERS
+    return reads and step.known_as not in _KEEP_COORDINATES
