@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voxlint.analysis.alignment import earlier_name
+from voxlint.analysis.pair import earlier_name
 from voxlint.model import affine as maps
 from voxlint.model.history import Op
 from voxlint.model.size import Size

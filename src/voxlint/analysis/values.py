@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
+from functools import partial
+from math import prod
 
 import numpy as np
 
 from voxlint.analysis.image_values import image_harms
-from voxlint.analysis.label_values import LIKELY_CLASSES, Classes, Replay, shown
-from voxlint.analysis.looks import Look, Looks, stated_classes
+from voxlint.analysis.label_values import LIKELY_CLASSES, Classes, Replay
+from voxlint.analysis.looks import Looks, stated_classes
 from voxlint.analysis.names import named_role
 from voxlint.analysis.roles import Roles, makes_classes
+from voxlint.analysis.stored_values import stored_fault
 from voxlint.model.event import Event
-from voxlint.model.history import History, Op
-from voxlint.model.size import highest
+from voxlint.model.history import Op
+from voxlint.model.size import typical
 from voxlint.model.value import UNKNOWN, Source, Value
 from voxlint.trace.context import Context
 from voxlint.trace.stage import as_numpy
 from voxlint.trace.world import World
+
+MOST_NUMBERS = 64  # in a class vector
 
 
 class ValueJudge:
@@ -26,129 +31,97 @@ class ValueJudge:
         self._verdicts: dict[Hashable, list[Event]] = {}
 
     def events(self, context: Context, end: World) -> Iterator[Event]:
-        judged = [
-            (key, _last_known(context, end, key) if value is UNKNOWN else value) for key, value in end.values.items()
-        ]
+        judged = [(key, _last_known(context, end, key)) for key in end.values]
         judged += [(use.helper, use.world.values[use.helper]) for use in context.uses if use.how == "concat"]
         for key, value in judged:
             source = value.source
             if source is None or not value.is_array:
                 continue
             look = context.voxels.look(source) if context.voxels else None
-            if look is not None:
-                self._looks.offer(source.key, look)
-            own = look.classes if look else None if source.reader else _own_classes(value, source)
-            verdict = self._verdicts.get((key, value.history, own))
-            if verdict is None:
-                verdict = self._judge(context, key, value, source, own)
-                if not self._looks.is_own(source):
-                    self._verdicts[key, value.history, own] = verdict
+            if look is None:
+                yield from self._verdict(
+                    context, key, value, source, None if source.reader else _own_classes(value, source)
+                )
+                continue
+            self._looks.offer(source.key, look)
+            verdict = self._verdict(context, key, value, source, look.classes if look.is_label else None)
             yield from verdict
-            if look is not None and value.is_image:
-                yield from self._as_stored(context, key, value, source, look, verdict)
+            if value.is_image and key == source.key and not (verdict and look.is_label):
+                role = self._roles.settle(key, value)
+                if fault := stored_fault(context.plan.steps, source, list(value.history.ops()), look, role):
+                    yield fault
 
-    def _judge(self, context: Context, key: Hashable, value: Value, source: Source, own: Classes | None) -> list[Event]:
-        steps, history = context.plan.steps, value.history
-        ops = [op for op in history.ops() if _may_harm(op, own)]
-        if not ops:
-            return []
+    def _verdict(
+        self, context: Context, key: Hashable, value: Value, source: Source, own: Classes | None
+    ) -> list[Event]:
+        """``own`` are the classes of this very case, where they are known."""
+        verdict = self._verdicts.get((key, value.history, own))
+        if verdict is None:
+            ops = [op for op in value.history.ops() if _may_harm(op, own)]
+            verdict = self._judge(context, key, value, source, own, ops) if ops else []
+            if not self._looks.is_own(source):  # what a look shows for certain holds for its own case only
+                self._verdicts[key, value.history, own] = verdict
+        return verdict
 
-        def with_images(step: int) -> bool:
-            world = context.visits[step]
-            return any(
-                self._roles.guess(k, world.values[k]).name == "image"
-                for k in world.writes
-                if k != key and k in world.values
-            )
-
+    def _judge(
+        self, context: Context, key: Hashable, value: Value, source: Source, own: Classes | None, ops: list[Op]
+    ) -> list[Event]:
+        steps = context.plan.steps
+        replay = partial(Replay, steps, with_images=partial(self._acts_on_an_image, context, key))
         if not value.is_image:
-            one_hot = own is not None and any(op.kind == "relabel" for op in ops)
-            return (
-                [e for e in Replay(steps, True, with_images).harms(history, own, False) if e.severity == "error"]
-                if one_hot
-                else []
-            )
-        self._roles.settle(key, value)
-        made = any(op.kind == "relabel" and makes_classes(steps[op.step], op.key) for op in ops)
-        starts_as_label = (
-            self._roles.settle(source.key if made else key, value._replace(history=History()) if made else value)
-            == "label"
-        )
-        if made and source.key == key:  # its role comes from that step, so only its values can tell
-            look = self._looks.typical(source)
-            starts_as_label = own is not None or (look.is_label if look else named_role(key) == "label")
-        if not starts_as_label:
-            replayed = (
-                Replay(steps, False, with_images).harms(history, None, False)
-                if made and self._roles.found[key].name == "label"
-                else []
-            )
-            return replayed + image_harms(steps, history, source.header.dtype, lambda: self._stored_range(source))
+            harms = replay(exact=True).harms(value.history, own, False) if own else []
+            return [event for event in harms if event.severity == "error"]
+        is_label = self._roles.settle(key, value) == "label"
+        if not is_label:
+            return self._image_harms(context, value, source)
+        discretised = any(op.kind == "relabel" and makes_classes(steps[op.step], op.key) for op in ops)
+        if discretised and not self._is_stored_as_label(source, own):
+            return replay(exact=False).harms(value.history, None, False) + self._image_harms(context, value, source)
         look = None if own is not None else self._looks.typical(source)
-        classes = own if own is not None else look.classes if look and look.summary.low != look.summary.high else None
-        channels = source.header.channel_dim is not None or len(source.header.shape) > len(source.size)
-        stacked = (
-            channels
-            and np.prod([highest(n) for n in source.header.shape]) > np.prod(source.size)
-            and not context.outlook.blind
-        )
-        if classes is not None and len(classes) > 1:
-            replay = Replay(steps, own is not None or self._looks.is_own(source), with_images)
-            harms = replay.harms(history, classes, bool(stacked) and set(classes) <= {0, 1})
-            return [event for event in harms if own is not None or event.code != "empty-label"]
-        first, *others = [Replay(steps, False, with_images).harms(history, likely, False) for likely in LIKELY_CLASSES]
-        return [event for event in first if all(any(event[:3] == other[:3] for other in found) for found in others)]
+        classes = look.classes if look else own
+        if classes is None or len(classes) < 2:
+            first, *others = (replay(exact=False).harms(value.history, likely, False) for likely in LIKELY_CLASSES)
+            for harms in others:
+                first = [event for event in first if any(event[:3] == other[:3] for other in harms)]
+            return [event for event in first if event.code != "empty-label"]
+        stacked = set(classes) <= {0, 1} and prod(map(typical, source.header.shape)) > prod(source.size)
+        harms = replay(exact=own is not None or self._looks.is_own(source)).harms(value.history, classes, stacked)
+        return [event for event in harms if own is not None or event.code != "empty-label"]
 
-    def _stored_range(self, source: Source) -> tuple[float, float] | None:
-        look = self._looks.typical(source)
-        return None if look is None else (look.summary.low, look.summary.high)
+    def _is_stored_as_label(self, source: Source, own: Classes | None) -> bool:
+        look = None if own is not None else self._looks.typical(source)
+        return look.is_label if look else own is not None or named_role(source.key) == "label"
 
-    def _as_stored(
-        self, context: Context, key: Hashable, value: Value, source: Source, look: Look, verdict: list[Event]
-    ) -> Iterator[Event]:
-        """Faults in the files themselves, under ``voxels=True``."""
-        summary, keys, ops = look.summary, (source.key,), list(value.history.ops())
-        names = {context.plan.steps[op.step].known_as for op in ops}
-        changed = any(op.kind in ("relabel", "code", "intensity") for op in ops) or bool(verdict)
-        is_label = self._roles.settle(key, value) == "label" and source.key == key
-        if summary.non_finite and "SignalFillEmptyd" not in names and not _cleans(ops):
-            yield Event("bad-voxels", "warning", source.step, keys, {"why": "non-finite"})
-        elif summary.low == summary.high and not is_label and source.key == key:
-            yield Event(
-                "bad-voxels",
-                "warning" if self._roles.found[key].name == "image" else "note",
-                source.step,
-                keys,
-                {"why": "constant"},
-            )
-        elif is_label and summary.low == summary.high == 0:
-            yield Event("empty-label", "warning", source.step, keys, {})
-        elif (
-            is_label and look.classes == (0, 255) and not changed and not any(op.detail == (None, "bool") for op in ops)
-        ):
-            yield Event("label-encoding", "warning", source.step, keys, {"why": "255"})
-        elif named_role(key) == "label" and not changed:
-            found = shown([value for value in look.classes or () if is_label and not float(value).is_integer()])
-            if found or look.is_blurred:
-                yield Event("label-encoding", "warning", source.step, keys, {"why": "fractions", "found": found})
+    def _acts_on_an_image(self, context: Context, key: Hashable, step: int) -> bool:
+        values = context.visits[step].values
+        others = (other for other in context.visits[step].writes if other != key and other in values)
+        return any(self._roles.guess(other, values[other]).name == "image" for other in others)
+
+    def _image_harms(self, context: Context, value: Value, source: Source) -> list[Event]:
+        def stored_range() -> tuple[float, float] | None:
+            look = self._looks.typical(source)
+            return None if look is None else (look.summary.low, look.summary.high)
+
+        return image_harms(context.plan.steps, value.history, source.header.dtype, stored_range)
 
 
 def _last_known(context: Context, end: World, key: Hashable) -> Value:
     """A step that raises must not hide the harm before it, unless a later step might have undone that."""
+    if end.values[key] is not UNKNOWN:
+        return end.values[key]
     for world in end.trail():
         if (value := world.values.get(key, UNKNOWN)) is not UNKNOWN:
             return value
-        step = context.plan.steps[world.step or 0]
-        if key in world.writes and (step.rule is None or step.known_as in ("", "AsDiscreted")):
+        if key in world.writes and context.plan.steps[world.step or 0].known_as in ("", "AsDiscreted"):
             break
     return UNKNOWN
 
 
 def _may_harm(op: Op, own: Classes | None) -> bool:
+    """Most steps cannot, which spares the look at a file."""
     if op.kind == "cast":
-        return "int" in op.detail[1] and not (
-            op.detail[0] == "uint8" or (own is None and op.detail[1] in ("int32", "int64") and "int" in op.detail[0])
-        )
+        old, new = op.detail
+        return "int" in new and old != "uint8" and not ("int" in old and new in ("int32", "int64"))
     if op.kind == "fill":
         return bool(op.detail[0] != 0)
     return op.kind != "mix" and (op.kind != "expect" or own is not None)
@@ -158,17 +131,9 @@ def _own_classes(value: Value, source: Source) -> Classes | None:
     """Those of a ``Spec``, or of a few numbers in the sample itself."""
     if source.header.format == "spec":
         return stated_classes(source)
-    if value.is_image or source.given is None or value.history.op is None:
+    if value.is_image or source.given is None or not any(op.kind == "relabel" for op in value.history.ops()):
         return None
     numbers = as_numpy(source.given)
-    return (
-        tuple(np.unique(numbers).astype(float).tolist())
-        if numbers.dtype.kind in "biuf" and numbers.size <= 64
-        else None
-    )
-
-
-def _cleans(ops: list[Op]) -> bool:
-    """Whether user code replaces NaN and infinity."""
-    outputs = (op.run((0.0, 1.0, float("nan"))) for op in ops if op.kind == "code" and op.run)
-    return any(output is not None and bool(np.isfinite(output).all()) for output in outputs)
+    if numbers.dtype.kind not in "biuf" or numbers.size > MOST_NUMBERS:
+        return None
+    return tuple(np.unique(numbers).astype(float).tolist())

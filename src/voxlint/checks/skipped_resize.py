@@ -17,7 +17,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from voxlint.analysis.alignment import earlier_name, has_own_steps, skipped_steps
+from voxlint.analysis.pair import Pair, earlier_name
 from voxlint.checks import unfixed_size
 from voxlint.checks._run import Run
 from voxlint.checks._wording import case_names, listed, quoted, share, verb
@@ -94,7 +94,8 @@ def _finding(run: Run, case: int, step: int, sibling: Hashable, keys: list[Hasha
     details = [f"{name:<{max(len(row[0]) for row in rows)}}  {text}" for name, text in rows]
     if not run.outlook.example and len(run.cases) > 1:
         details.append(f"odd sizes in {share(len(cases), len(run.cases))}: {case_names(run.cases, cases, keys[0])}")
-    steps = skipped_steps(traced.context, end, keys[0], sibling) or [step]
+    pairs = [Pair(run.examiner.plan, end, key, sibling) for key in keys]
+    steps = pairs[0].skipped_steps() or [step]
     labels = [key for key in keys if run.examiner.roles.settle(key, end.values[key]) == "label"]
     mode = (
         ", with mode 'nearest'" if labels and any(interpolates(run.steps[index].transform) for index in steps) else ""
@@ -104,7 +105,7 @@ def _finding(run: Run, case: int, step: int, sibling: Hashable, keys: list[Hasha
         f"add {names} to {verb(steps, 'step', 'steps')} {listed(steps)}{mode}; or, "
         f"if training does not use {verb(keys, 'it', 'them')}, end with DeleteItemsd({listing})"
     )
-    plain = not any(has_own_steps(traced.context, end, key, sibling) for key in keys) and run.steps[step].spatial
+    plain = not any(pair.has_own_steps() for pair in pairs) and run.steps[step].spatial
     edits = tuple(Edit("add-key", index, key, key in labels) for key in keys for index in steps if plain)
     message = f"{names} {verb(keys, 'skips', 'skip')} {run.at(step)}, so batches will not stack"
     return Finding(

@@ -1,0 +1,45 @@
+"""Faults in the values of the files themselves, which ``voxels=True`` shows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from voxlint.analysis.label_values import shown
+from voxlint.analysis.looks import Look
+from voxlint.analysis.names import named_role
+from voxlint.model.event import Event
+from voxlint.model.finding import Severity
+from voxlint.model.history import Op
+from voxlint.model.value import Source
+from voxlint.trace.plan import PlanStep
+
+
+def stored_fault(steps: Sequence[PlanStep], source: Source, ops: Sequence[Op], look: Look, role: str) -> Event | None:
+    """``ops`` are what the pipeline does to the values, which may put them right."""
+
+    def event(code: str, severity: Severity = "warning", **facts: str) -> Event:
+        return Event(code, severity, source.step, (source.key,), facts)
+
+    summary = look.summary
+    if summary.non_finite and not any(_cleans(op, steps[op.step]) for op in ops):
+        return event("bad-voxels", why="non-finite")
+    if summary.low == summary.high:
+        if role == "label":
+            return event("empty-label") if summary.high == 0 else None
+        return event("bad-voxels", "warning" if role == "image" else "note", why="constant")
+    if any(op.kind in ("relabel", "code", "intensity") or (op.kind == "cast" and op.detail[1] == "bool") for op in ops):
+        return None
+    if role == "label" and look.classes == (0, 255):
+        return event("label-encoding", why="255")
+    fractions = [value for value in look.classes or () if role == "label" and not float(value).is_integer()]
+    if named_role(source.key) == "label" and (fractions or look.is_blurred):
+        return event("label-encoding", why="fractions", found=shown(fractions))
+    return None
+
+
+def _cleans(op: Op, step: PlanStep) -> bool:
+    """Whether it replaces NaN and infinity."""
+    output = op.run((0.0, 1.0, float("nan"))) if op.kind == "code" and op.run else None
+    return step.known_as == "SignalFillEmptyd" or (output is not None and bool(np.isfinite(output).all()))
