@@ -8,9 +8,10 @@ import pickle
 import signal
 import sys
 import threading
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import islice
 from time import perf_counter
@@ -52,6 +53,8 @@ def examine_rest(examiner: Examiner, cases: Sequence[Sample], executor: Executor
             results = _on_executor(examiner, cases, chunks, executor)
         elif each * (len(cases) - done) > SECONDS_TO_SHARE and len(chunks) > 1 and _can_fork():
             results = _on_cores(examiner, cases, chunks)
+        elif examiner.options.voxels and each * (len(cases) - done) > SECONDS_TO_SHARE and len(chunks) > 1:
+            results = _on_threads(examiner, cases, chunks)
         else:
             results = ([examiner.examine(cases[index]) for index in chunk] for chunk in chunks)
         progress.advance(done)
@@ -61,7 +64,7 @@ def examine_rest(examiner: Examiner, cases: Sequence[Sample], executor: Executor
 
 
 def _cores() -> int:
-    return min(len(os.sched_getaffinity(0)), MOST_WORKERS)
+    return min(len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1, MOST_WORKERS)
 
 
 def _can_fork() -> bool:
@@ -90,7 +93,9 @@ def _on_cores(examiner: Examiner, cases: Sequence[Sample], chunks: Sequence[rang
                 pools.append(ProcessPoolExecutor(_cores(), multiprocessing.get_context("fork"), _start_worker))
                 cleanup.callback(pools[-1].shutdown, wait=True, cancel_futures=True)
             try:
-                return pools[-1].submit(_examine_inherited, name, chunk)
+                with warnings.catch_warnings():  # Python 3.12 warns of any fork beside a thread, as in every notebook
+                    warnings.simplefilter("ignore", DeprecationWarning)
+                    return pools[-1].submit(_examine_inherited, name, chunk)
             except BrokenExecutor:
                 continue
         raise BrokenExecutor
@@ -140,6 +145,12 @@ def _on_executor(
     finally:
         for key in [known for known in list(_examiners) if known.startswith(name)]:
             del _examiners[key]
+
+
+def _on_threads(examiner: Examiner, cases: Sequence[Sample], chunks: Sequence[range]) -> Iterator[list[Examined]]:
+    """Inflating and counting voxels release the interpreter lock."""
+    with ThreadPoolExecutor(_cores()) as pool:
+        yield from _on_executor(examiner, cases, chunks, pool)
 
 
 def _gathered(

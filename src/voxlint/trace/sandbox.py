@@ -9,7 +9,7 @@ import random
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from copy import deepcopy
 from functools import cache
@@ -25,6 +25,14 @@ _REFUSED_EVENTS = frozenset(
     ("os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.link", "os.symlink", "os.truncate", "os.system",
      "subprocess.Popen", "socket.connect")
 )  # fmt: skip
+# Writers that open their files in C, where Python's audit events do not reach.
+_NATIVE_WRITERS = (
+    ("torch._C", "PyTorchFileWriter"),
+    ("cv2", "imwrite"),
+    ("SimpleITK", "WriteImage"),
+    ("itk", "imwrite"),
+)
+_REFUSAL = "it writes a file or reaches outside the process, which a check never does"
 _lock = threading.RLock()  # random states and output streams belong to the whole process
 _local = threading.local()
 
@@ -45,12 +53,35 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         if frame.f_code.co_name == "_find_and_load":
             return
         frame = frame.f_back
-    raise SideEffect("it writes a file or reaches outside the process, which a check never does")
+    raise SideEffect(_REFUSAL)
 
 
 @cache
 def _install_audit() -> None:
     sys.addaudithook(_audit)
+
+
+def _guarded(writer: Callable[..., Any]) -> Callable[..., Any]:
+    def write(*arguments: Any, **options: Any) -> Any:
+        names_a_file = any(isinstance(given, str | os.PathLike) for given in (*arguments, *options.values()))
+        if names_a_file and getattr(_local, "guarded", False):
+            raise SideEffect(_REFUSAL)
+        return writer(*arguments, **options)
+
+    return write
+
+
+@contextmanager
+def _native_writers_guarded() -> Iterator[None]:
+    loaded = [(vars(sys.modules[module]), name) for module, name in _NATIVE_WRITERS if module in sys.modules]
+    writers = [(namespace, name, namespace[name]) for namespace, name in loaded if name in namespace]
+    for namespace, name, writer in writers:
+        namespace[name] = _guarded(writer)
+    try:
+        yield
+    finally:
+        for namespace, name, writer in writers:
+            namespace[name] = writer
 
 
 def random_states() -> tuple[Any, ...]:
@@ -61,7 +92,13 @@ def random_states() -> tuple[Any, ...]:
 def sandbox(seed: int = 0) -> Iterator[None]:
     """Seed every global random state, silence output, refuse writes, and put all back afterwards."""
     _install_audit()
-    with _lock, warnings.catch_warnings(), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+    with (
+        _lock,
+        _native_writers_guarded(),
+        warnings.catch_warnings(),
+        redirect_stdout(io.StringIO()),
+        redirect_stderr(io.StringIO()),
+    ):
         warnings.simplefilter("ignore")
         python, numpy, pytorch, shared = random_states()
         guarded, muted, tracking = getattr(_local, "guarded", False), logging.root.manager.disable, get_track_meta()

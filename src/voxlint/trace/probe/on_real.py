@@ -14,7 +14,7 @@ from voxlint.trace.context import Context
 from voxlint.trace.intake import array_kind, from_object
 from voxlint.trace.probe.study import differs
 from voxlint.trace.real import data_before
-from voxlint.trace.sandbox import SideEffect, error_text, root_cause
+from voxlint.trace.sandbox import REFUSAL, SideEffect, error_text, root_cause
 from voxlint.trace.stage import Outcome, call
 
 MAX_REAL_RUNS = 4
@@ -45,7 +45,7 @@ def probe_real(context: Context, keys: Sequence[Hashable], on_stand_ins: Outcome
     step = context.step
     affected = [key for key in step.keys if key in context.values] or keys
     if on_stand_ins and on_stand_ins.error and _writes(on_stand_ins.error):
-        return context.give_up("it writes a file or reaches outside the process, which a check never does", *affected)
+        return context.give_up(REFUSAL, *affected)
     runs = step.memo.get("real runs", 0)
     data = data_before(context) if runs < MAX_REAL_RUNS and not context.outlook.general else None
     if data is None:
