@@ -47,6 +47,11 @@ def test_threads_and_own_cores_give_the_same_verdicts(cases, voxels, always_shar
     assert not active_children()
 
 
+def test_threads_stand_in_where_a_fork_cannot(cases, always_share, monkeypatch):
+    monkeypatch.setattr(parallel, "_can_fork", lambda: False)
+    assert verdicts(check(STEPS, cases, voxels=True)) == EXPECTED
+
+
 def test_a_dask_cluster(cases):
     with (
         LocalCluster(n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None) as cluster,

@@ -3,6 +3,7 @@ import random
 
 import monai.transforms as T
 import numpy as np
+import pytest
 import torch
 from engine_tools import KEYS, MODES, check, load, notes
 from monai.data import MetaTensor, get_track_meta, set_track_meta
@@ -51,10 +52,11 @@ def test_a_check_changes_nothing(scans, tmp_path):
         assert not [finding for finding in report.findings if finding.severity == "error"]
 
 
-def test_user_code_cannot_write_or_print(scans, tmp_path, capsys):
+@pytest.mark.parametrize("save", [np.save, lambda path, image: torch.save(image, path)])
+def test_user_code_cannot_write_or_print(scans, tmp_path, capsys, save):
     def keep_a_copy(image):
         print("saving")
-        np.save(tmp_path / "copy.npy", image)
+        save(tmp_path / "copy.npy", image)
         return image
 
     report = check([load(), T.Lambdad("image", keep_a_copy)], [scans.pair()])

@@ -32,7 +32,7 @@ _NATIVE_WRITERS = (
     ("SimpleITK", "WriteImage"),
     ("itk", "imwrite"),
 )
-_REFUSAL = "it writes a file or reaches outside the process, which a check never does"
+REFUSAL = "it writes a file or reaches outside the process, which a check never does"
 _lock = threading.RLock()  # random states and output streams belong to the whole process
 _local = threading.local()
 
@@ -53,7 +53,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         if frame.f_code.co_name == "_find_and_load":
             return
         frame = frame.f_back
-    raise SideEffect(_REFUSAL)
+    raise SideEffect(REFUSAL)
 
 
 @cache
@@ -65,7 +65,7 @@ def _guarded(writer: Callable[..., Any]) -> Callable[..., Any]:
     def write(*arguments: Any, **options: Any) -> Any:
         names_a_file = any(isinstance(given, str | os.PathLike) for given in (*arguments, *options.values()))
         if names_a_file and getattr(_local, "guarded", False):
-            raise SideEffect(_REFUSAL)
+            raise SideEffect(REFUSAL)
         return writer(*arguments, **options)
 
     return write
