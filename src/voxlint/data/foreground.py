@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from copy import copy
+from copy import copy, deepcopy
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
+from monai.transforms import Compose
 
 from voxlint.model.size import origin_of
 from voxlint.model.value import Value
 from voxlint.rules.geometry import per_axis
 from voxlint.trace.real import data_before
-from voxlint.trace.sandbox import sandbox
+from voxlint.trace.sandbox import only_outputs, runnable_copy, sandbox
 
 if TYPE_CHECKING:
     from voxlint.trace.context import Context
@@ -39,16 +40,29 @@ def foreground_box(context: Context, value: Value, array: np.ndarray, cropper: A
     if origin_of(value.shape) or any(step.random and (not step.keys or names & set(step.keys)) for step in steps):
         return None
     try:
-        hits = _hits(context, value, array, cropper)
+        lazy = context.plan.lazy is not False and any(step.lazy_capable for step in steps)
+        hits = None if lazy else _hits(context, value, array, cropper)
         if hits is not None:
             return _box(hits, cropper)
         data = data_before(context)
+        data = _lazily_before(context) if data and lazy else data
         with sandbox():
             return data and tuple(
                 ends.tolist() for ends in cropper.compute_bounding_box(data[context.step.transform.source_key])
             )  # type: ignore[return-value]
     except Exception:  # a bad argument or select_fn: the rule reports those that it knows
         return None
+
+
+def _lazily_before(context: Context) -> dict[Hashable, Any] | None:
+    """Lazy steps resample once and with other modes, so the pipeline itself must run."""
+    root = context.plan.root
+    if root.kind is not Compose or context.step not in root.children:
+        return None
+    end = sum(not only_outputs(child.transform) for child in root.children[: root.children.index(context.step)])
+    with sandbox():
+        data = runnable_copy(root.transform)(deepcopy(dict(context.sample)), end=end)
+    return data if isinstance(data, dict) else None
 
 
 def _box(hits: Sequence[np.ndarray], cropper: Any) -> Box:
@@ -104,7 +118,7 @@ def _chain(context: Context, key: Hashable) -> tuple[list[Pointwise], bool | Non
             lenient = copy(transform)
             lenient.allow_missing_keys = True
             maps[linear is not None].append(lambda x, run=lenient: run({key: x})[key].as_subclass(torch.Tensor))  # type: ignore[misc]
-        elif name == "Spacingd" and linear is None and not world.values[key].pending:
+        elif name == "Spacingd" and linear is None:
             position = step.keys.index(key)
             mode, padding = transform.mode[position], transform.padding_mode[position]
             if mode not in ("bilinear", "nearest") or padding != "border" or transform.align_corners[position]:

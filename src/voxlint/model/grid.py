@@ -29,6 +29,7 @@ class Grid(NamedTuple):
     draws: tuple[Hashable, ...] = ()  # moves decided at run time, which the affine records
     warps: tuple[Hashable, ...] = ()  # moves that neither map records
     stale: int | None = None  # the step since which the affine may not describe the voxels
+    overrated: bool | None = False  # MONAI counts three axes in this 2D image; None where it may
 
     @property
     def usual(self) -> tuple[int, ...]:
@@ -48,7 +49,7 @@ class Grid(NamedTuple):
         draw: Hashable = None,
     ) -> Grid:
         """After a move, from new indices to old, that MONAI records in the affine."""
-        _, affine, place, known, bounds, draws, warps, stale = self
+        _, affine, place, known, bounds, draws, warps, stale, overrated = self
         return Grid(
             size,
             compose(affine, move),
@@ -58,6 +59,7 @@ class Grid(NamedTuple):
             draws if draw is None else (*draws, draw),
             warps,
             stale,
+            overrated,
         )
 
     def displaced(self, size: Shape, move: Affine | None, step: int, warp: Hashable = None) -> Grid:
@@ -66,9 +68,12 @@ class Grid(NamedTuple):
         stale = step if self.stale is None and move not in (IDENTITY, None) else self.stale
         return self._replace(size=size, place=place, stale=stale, warps=(*self.warps, warp) if warp else self.warps)
 
+    def doubted(self, doubt: int) -> Grid:
+        return self._replace(doubt=max(self.doubt, doubt))
+
     def without_affine(self, step: int) -> Grid:
         stale = step if self.stale is None else self.stale
-        return self._replace(affine=IDENTITY, doubt=CERTAIN, stretch=RIGID, stale=stale)
+        return self._replace(affine=IDENTITY, doubt=CERTAIN, stretch=RIGID, stale=stale, overrated=False)
 
     def joined(self, other: Grid, step: int, draw: Hashable) -> Grid:
         """This grid or ``other``, by a draw. The typical run takes this one."""
@@ -81,7 +86,8 @@ class Grid(NamedTuple):
         parted = self.whereabouts != other.whereabouts and draw not in self.draws
         draws = (*self.draws, draw) if parted else self.draws
         stale = other.stale if self.stale is None else self.stale
-        return Grid(size, self.affine, self.place, doubt, stretch, draws, self.warps, stale)
+        overrated = self.overrated if self.overrated == other.overrated else None
+        return Grid(size, self.affine, self.place, doubt, stretch, draws, self.warps, stale, overrated)
 
 
 def _difference(first: Grid, second: Grid) -> tuple[int, tuple[float, float]]:

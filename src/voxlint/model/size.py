@@ -42,13 +42,14 @@ Size: TypeAlias = int | Span
 Shape: TypeAlias = tuple[Size, ...]
 
 
-def span(low: int, high: int | None, origin: int, step: int, name: Hashable, typical: int | None = None) -> Size:
+def span(low: int, high: float | None, origin: int, step: int, name: Hashable, typical: int | None = None) -> Size:
     """A new unknown size. Those made by one step under one ``name`` are equal."""
     if low == high:
         return low
+    bound = None if high is None or high == float("inf") else int(high)
     if typical is None:
-        typical = max(low, 128) if high is None else (low + 3 * high) // 4
-    return Span(low, high, typical, origin, step, hash((step, name)))
+        typical = max(low, 128) if bound is None else (low + 3 * bound) // 4
+    return Span(low, bound, typical, origin, step, hash((step, name)))
 
 
 def lowest(size: Size) -> int:
@@ -73,6 +74,12 @@ def origin_of(sizes: Iterable[Size]) -> int:
             if size.max is None and size.origin & DRAW and not size.origin & FILE:
                 origin |= UNSURE  # probed code: it surely varies, but nothing follows from its bounds
     return origin
+
+
+def surely_differ(first: Shape, second: Shape) -> bool:
+    return len(first) != len(second) or any(
+        lowest(a) > highest(b) or lowest(b) > highest(a) for a, b in zip(first, second)
+    )
 
 
 def is_open(size: Size) -> bool:
@@ -129,7 +136,8 @@ def combined(sizes: Shape, rising: Callable[..., float]) -> Size:
     usual = int(rising(*map(typical, sizes)))
     bound = int(high) if high < float("inf") else None
     capped = all(size.capped for size in spans)
-    return Span(low, bound, usual, origin_of(spans), spans[0].step, hash((sizes, low, bound)), capped)
+    step = max(size.step for size in spans)
+    return Span(low, bound, usual, origin_of(spans), step, hash((sizes, low, bound)), capped)
 
 
 def either(first: Size, second: Size, step: int, origin: int = DRAW) -> Size:

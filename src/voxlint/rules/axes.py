@@ -8,10 +8,17 @@ from typing import Any
 from voxlint.model.affine import from_matrix, to_matrix
 from voxlint.model.event import Raises, Unusual
 from voxlint.model.grid import OFFSET, Grid
-from voxlint.model.size import Span, highest, lowest, origin_of, show
+from voxlint.model.size import UNSURE, Span, highest, lowest, origin_of, show, span
 from voxlint.model.value import ANY, SHAPE_ONLY, UNKNOWN, UNTOLD, Value
 from voxlint.rules.registry import rule
 from voxlint.trace.context import Context
+
+
+def _axis(value: Value, given: int) -> int:
+    count = len(value.shape)
+    if not -count <= given < count:
+        raise Raises("wrong-rank", "IndexError: Dimension out of range", wanted=abs(given), shape=show(value.shape))
+    return given % count
 
 
 def channel_first(context: Context, key: Hashable, value: Value, given: Any = None, strict: bool = True) -> Value:
@@ -28,9 +35,7 @@ def channel_first(context: Context, key: Hashable, value: Value, given: Any = No
     if told is None and channel is None and lead is not None:
         return Value("meta", 1, Grid((lead, *grid.size), *grid[1:]), dtype, history, 0, None, *rest)  # type: ignore[arg-type]
     axes = range(len(value.shape))
-    if told is not None and not -len(axes) <= int(told) < len(axes):
-        raise Raises("wrong-rank", "IndexError: Dimension out of range", wanted=abs(int(told)), shape=show(value.shape))
-    first = None if told is None else axes[int(told)]
+    first = None if told is None else _axis(value, int(told))
     moved = value.rearranged([first, *(axis for axis in axes if axis != first)], 0, context.index)
     moved = moved._replace(kind="meta", told=told)
     if channel is None or first == channel or not value.is_image or value.source is None:
@@ -81,7 +86,7 @@ def transpose(transform: Any, context: Context) -> None:
 def channel_last(transform: Any, context: Context) -> None:
     def change(value: Value) -> Value:
         axes = range(len(value.shape))
-        last = axes[transform.converter.channel_dim]
+        last = _axis(value, transform.converter.channel_dim)
         return _permuted(context, value, [*(axis for axis in axes if axis != last), last])
 
     context.update(change)
@@ -101,7 +106,7 @@ def squeeze(transform: Any, context: Context) -> None:
         if inner.dim is None:
             ones = [axis for axis, n in enumerate(value.usual_shape) if n == 1]
             return _without(context, value, ones)._replace(kind="meta")
-        axis = range(len(shape))[inner.dim]
+        axis = _axis(value, inner.dim)
         failure = Raises(
             "step-raises", f"ValueError: Can only squeeze singleton dimension, got shape {shape[axis]} of {show(shape)}"
         )
@@ -126,14 +131,14 @@ def squeeze(transform: Any, context: Context) -> None:
 def split(transform: Any, context: Context) -> None:
     inner, counts = transform.splitter, []
     for _, key, value in context.arrays():
-        axis = range(len(value.shape))[inner.dim]
+        axis = _axis(value, inner.dim)
         count = value.shape[axis]
         part = value.shaped((*value.shape[:axis], 1, *value.shape[axis + 1 :]))
         if not inner.keepdim:
             part = _without(context, part, [axis])
         if axis:
             place = None if value.told == ANY else part.grid.place
-            part = part._replace(grid=part.grid._replace(place=place, doubt=max(part.grid.doubt, OFFSET)))
+            part = part._replace(grid=part.grid.doubted(OFFSET)._replace(place=place))
         counts.append(count)
         if transform.list_output:
             context.write(key, part)
@@ -148,7 +153,7 @@ def split(transform: Any, context: Context) -> None:
         for name in names:
             context.write(name, part._replace(copied=True))
     if transform.list_output:
-        context.patches += (min(counts, key=highest),)
+        context.patches += (min(counts, key=highest, default=span(0, None, UNSURE, context.index, None)),)
 
 
 @rule("Decollated", resizes=True)
@@ -156,7 +161,7 @@ def decollate(transform: Any, context: Context) -> None:
     keys = [key for key in transform.keys if key is not None] or list(context.values)
     values = {key: context.read(key) for key in keys if key in context.values or not transform.allow_missing_keys}
     counts = [value.lead for value in values.values() if value.is_array and value.lead is not None]
-    if len(set(counts)) != 1 or any(len(value.shape) == 1 for value in values.values()):
+    if len(set(counts)) != 1 or any(len(value.shape) == 1 or value.kind == "array" for value in values.values()):
         raise Unusual
     context.values = {}
     for key, value in values.items():

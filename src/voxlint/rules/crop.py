@@ -26,7 +26,8 @@ from voxlint.model.size import (
     typical,
 )
 from voxlint.model.value import UNKNOWN, Value
-from voxlint.rules.geometry import Border, Change, Padder, per_axis, rank_of, regrid, same_rank, sizes_or
+from voxlint.rules.borders import Border, Padder
+from voxlint.rules.geometry import Change, per_axis, rank_of, regrid, same_rank, sizes_or
 from voxlint.rules.registry import rule
 from voxlint.trace.context import Context
 
@@ -35,7 +36,7 @@ def cut(grid: Grid, size: Shape, start: Sequence[float], draw: Any = None) -> Ch
     if size == grid.size and draw is None and not any(start):
         return Change(grid)
     move = translation(start)
-    doubt = OFFSET if draw is not None or origin_of(grid.size) else CERTAIN
+    doubt = OFFSET if draw is not None or origin_of(grid.size + size) else CERTAIN
     return Change(grid.moved(size, move, doubt, draw=draw), move)
 
 
@@ -74,7 +75,13 @@ def crop(transform: Any, context: Context) -> None:
 def _sliced(grid: Grid, slices: Sequence[slice]) -> Change:
     parts = [*slices, *[slice(None)] * len(grid.size)]
     start = [part.indices(n)[0] for n, part in zip(grid.usual, parts)]
-    return cut(grid, tuple(_slice_length(n, part) for n, part in zip(grid.size, parts)), start)
+    size = tuple(_slice_length(n, part) for n, part in zip(grid.size, parts))
+    made = cut(grid, size, start)
+    if any(not -n <= (part.start or 0) <= n for n, part in zip(grid.usual, parts)):  # MONAI records it unclamped
+        made = made._replace(grid=made.grid.doubted(OFFSET))
+    if any(isinstance(n, Span) and _slice_length(max(n.min, 1), part) == 0 for n, part in zip(grid.size, parts)):
+        made = made._replace(beyond=tuple(max(first + typical(n), 1) for first, n in zip(start, size)))
+    return made
 
 
 def _slice_length(size: Size, part: slice) -> Size:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,17 +13,12 @@ from voxlint.model.affine import IDENTITY, Affine, compose
 from voxlint.model.event import Raises, Unusual
 from voxlint.model.grid import Grid
 from voxlint.model.history import History, Op
-from voxlint.model.size import Shape, Size, highest, lowest, origin_of, show
-from voxlint.model.value import SHAPE_ONLY, Pending, Value
-from voxlint.rules.sampling import is_nearest, padding_error, sampling_error
+from voxlint.model.size import UNSURE, Shape, lowest, origin_of
+from voxlint.model.value import Pending, Value
+from voxlint.rules.borders import Border, Padder, filled, padded
+from voxlint.rules.channels import fail_on, note_missing_channel
+from voxlint.rules.sampling import is_nearest, sampling_error
 from voxlint.trace.context import Context
-
-
-class Border(NamedTuple):
-    """Voxels that padding adds."""
-
-    sure: bool
-    room: tuple[tuple[Size, Callable[[int], int]], ...] = ()  # for each axis, its size and the wider pad for a size
 
 
 class Change(NamedTuple):
@@ -32,6 +27,8 @@ class Change(NamedTuple):
     resamples: bool = False  # MONAI looks at the mode
     mixes: bool = False  # a mode other than nearest would mix values
     border: Border | None = None
+    through: Shape = ()  # the size that an interpolation must reach, which raises if it is empty
+    beyond: Shape = ()  # the far corner of a crop that may miss the image altogether
 
 
 class Sampler(NamedTuple):
@@ -43,11 +40,6 @@ class Sampler(NamedTuple):
     corners: Sequence[Any] | None = None
     dtypes: Sequence[Any] | None = None
     smoothing: Sequence[Any] | None = None
-
-
-class Padder(NamedTuple):
-    modes: Sequence[Any]
-    options: Mapping[str, Any]
 
 
 def sampler_of(transform: Any, family: str) -> Sampler:
@@ -147,21 +139,24 @@ def regrid(
                 last = (value.grid, variant)
             result = _applied(context, position, key, value, made, sampler, padder)
         except Raises as failure:
-            failure.facts.update(shape=show(value.shape), channel=value.channel)
-            if failure.code == "wrong-rank" and value.channel != 0 and value.is_image:
-                failure.code = "no-channel"
-            context.fail(failure, key)
+            fail_on(context, failure, key, value)
             continue
+        if made.beyond:
+            _note_near_miss(context, key, value, made.beyond)
         if value.channel != 0:
             note_missing_channel(context, key, value, rank, gentle=not (sampler or padder or rank))
             result = result._replace(grid=result.grid._replace(place=None))
         if chance < 1 and result.dtype != value.dtype and not skipping_casts:
             unfired[key] = value.on(value.grid, value.dtype, value.history)
-        elif chance < 1 and context.lazy and sampler and value.dtype != "float32":
-            result = result._replace(dtype="float32")
         context.write(key, unfired[key] if chance == 0 and key in unfired else result)
     if unfired and chance > 0:
         context.forks.append({**context.values, **unfired})
+
+
+def _note_near_miss(context: Context, key: Hashable, value: Value, corner: Shape) -> None:
+    text = "an error in a later step, if the crop leaves nothing"
+    failure = Raises("crop-too-large", text, key, patch=corner, size=value.grid.size)
+    context.may_fail(origin_of(value.grid.size) | UNSURE, failure)
 
 
 def _drawn(
@@ -193,16 +188,18 @@ def _applied(
     padder: Padder | None,
 ) -> Value:
     if context.lazy:
+        _require_voxels(context, key, value.grid.size, made.through)
         move, blamed = value.pending or Pending()
         blamed = context.index if blamed is None and (made.mixes or (sampler and context.outlook.example)) else blamed
-        history = _filled(context, key, value.history, 0, made.border) if made.border and padder else value.history
+        history = filled(context, key, value.history, 0, made.border) if made.border and padder else value.history
         moved = value.on(made.grid, value.dtype, history)
         return moved._replace(pending=Pending(compose(move, made.move), blamed))
     history, dtype = value.history, value.dtype
     if sampler:
-        history, dtype = _resampled(context, position, key, value, made, sampler), "float32"
+        history = _resampled(context, position, key, value, made, sampler)
+        dtype = dtype if sampler.family == "field" else "float32"
     if padder and made.border:
-        history = _padded(
+        history = padded(
             context, key, value._replace(history=history, dtype=dtype), padder.modes[position], padder, made.border
         )
     if get_track_meta():
@@ -217,8 +214,8 @@ def _resampled(context: Context, position: int, key: Hashable, value: Value, mad
     family, mode, padding, corners, dtype, smoothing = (
         field if field is None or isinstance(field, str) else field[position] for field in sampler
     )
-    if made.resamples and 0 in value.grid.size:
-        raise Raises("step-raises", "RuntimeError: the input is empty")
+    if made.resamples:
+        _require_voxels(context, key, value.grid.size, made.through)
     if error := sampling_error(family, len(made.grid.size), mode, padding, corners, dtype, value.dtype):
         if made.resamples:
             raise Raises("step-raises", error)
@@ -230,58 +227,15 @@ def _resampled(context: Context, position: int, key: Hashable, value: Value, mad
         elif smoothing:
             history = history.then(Op(context.index, "blend", key, (str(mode), "smoothing")))
     if made.mixes and padding in ("zeros", "constant") and family != "affine":
-        history = _filled(context, key, history, 0, Border(family == "rotate" or context.step.random))
+        history = filled(context, key, history, 0, Border(family == "rotate" or context.step.random))
     return history
 
 
-def _filled(context: Context, key: Hashable, history: History, fill: Any, border: Border) -> History:
-    return history.then(Op(context.index, "fill", key, (fill, border.sure), random=context.step.random))
-
-
-def _padded(context: Context, key: Hashable, value: Value, mode: Any, padder: Padder, border: Border) -> History:
-    options, rank = padder.options, len(value.grid.size)
-    if mode == "constant" and not options:
-        return _filled(context, key, value.history, 0, border)
-    frozen = tuple((name, tuple(item) if isinstance(item, list) else item) for name, item in options.items())
-
-    def error_at(pick: Callable[[Size], float]) -> str | None:
-        sizes = [(max(int(min(pick(size), 1 << 20)), 1), pad) for size, pad in border.room]
-        excess = max((pad(size) - size for size, pad in sizes if pad(size)), default=-1)
-        return padding_error(mode, frozen, rank, value.dtype, 2 + max(-1, min(excess, 1)))
-
-    def failure(error: str) -> Raises:
-        too_wide = padding_error(mode, frozen, rank, value.dtype, 1) is None
-        text = "ValueError: Padding size should be less than the corresponding input dimension" if too_wide else error
-        return Raises("step-raises", text, key, too_wide=too_wide and str(mode))
-
-    if border.sure and (error := error_at(highest)):
-        raise failure(error)
-    if error := error_at(lowest):
-        context.may_fail(origin_of(size for size, _ in border.room), failure(error))
-    if mode == "constant":
-        return _filled(
-            context, key, value.history, dict(frozen).get("value", dict(frozen).get("constant_values", 0)), border
-        )
-    if mode in ("mean", "linear_ramp", "median", "empty"):
-        return value.history.then(Op(context.index, "blend", key, (str(mode), "padding")))
-    return value.history
-
-
-def note_missing_channel(
-    context: Context, key: Hashable, value: Value, rank: int | None = None, gentle: bool = False
-) -> None:
-    """The step takes the first axis for channels, and it is not."""
-    if not value.is_image or value.source is None:
+def _require_voxels(context: Context, key: Hashable, old: Shape, new: Shape) -> None:
+    if 0 not in old and all(map(lowest, new)):
         return
-    others = (context.before.values[other] for other in context.step.keys if other in context.before.values)
-    alone = any(other.channel == 0 and other.is_image and len(other.shape) != len(value.shape) for other in others)
-    first, *rest = value.usual_shape
-    signals = len(rest) == 1 and 4 * first <= rest[0]
-    by_shape = value.source.header.format in SHAPE_ONLY and (len(rest) > 1 or signals)
-    guessed = by_shape or any(op.kind == "code" and op.detail.resized for op in value.history.ops())
-    # Arguments for one axis fewer may mean that slices serve as channels.
-    fits = rank == len(rest) and (len(rest) > 1 or value.source.header.format in SHAPE_ONLY)
-    meant = value.channel is None and (fits or (rank is None and (gentle or guessed)))
-    context.note(
-        "no-channel", "note" if meant and not alone else "warning", key, shape=show(value.shape), channel=value.channel
-    )
+    failure = Raises("step-raises", "RuntimeError: Input and output sizes should be greater than 0", key)
+    if (0 in old or 0 in new) and not context.lazy:  # pending moves may pass through an empty size
+        raise failure
+    if all(map(lowest, old)) and origin_of(new):
+        context.may_fail(origin_of(new) | UNSURE, failure)

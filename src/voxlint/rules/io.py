@@ -20,6 +20,7 @@ from voxlint.rules.axes import channel_first
 from voxlint.rules.registry import rule
 from voxlint.trace.context import Context
 from voxlint.trace.intake import from_header
+from voxlint.trace.plan import MONAI_VERSION
 
 
 @rule("LoadImaged", resizes=True)
@@ -72,7 +73,8 @@ def _loaded(context: Context, loader: Any, key: Hashable, given: Any) -> tuple[V
     if dtype and dtype != header.dtype and dtype[0] != "f":
         value = value.after(Op(context.index, "cast", key, (header.dtype, dtype)))
     if loader.ensure_channel_first:
-        value = channel_first(context, key, value)
+        forgotten = MONAI_VERSION < (1, 6) and not get_track_meta()
+        value = channel_first(context, key, value._replace(kind="tensor") if forgotten else value)
     if not get_track_meta():
         value = value._replace(kind="tensor", grid=value.grid.without_affine(context.index), told=UNTOLD)
     if loader.image_only:
@@ -101,12 +103,21 @@ def save(transform: Any, context: Context) -> None:
             context.read_array(key)
 
 
-@rule("SaveClassificationd", "Identityd", "DataStatsd", "SimulateDelayd", "ApplyPendingd", "ToCupyd")
+@rule("SaveClassificationd")
+def save_class(transform: Any, context: Context) -> None:
+    save(transform, context)
+    for position, key in context.present():
+        name, postfix = transform.meta_keys[position], transform.meta_key_postfix[position]
+        if name is not None or postfix is not None:
+            context.read(name or f"{key}_{postfix}", "meta_keys")
+
+
+@rule("Identityd", "DataStatsd", "SimulateDelayd", "ToCupyd")
 def observe(transform: Any, context: Context) -> None:
     for _, key in context.present():
         context.read(key)
 
 
-@rule("Mark", "RandMark", "RangePush", "RandRangePush", "RangePop", "RandRangePop")
+@rule("ApplyPendingd", "Mark", "RandMark", "RangePush", "RandRangePush", "RangePop", "RandRangePop")
 def annotate(transform: Any, context: Context) -> None:
-    """NVTX markers for the profiler."""
+    """Markers, for a lazy container or for the NVTX profiler."""

@@ -13,10 +13,10 @@ import torch
 from voxlint.model.affine import from_matrix, to_matrix
 from voxlint.model.event import Raises, Unusual
 from voxlint.model.history import Op
-from voxlint.model.size import FILE, UNSURE, Shape, combined, highest, lowest, origin_of, show
+from voxlint.model.size import FILE, UNSURE, combined, origin_of, show, surely_differ
 from voxlint.model.spec import dtype_name
 from voxlint.model.value import UNKNOWN, UNTOLD, Value, literal
-from voxlint.rules.geometry import note_missing_channel
+from voxlint.rules.channels import note_missing_channel
 from voxlint.rules.registry import rule
 from voxlint.trace.context import Context
 from voxlint.trace.intake import from_object
@@ -87,10 +87,10 @@ def concatenate(transform: Any, context: Context) -> None:
     axis = transform.dim % len(first.shape)
     for key, value in others:
         mine, theirs = ((*shape[:axis], *shape[axis + 1 :]) for shape in (value.shape, first.shape))
-        if mine != theirs:
+        if mine != theirs or len(value.shape) != len(first.shape):
             text = f"RuntimeError: Sizes of tensors must match except in dimension {axis}"
             failure = Raises("size-mismatch", text, key, first_key, shapes=(show(value.shape), show(first.shape)))
-            if _surely_differ(mine, theirs):
+            if surely_differ(mine, theirs) or len(value.shape) != len(first.shape):
                 return context.fail(failure)
             origin = origin_of(mine + theirs)
             if origin & (FILE | UNSURE):
@@ -111,12 +111,6 @@ def concatenate(transform: Any, context: Context) -> None:
         dtype=_promoted(parts), history=first.history.then(mixed), copied=False
     )
     return None
-
-
-def _surely_differ(first: Shape, second: Shape) -> bool:
-    return len(first) != len(second) or any(
-        lowest(a) > highest(b) or lowest(b) > highest(a) for a, b in zip(first, second)
-    )
 
 
 def _promoted(parts: dict[Hashable, Value]) -> str:

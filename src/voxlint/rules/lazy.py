@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
-from voxlint.model.affine import IDENTITY
+from voxlint.model.affine import IDENTITY, Affine, about_centres, compose, scaling
+from voxlint.model.event import Raises
+from voxlint.model.grid import Grid
 from voxlint.model.history import Op
-from voxlint.model.value import UNKNOWN
+from voxlint.model.value import UNKNOWN, Value
+from voxlint.rules.planar import after_pile
 from voxlint.rules.sampling import is_nearest, lands_on_voxels, sampling_error
 from voxlint.trace.context import Context
+from voxlint.trace.plan import MONAI_VERSION
 from voxlint.trace.world import World
 
 _OPTIONS = frozenset(("mode", "padding_mode", "dtype", "align_corners", "resample_mode", "device"))
@@ -23,20 +28,51 @@ def settle(
     for key, value in world.values.items():
         if value.pending is None or (keys is not None and key not in keys):
             continue
-        options = (overrides or {}).get(key) or {}
-        step, history = value.pending.blamed, value.history
-        mode = options.get("mode", "bilinear")
-        unknown = sorted(set(options) - _OPTIONS)
-        error = f"ValueError: Unsupported option '{unknown[0]}' in overrides" if unknown else None
-        if step is not None:
-            padding, corners = options.get("padding_mode", "border"), options.get("align_corners", False)
-            error = error or sampling_error("affine", len(value.grid.size), mode, padding, corners, None, value.dtype)
-            exact = value.pending.move is IDENTITY or lands_on_voxels(value.pending.move)
-            if not is_nearest(mode) and (context.outlook.example or value.grid.draws or not exact):
-                history = history.then(Op(step, "blend", key, (str(mode), "lazy")))
-        if error:
-            context.note("step-raises", "error", key, raises=error, at=step)
+        try:
+            settled[key] = _settled(context, _pile(world, key), key, value, (overrides or {}).get(key) or {})
+        except Raises as failure:
+            context.note(failure.code, "error", key, raises=failure.text, at=value.pending.blamed or world.step)
             settled[key] = UNKNOWN
-        else:
-            settled[key] = value._replace(dtype="float32", history=history, pending=None)
     return world._replace(values={**world.values, **settled}) if settled else world
+
+
+def stored_grid(world: World, key: Hashable) -> Grid:
+    """The grid of the voxels as they are, which some steps look at although moves are pending."""
+    return next(value.grid for earlier in world.trail() if not (value := earlier.values.get(key, UNKNOWN)).pending)
+
+
+def _pile(world: World, key: Hashable) -> list[World]:
+    """The outcomes of the steps whose moves are pending, oldest first."""
+    waiting = takewhile(lambda earlier: earlier.values.get(key, UNKNOWN).pending, world.trail())
+    return [earlier for earlier in waiting if key in earlier.writes][::-1]
+
+
+def _settled(context: Context, pile: list[World], key: Hashable, value: Value, options: Mapping[str, Any]) -> Value:
+    assert value.pending is not None
+    (move, step), grid, history = value.pending, value.grid, value.history
+    if unknown := sorted(set(options) - _OPTIONS):
+        raise Raises("step-raises", f"ValueError: Unsupported option '{unknown[0]}' in overrides")
+    if 0 in grid.size:
+        raise Raises("step-raises", "ValueError: Resampling out_spatial_size should be positive")
+    corners = options.get("align_corners")
+    if MONAI_VERSION >= (1, 6):
+        grid = after_pile(context, key, value, pile)
+        steps = [context.plan.steps[world.step] for world in pile if world.step is not None]
+        if [lone.known_as for lone in steps] == ["Affined"]:
+            corners = steps[0].transform.affine.resampler.align_corners if corners is None else corners
+            grid = _corners_aligned(stored_grid(pile[0], key), grid, move) if corners else grid
+    interpolates = step is not None and (bool(grid.draws) or not (move is IDENTITY or lands_on_voxels(move)))
+    if step is not None and (interpolates or context.outlook.example):
+        mode, padding = options.get("mode", "bilinear"), options.get("padding_mode", "border")
+        if error := sampling_error("affine", len(grid.size), mode, padding, bool(corners), None, value.dtype):
+            raise Raises("step-raises", error)
+        if not is_nearest(mode):
+            history = history.then(Op(step, "blend", key, (str(mode), "lazy")))
+    return value._replace(grid=grid, dtype="float32", history=history, pending=None)
+
+
+def _corners_aligned(old: Grid, new: Grid, move: Affine) -> Grid:
+    """A lone ``Affined`` with ``align_corners`` records a slightly different move when it is lazy."""
+    shrunk = about_centres(scaling([1 - 1 / max(n, 2) for n in old.usual]), old.usual, old.usual)
+    grown = about_centres(scaling([max(n, 2) / (max(n, 2) - 1) for n in new.usual]), new.usual, new.usual)
+    return new._replace(affine=compose(compose(old.affine, shrunk), compose(move, grown)))

@@ -11,8 +11,9 @@ from voxlint.model.affine import compose, translation
 from voxlint.model.event import Unusual
 from voxlint.model.grid import CERTAIN, OFFSET, Grid
 from voxlint.model.size import Shape, Span, at_least, highest, lowest, mapped, typical
+from voxlint.rules.borders import Border, Padder
 from voxlint.rules.crop import centre_cropped
-from voxlint.rules.geometry import Border, Change, Padder, as_tuple, per_axis, rank_of, regrid, sizes_or, wrong_rank
+from voxlint.rules.geometry import Change, as_tuple, per_axis, rank_of, regrid, sizes_or, wrong_rank
 from voxlint.rules.registry import rule
 from voxlint.trace.context import Context
 

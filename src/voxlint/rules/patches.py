@@ -9,6 +9,7 @@ from voxlint.model.affine import translation
 from voxlint.model.event import Raises, Unusual
 from voxlint.model.size import DRAW, VOXELS, Size, at_most, combined, either, highest, lowest, mapped, span, typical
 from voxlint.model.value import Value
+from voxlint.rules.channels import fail_on
 from voxlint.rules.geometry import per_axis, wrong_rank
 from voxlint.rules.registry import rule
 from voxlint.trace.context import Context
@@ -32,8 +33,7 @@ def split_grid(transform: Any, context: Context) -> None:
                     text = "ValueError: The image size is smaller than the requested split size"
                     raise Raises("crop-too-large", text, patch=tile, size=size)
         except Raises as failure:
-            failure.facts.update(shape="x".join(map(str, value.shape)), channel=value.channel)
-            context.fail(failure, key)
+            fail_on(context, failure, key, value)
             continue
         last = [n - typical(part) if count > 1 else 0 for n, part, count in zip(value.grid.usual, tile, counts)]
         context.write(key, value._replace(grid=value.grid.displaced(tile, translation(last), context.index)))
@@ -53,8 +53,7 @@ def stack_patches(transform: Any, context: Context) -> None:
         if highest(count) == 0:
             raise Unusual
         if patcher.threshold is not None:
-            most = highest(count)
-            count = span(0, None if most == float("inf") else int(most), VOXELS, context.index, value.history)
+            count = span(0, highest(count), VOXELS, context.index, value.history)
         if patcher.num_patches:
             count = at_most(count, patcher.num_patches) if patcher.threshold is not None else patcher.num_patches
         grid = value.grid._replace(size=(value.lead, *tile), place=None)  # type: ignore[arg-type]

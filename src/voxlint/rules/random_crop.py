@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from math import prod
+from math import inf, prod
 from typing import Any
 
 from monai.transforms import RandScaleCrop, RandSpatialCrop
@@ -27,47 +27,66 @@ from voxlint.model.size import (
     typical,
 )
 from voxlint.model.value import UNKNOWN, Value
+from voxlint.rules.channels import fail_on
 from voxlint.rules.crop import centred, cut, scaled
 from voxlint.rules.geometry import Change, leading_grid, rank_of, regrid, same_rank, sizes_or
+from voxlint.rules.lazy import stored_grid
 from voxlint.rules.registry import rule
 from voxlint.trace.context import Context
 
 
-def _window(context: Context, grid: Grid, guide: Grid, patch: Shape, own: Shape | None = None) -> Change:
+def _window(
+    context: Context, grid: Grid, guide: Grid, patch: Shape, own: Shape | None = None, origin: int = DRAW
+) -> Change:
     """A ``patch`` placed anywhere in ``guide``, and cut from ``grid`` with the size ``own`` about the same centre."""
     same_rank(grid, guide)
     size, start = [], []
-    for axis, (n, whole, part) in enumerate(zip(grid.size, guide.size, patch)):
-        wanted = part if own is None else own[axis]
+    for axis, (n, whole, part, wanted) in enumerate(zip(grid.size, guide.size, patch, own or patch)):
         shift = typical(part) // 2 - typical(wanted) // 2
         start.append(max(2 * max(typical(whole) - typical(part), 0) // 3 + shift, 0))
-        if n == whole and (own is None or part in (wanted, whole)):
+        if n == whole and part in (wanted, whole):
             size.append(part)
             continue
-        last = 0 if part == whole else highest(whole) - lowest(part)
-        low = max(0, min(lowest(wanted), lowest(n) - max(last + shift, 0)))
-        high = min(highest(wanted), highest(n) - max(shift, 0))
-        origin = origin_of((n, whole, part))
-        if low == lowest(wanted) and high == highest(wanted):
+        low, high = _overlap(n, whole, part, wanted)
+        if (low, high) == (lowest(wanted), highest(wanted)):
             size.append(wanted)
         else:
-            bound = None if high == float("inf") else max(int(high), 0)
-            size.append(span(int(low), bound, origin | UNSURE if origin else DRAW, context.index, (axis, n)))
-    return cut(grid, tuple(size), start, None if patch == guide.size else context.index)
+            varies = origin_of((n, whole, part))
+            size.append(span(low, high, varies | UNSURE | DRAW if varies else origin, context.index, (axis, n)))
+    made = cut(grid, tuple(size), start, None if patch == guide.size else context.index)
+    misses = any(
+        isinstance(kept, Span) and not kept.min and n != whole for kept, n, whole in zip(size, grid.size, guide.size)
+    )
+    return made._replace(beyond=guide.size) if misses else made
+
+
+def _overlap(n: Size, whole: Size, part: Size, wanted: Size) -> tuple[int, float]:
+    """Bounds on what is left of ``wanted`` on an axis of length ``n``, about the centre of a ``part`` of ``whole``."""
+    earliest = latest = 0.0
+    if part != wanted:
+        earliest, latest = lowest(part) // 2 - _half(highest(wanted)), _half(highest(part)) - lowest(wanted) // 2
+    latest += 0 if part == whole else highest(whole) - lowest(part)
+    low = min(lowest(wanted), lowest(n) - max(latest, 0))
+    return int(max(low, 0)), max(min(highest(wanted), highest(n) - max(earliest, 0)), 0)
+
+
+def _half(size: float) -> float:
+    return size if size == inf else size // 2
 
 
 def _drawn_patch(context: Context, cropper: Any, guide: Grid) -> Shape:
+    size = guide.size
     if type(cropper) is RandScaleCrop:
-        smallest = scaled(guide.size, cropper.roi_scale)
-        largest = guide.size if cropper.max_roi_scale is None else scaled(guide.size, cropper.max_roi_scale)
+        smallest, largest = scaled(size, cropper.roi_scale), scaled(size, cropper.max_roi_scale or 1)
     elif type(cropper) is RandSpatialCrop:
-        smallest = sizes_or(cropper.roi_size, guide.size)
-        largest = guide.size if cropper.max_roi_size is None else sizes_or(cropper.max_roi_size, guide.size)
+        smallest = sizes_or(cropper.roi_size, size)
+        largest = sizes_or(cropper.max_roi_size, size) if cropper.random_size else smallest
     else:
         raise Unusual
     if not cropper.random_size:
         return smallest
-    if type(cropper) is RandSpatialCrop or not origin_of(guide.size):
+    # Two scales of one size keep their order, however that size varies.
+    if type(cropper) is RandSpatialCrop or any(typical(a) > typical(b) for a, b in zip(smallest, largest)):
         text = "ValueError: min ROI size is larger than max ROI size"
         _require_fit(context, smallest, largest, Raises("crop-too-large", text, patch=smallest, size=largest))
     return tuple(
@@ -75,7 +94,7 @@ def _drawn_patch(context: Context, cropper: Any, guide: Grid) -> Shape:
         if low == high
         else span(
             lowest(low),
-            None if highest(high) == float("inf") else int(highest(high)),
+            highest(high),
             DRAW | (origin_of((low, high)) & FILE),
             context.index,
             (axis, low, high),
@@ -127,6 +146,8 @@ def random_crops(transform: Any, context: Context) -> None:
 @rule("RandWeightedCropd", resizes=True)
 def weighted_crops(transform: Any, context: Context) -> None:
     weights = context.read_array(transform.w_key, "w_key")
+    if weights.pending:  # it is the one guide that MONAI does not bring up to date
+        weights = weights._replace(grid=stored_grid(context.before, transform.w_key))
     _guided(context, transform.cropper, "weight", transform.w_key, weights, allow_smaller=True)
 
 
@@ -188,16 +209,14 @@ def _guided(context: Context, cropper: Any, how: str, key: Hashable, guide: Valu
             _require_fit(context, roi, whole.size, Raises("crop-too-large", text, key, patch=roi, size=whole.size))
         patch = tuple([at_most(n, part) for n, part in zip(whole.size, roi)]) if allow_smaller else roi
     except Raises as failure:
-        if failure.code == "wrong-rank" and guide.channel != 0:
-            failure.code = "no-channel"
-        failure.facts.update(shape=show(guide.shape), channel=guide.channel)
-        context.fail(failure, *(failure.keys or (key,)))
+        fail_on(context, failure, key, guide)
     if patch is None:
         context.update(lambda _: UNKNOWN)
         return
 
     def change(grid: Grid, _: int) -> Change:
-        return _window(context, grid, whole, patch, sizes_or(cropper.spatial_size, grid.size))
+        origin = DRAW | UNSURE if how == "weight" else DRAW  # weights may never lead to the edge
+        return _window(context, grid, whole, patch, sizes_or(cropper.spatial_size, grid.size), origin)
 
     for target in context.step.keys:
         context.use(how, key, target)

@@ -15,7 +15,7 @@ from monai.data import get_track_meta
 from voxlint.data.structure import leaves
 from voxlint.model.event import Raises, Unusual
 from voxlint.model.history import Effect, Op
-from voxlint.model.size import VOXELS, Span, origin_of, show, span, typical
+from voxlint.model.size import UNSURE, VOXELS, Span, origin_of, show, span, typical
 from voxlint.model.spec import Spec, dtype_name
 from voxlint.model.value import ANY, UNKNOWN, UNTOLD, Value, literal
 from voxlint.trace.context import Context
@@ -35,6 +35,7 @@ class Manner(NamedTuple):
     creates: bool = False  # it may add keys
     counts: bool = False  # the length of its outputs hangs on voxel values
     full_size: bool = False  # its arguments fit one size only
+    per_channel: bool = False  # the number of channels that it gives follows the number that it is given
 
 
 class _Output(NamedTuple):
@@ -70,7 +71,7 @@ def rehearse(transform: Any, context: Context, manner: Manner, values: Values, s
     if not any(key in known for key in values):
         context.writes += values
         return
-    shapes = _stand_in_shapes(known, manner.full_size)
+    shapes = _stand_in_shapes(known, manner)
     signature = tuple([_signature(key, value, shapes[key], manner) for key, value in known.items()])
     found = context.step.memo.get(signature)
     if found is None:
@@ -90,20 +91,21 @@ def rehearse(transform: Any, context: Context, manner: Manner, values: Values, s
         context.forks.append({**context.values, **unfired})
 
 
-def _stand_in_shapes(values: Values, full_size: bool) -> dict[Hashable, tuple[int, ...]]:
+def _stand_in_shapes(values: Values, manner: Manner) -> dict[Hashable, tuple[int, ...]]:
     """Small shapes that agree and differ as the real ones do."""
     shapes: dict[Hashable, tuple[int, ...]] = {}
     first: tuple[Any, tuple[int, ...]] | None = None
     for key, value in values.items():
         size = value.grid.size
-        if value.lead is None or full_size or not value.is_image:
+        if value.lead is None or manner.full_size or not value.is_image:
             shapes[key] = value.usual_shape
             continue
         small = tuple([min(n if type(n) is int else typical(n), cap) for n, cap in zip(size, STAND_IN_SIZES)])
         first = first or (size, small)
         if small == first[1] and size != first[0] and value.grid.usual != tuple(map(typical, first[0])):
             small = (small[0] + 1, *small[1:])
-        shapes[key] = (typical(value.lead) if value.channel == 0 else min(typical(value.lead), 9), *small)
+        lead = typical(value.lead)
+        shapes[key] = (lead if value.channel == 0 or manner.per_channel else min(lead, 9), *small)
     return shapes
 
 
@@ -227,6 +229,8 @@ def _value(context: Context, manner: Manner, output: _Output, parent: Value, op:
         made = from_object(context, output.key, output.held, context.index)
         if manner.counts:
             return _counted(context, output, made)
+        if made.is_image and parent.is_image:
+            raise Unusual  # on another grid than its input, as after broadcasting
         if made.source is not None:
             return made._replace(source=made.source._replace(given=parent.literal))
         return made._replace(dtype="stand-in") if parent.is_image and not isinstance(output.held, dict) else made
@@ -240,7 +244,10 @@ def _value(context: Context, manner: Manner, output: _Output, parent: Value, op:
         value = value.rearranged([None, *axes], 0, context.index)
     elif output.added_axes < 0:
         value = value.rearranged(axes[1:], None, context.index)
-    if output.channels is not None:
+    if manner.per_channel and isinstance(parent.lead, Span):
+        usual = output.channels or parent.lead.typical
+        value = value._replace(lead=span(0, None, parent.lead.origin | UNSURE, context.index, parent.lead, usual))
+    elif output.channels is not None:
         value = value._replace(lead=output.channels)
     return value
 

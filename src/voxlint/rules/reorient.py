@@ -69,7 +69,10 @@ def _quarter_turned(grid: Grid, given: Any, turns: int) -> Change:
 
 @rule("Rotate90d", resizes=True)
 def turn(transform: Any, context: Context) -> None:
-    regrid(context, lambda grid, _: _quarter_turned(grid, transform.rotator.spatial_axes, transform.rotator.k))
+    axes, turns = transform.rotator.spatial_axes, transform.rotator.k
+    if context.lazy and turns % 2 == 0 and max(axes) >= len(leading_grid(context).size):
+        raise Unusual  # MONAI may never look at the axes
+    regrid(context, lambda grid, _: _quarter_turned(grid, axes, turns))
 
 
 @rule("RandRotate90d", resizes=True)
@@ -89,7 +92,13 @@ def turn_randomly(transform: Any, context: Context) -> None:
 
 @lru_cache(maxsize=256)
 def _target(axcodes: str | tuple[str, ...], labels: Any) -> tuple[tuple[int, int], ...]:
-    return tuple((int(world), int(sign)) for world, sign in axcodes2ornt(axcodes, labels))
+    try:
+        wanted = tuple((int(world), int(sign)) for world, sign in axcodes2ornt(axcodes, labels))
+    except ValueError as error:
+        raise Raises("step-raises", f"ValueError: {error}") from None
+    if sorted(world for world, _ in wanted) != list(range(len(wanted))):
+        raise Raises("step-raises", f"ValueError: Unable to find out axis: {axcodes} must name each axis of the image")
+    return wanted
 
 
 @rule("Orientationd", resizes=True)

@@ -2,17 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from functools import partial
 from math import floor
 from typing import Any
 
 from voxlint.model.affine import compose, stretching
-from voxlint.model.event import Raises, Unusual
+from voxlint.model.event import Unusual
 from voxlint.model.grid import CERTAIN, OFFSET, RIGID, WILD, Grid
-from voxlint.model.size import DRAW, Shape, Size, Span, at_least, either, highest, lowest, mapped, origin_of, typical
+from voxlint.model.size import (
+    DRAW,
+    Shape,
+    Size,
+    Span,
+    at_least,
+    either,
+    highest,
+    lowest,
+    mapped,
+    origin_of,
+    show,
+    typical,
+)
+from voxlint.model.value import Value
+from voxlint.rules.borders import Padder
 from voxlint.rules.geometry import (
     Change,
-    Padder,
     as_tuple,
     leading_grid,
     per_axis,
@@ -32,21 +47,23 @@ from voxlint.trace.plan import MONAI_VERSION
 def _resized(grid: Grid, size: Shape, mode: Any, corners: Any, draw: int | None = None) -> Change:
     if size == grid.size:
         return Change(grid)
+    through = () if mode == "area" and 0 in size else size  # only this mode can give an empty image
+    if mode != "area":
+        size = tuple([at_least(n, 1) if isinstance(n, Span) else n for n in size])
     old, new = grid.usual, tuple(map(typical, size))
-    if not all(new):
-        raise Raises("step-raises", "RuntimeError: Input and output sizes should be greater than 0")
     move = stretching(old, new, bool(corners) and MONAI_VERSION >= (1, 6))
     varies = origin_of(grid.size + size)
-    repeats = mode == "area" and not varies and all(n % o == 0 for o, n in zip(old, new))
+    repeats = mode == "area" and not varies and all(o and n % o == 0 for o, n in zip(old, new))
     stretch = _stretch(grid.size, size) if varies else RIGID
-    return Change(grid.moved(size, move, OFFSET if varies else CERTAIN, stretch, draw), move, True, not repeats)
+    moved = grid.moved(size, move, OFFSET if varies else CERTAIN, stretch, draw)
+    return Change(moved, move, True, not repeats, through=through)
 
 
 def _stretch(old: Shape, new: Shape) -> tuple[float, float]:
-    pairs = [(o, n, typical(o) / typical(n)) for o, n in zip(old, new) if o != n]
+    pairs = [(o, n, typical(o) / max(typical(n), 1)) for o, n in zip(old, new) if o != n]
     if not all(usual for _, _, usual in pairs):
         return WILD
-    low = min(max(lowest(o), 1) / highest(n) / usual for o, n, usual in pairs)
+    low = min(max(lowest(o), 1) / max(highest(n), 1) / usual for o, n, usual in pairs)
     high = max(highest(o) / max(lowest(n), 1) / usual for o, n, usual in pairs)
     return (min(low, 1.0) * 0.9, max(high, 1.0) * 1.1)  # the margin covers align_corners
 
@@ -65,16 +82,20 @@ def resize(transform: Any, context: Context) -> None:
         size = _longest(context, grid.size, wanted) if longest else sizes_or(wanted, grid.size)
         return _resized(grid, size, transform.mode[position], transform.align_corners[position])
 
-    def inspect(key: Any, value: Any) -> None:
-        if rank is not None and rank > len(value.grid.size) and value.channel == 0:
-            context.note("extra-axis", "note", key, why="resized", shape="x".join(map(str, value.shape)))
+    def inspect(key: Hashable, value: Value) -> None:
+        if rank is None or rank <= len(value.grid.size):
+            return
+        if value.pending:  # the pending shape does not get the new axis
+            raise wrong_rank(f"Sequence must have length {len(value.grid.size)}, got {rank}.", rank)
+        if value.channel == 0:
+            context.note("extra-axis", "note", key, why="resized", shape=show(value.shape))
 
     variants = list(zip(transform.align_corners, [mode == "area" for mode in transform.mode]))
     regrid(context, change, sampler=sampler_of(transform, "interpolate"), rank=rank, variants=variants, inspect=inspect)
 
 
 def _longest(context: Context, size: Shape, wanted: Any) -> Shape:
-    if not isinstance(wanted, int):
+    if not isinstance(wanted, int) or not any(map(typical, size)):
         raise Unusual
     usual = [round(typical(n) * (wanted / max(map(typical, size)))) for n in size]
     if not origin_of(size):
@@ -83,7 +104,7 @@ def _longest(context: Context, size: Shape, wanted: Any) -> Shape:
     for axis, n in enumerate(size):
         others = [other for index, other in enumerate(size) if index != axis and other != n]
         least, most = max(lowest(n), 1), highest(n)
-        low = max(round(wanted * least / max([least, *map(highest, others)]) - 1e-9), 1)
+        low = round(wanted * least / max([least, *map(highest, others)]) - 1e-9)
         high = round(wanted * min(1.0, most / max([1, *map(lowest, others)])) + 1e-9)
         step = next(other.step for other in size if isinstance(other, Span))
         result.append(low if low >= high else Span(low, high, usual[axis], origin_of(size), step, hash((size, axis))))
@@ -93,8 +114,11 @@ def _longest(context: Context, size: Shape, wanted: Any) -> Shape:
 def _zoomed_size(size: Shape, factors: Sequence[float]) -> Shape:
     if min(factors) <= 0:
         raise Unusual
-    zoomed = [mapped(n, lambda m, factor=factor: floor(float(m) * factor)) for n, factor in zip(size, factors)]  # type: ignore[misc]
-    return tuple(at_least(n, 1) if isinstance(n, Span) else n for n in zoomed)
+    return tuple(mapped(n, partial(_times, factor)) for n, factor in zip(size, factors))
+
+
+def _times(factor: float, size: int) -> int:
+    return floor(float(size) * factor)
 
 
 def _zoomed(grid: Grid, size: Shape, keep_size: bool, mode: Any, corners: Any, draw: int | None = None) -> Change:
@@ -145,7 +169,7 @@ def zoom_randomly(transform: Any, context: Context) -> None:
         draw = None if smallest == largest and transform.prob == 1 else context.index
         made = _zoomed(grid, size, inner.keep_size, transform.mode[position], transform.align_corners[position], draw)
         if transform.prob < 1 and made.grid is not grid:
-            made = made._replace(grid=made.grid._replace(doubt=max(made.grid.doubt, OFFSET), stretch=WILD))
+            made = made._replace(grid=made.grid.doubted(OFFSET)._replace(stretch=WILD))
         return made
 
     _zoom_keys(transform, inner, context, change)

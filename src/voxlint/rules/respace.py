@@ -12,14 +12,17 @@ from monai.data.utils import compute_shape_offset, to_affine_nd, zoom_affine
 
 from voxlint.model import affine as maps
 from voxlint.model.affine import IDENTITY, Affine
-from voxlint.model.event import Unusual
+from voxlint.model.event import Raises, Unusual
 from voxlint.model.grid import AXES, CERTAIN, OFFSET, RIGID, WILD, Grid
-from voxlint.model.size import FILE, UNSURE, Shape, Size, Span, highest, lowest, origin_of, span, typical
-from voxlint.model.value import UNKNOWN, Value
+from voxlint.model.size import DRAW, FILE, UNSURE, Shape, Size, Span, highest, lowest, origin_of, span, typical
+from voxlint.model.value import UNKNOWN, UNTOLD, Value
 from voxlint.rules.geometry import Change, planar_or_solid, regrid, same_rank, sampler_of
+from voxlint.rules.lazy import stored_grid
+from voxlint.rules.planar import is_miscounted, require_equal_counts
 from voxlint.rules.registry import rule
 from voxlint.rules.sampling import lands_on_voxels
 from voxlint.trace.context import Context
+from voxlint.trace.plan import MONAI_VERSION
 
 TOLERANCE = 1e-3  # MONAI's AFFINE_TOL
 
@@ -60,37 +63,50 @@ def respace(transform: Any, context: Context) -> None:
     pixdim, lows, highs = context.step.remembered(
         "arguments", lambda: [values.tolist() for values in (inner.pixdim, inner.min_pixdim, inner.max_pixdim)]
     )
-    first: list[tuple[Grid, Shape]] = []
+    seen: list[tuple[Value, Grid]] = []  # each key, with the grid whose voxel size MONAI compares
+    first_size: list[Shape] = []
 
     def inspect(key: Hashable, value: Value) -> None:
         note_lost_geometry(context, key, value, "spacing")
+        seen.append((value, stored_grid(context.before, key) if value.pending else value.grid))
+        if transform.ensure_same_shape and len(seen) > 1 and len(value.grid.size) == 2:
+            require_equal_counts(context, key, seen[0][0], value)
+
+    def takes_first_size(grid: Grid) -> bool:
+        (first, first_stored), (value, stored) = seen[0], seen[-1]
+        alike = grid.size == first.grid.size and value.kind == first.kind == "meta"
+        return transform.ensure_same_shape and alike and _near(stored, first_stored, len(grid.size))
 
     def change(grid: Grid, position: int) -> Change:
         rank = planar_or_solid(grid)
         affine = maps.flattened(grid.affine, rank)
         target = _target_spacing(maps.spacing(affine)[:rank], pixdim, lows, highs)
         if inner.recompute_affine and context.lazy:
-            raise Unusual
+            raise Raises("step-raises", "NotImplementedError: recompute_affine is not supported with lazy evaluation")
         size, move = _respaced(context, grid, affine, target, inner.diagonal, transform.scale_extent[position])
-        if not first:
-            first.append((grid, size))
+        if not first_size:
+            first_size.append(size)
             if len(set(target)) > 1 and _reoriented_only_later(context):
                 found = maps.directions(affine, rank) or ()
                 by_world = tuple(size for _, size in sorted(zip(found, target)))
                 context.note("inconsistent-spacing", "warning", *context.step.keys, spacing=by_world)
-        elif transform.ensure_same_shape and grid.size == first[0][0].size and _near(grid, first[0][0], rank):
-            size = first[0][1]
+        elif takes_first_size(grid):
+            size = first_size[0]
         made = _onto(grid, size, move)
         result = made.grid
         if grid.stretch is not RIGID and min(pixdim) > 0 and isnan(lows[0]) and isnan(highs[0]):
             result = result._replace(stretch=RIGID)
         if inner.recompute_affine:
-            result = result._replace(affine=maps.stretching(grid.usual, result.usual), stale=context.index)
+            corners = transform.align_corners[position] and MONAI_VERSION >= (1, 6)
+            affine = maps.stretching(grid.usual, result.usual, corners)
+            stretch = WILD if origin_of(grid.size + size) else RIGID
+            result = result._replace(affine=affine, stretch=stretch, stale=context.index, overrated=False)
         return made if result is made.grid else made._replace(grid=result)
 
     sampler = context.step.remembered("sampler", lambda: sampler_of(transform, "affine"))
     rank = len(pixdim) if len(pixdim) > 1 else None
-    regrid(context, change, sampler=sampler, rank=rank, variants=transform.scale_extent, inspect=inspect)
+    variants = range(len(transform.keys)) if inner.recompute_affine else transform.scale_extent
+    regrid(context, change, sampler=sampler, rank=rank, variants=variants, inspect=inspect)
 
 
 def _reoriented_only_later(context: Context) -> bool:
@@ -172,7 +188,7 @@ def _respaced(
         unsettled = tied if grid.doubt and not all(_is_exact(affine, axis, target[axis]) for axis in tied) else ()
         # Such a tie falls as the rounding errors of an unknown offset have it.
         return tuple(
-            span(int(extent), int(extent) + 1, UNSURE, context.index, extent, n) if axis in unsettled else n
+            span(int(extent), int(extent) + 1, UNSURE | DRAW, context.index, extent, n) if axis in unsettled else n
             for axis, (extent, n) in enumerate(zip(extents, size))
         ), move
     stretch = WILD if diagonal and grid.doubt == AXES else grid.stretch
@@ -217,7 +233,7 @@ def _bounds(
         return usual
     origin = origin_of(spans)
     if (stretch is not RIGID or not spans) and not origin & FILE:
-        origin |= UNSURE
+        origin |= UNSURE | DRAW
     bound = None if not high < WILD[1] else max(round(high + 1e-9), usual)
     smallest = min(max(round(low - 1e-9), 1), usual) if all(lowest(n) for n in grid.size) else 0
     if smallest == bound:
@@ -239,6 +255,8 @@ def match(transform: Any, context: Context) -> None:
 
     def change(grid: Grid, _: int) -> Change:
         planar_or_solid(grid)
+        if grid == goal:
+            return Change(grid)
         made = _onto(grid, goal.size, _between(grid.affine, goal.affine, same_rank(grid, goal)))
         taken = made.grid._replace(affine=goal.affine, doubt=goal.doubt, stretch=goal.stretch, draws=goal.draws)
         return made._replace(grid=taken, mixes=made.mixes or goal.stretch is not RIGID)
@@ -247,6 +265,11 @@ def match(transform: Any, context: Context) -> None:
         note_lost_geometry(context, key, value, "spacing")
 
     regrid(context, change, sampler=sampler_of(transform, "affine"), inspect=inspect)
+    for key in context.writes:
+        if (value := context.values[key]).is_array:  # it takes the other's metadata, after its affine
+            overrated = value.grid.overrated if context.lazy else is_miscounted(value)
+            told = value.told if other.kind != "meta" or (context.lazy and other.told == UNTOLD) else other.told
+            context.values[key] = value._replace(grid=value.grid._replace(overrated=overrated), told=told)
 
 
 def _between(old: Affine, new: Affine, rank: int) -> Affine:

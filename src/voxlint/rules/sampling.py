@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from monai.data import MetaTensor
 from monai.transforms import Resample, Resize, Rotate, SpatialResample, create_grid, pad_nd
+from torch.nn.functional import grid_sample
 
 from voxlint.model.affine import Affine
 from voxlint.trace.sandbox import error_text, sandbox
@@ -49,13 +50,17 @@ def sampling_error(
             "interpolate": lambda: Resize(size)(image, mode=mode, align_corners=corners, dtype=working_dtype),
             "affine": lambda: SpatialResample()(image, spatial_size=size, **options),
             "rotate": lambda: Rotate(0.1)(image, **options),
+            "field": lambda: grid_sample(image[None].float(), torch.zeros(1, *size, rank), mode=str(mode)),
             "grid": lambda: Resample()(image, create_grid(size, backend="torch"), **options),
         }[family]
     )
 
 
 @lru_cache(maxsize=1024)
-def padding_error(mode: Any, options: tuple[tuple[str, Any], ...], rank: int, dtype: str, width: int) -> str | None:
-    """What MONAI raises when it pads axes of length 2 by ``width``, if anything."""
-    image = torch.ones((1, *[2] * rank), dtype=getattr(torch, dtype))
-    return _error(lambda: pad_nd(image, [(0, 0), *[(width, width)] * rank], mode, **dict(options)))
+def padding_error(
+    mode: Any, options: tuple[tuple[str, Any], ...], dtype: str, axes: tuple[tuple[int, int], ...]
+) -> str | None:
+    """What MONAI raises when it pads axes of these lengths by these widths, if anything."""
+    image = torch.ones((1, *(length for length, _ in axes)), dtype=getattr(torch, dtype))
+    widths = [(width, width) for _, width in axes]
+    return _error(lambda: pad_nd(image, [(0, 0), *widths], mode, **dict(options))) if any(map(any, widths)) else None

@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+from voxlint.model.event import Raises
 from voxlint.model.history import Op
-from voxlint.rules.geometry import as_tuple, note_missing_channel
+from voxlint.model.size import UNSURE, origin_of, show
+from voxlint.model.value import Value
+from voxlint.rules.channels import note_missing_channel
+from voxlint.rules.geometry import as_tuple
 from voxlint.rules.registry import rule
 from voxlint.rules.rehearsal import Manner, rehearse
 from voxlint.trace.context import Context
@@ -38,14 +42,15 @@ _GROUPS = (
     _Group("ConvertToMultiChannelBasedOnBratsClassesd MapLabelValued AsDiscreted Activationsd", Manner("relabel")),
     _Group(
         """FillHolesd KeepLargestConnectedComponentd LabelFilterd LabelToContourd LabelToMaskd RemoveSmallObjectsd
-        DistanceTransformEDTd AddCoordinateChannelsd AddExtremePointsChanneld""",
+        DistanceTransformEDTd""",
         Manner("relabel"),
         needs_channel=True,
     ),
+    _Group("AddCoordinateChannelsd AddExtremePointsChanneld", Manner("relabel", per_channel=True), needs_channel=True),
     _Group("ForegroundMaskd ComputeHoVerMapsd SobelGradientsd", Manner("relabel", creates=True), needs_channel=True),
     _Group("Ensembled MeanEnsembled VoteEnsembled", Manner("relabel", creates=True)),
     _Group("GenerateHeatmapd", Manner("relabel", creates=True)),
-    _Group("RepeatChanneld RemoveRepeatedChanneld", Manner("convert"), needs_channel=True),
+    _Group("RepeatChanneld RemoveRepeatedChanneld", Manner("convert", per_channel=True), needs_channel=True),
     _Group("CastToTyped EnsureTyped ToTensord ToNumpyd ToDeviced ToPILd FlattenSequenced", Manner("convert")),
     _Group("ApplyTransformToPointsd TransformPointsImageToWorldd TransformPointsWorldToImaged", Manner("convert")),
     _Group("BoundingRectd IntensityStatsd ConvertBoxToPointsd ConvertPointsToBoxesd", Manner("convert", creates=True)),
@@ -78,9 +83,20 @@ def _register(group: _Group) -> None:
             for side, name in needed:
                 if how := _SIDE_KEYS[name]:
                     context.use(how, side, key)
+                    _note_unsettled_fit(context, key, value, side, sides[side])
         if group.manner.kind == "relabel":
             _note_class_logic(transform, context, values)
         rehearse(transform, context, group.manner, values, sides)
+
+
+def _note_unsettled_fit(context: Context, key: Hashable, value: Value, side: Hashable, mask: Value) -> None:
+    """The rehearsal shows only whether the typical sizes fit."""
+    origin = origin_of(value.shape + mask.shape)
+    unsettled = value.grid.size != mask.grid.size or mask.lead not in (1, value.lead)
+    if origin and unsettled and value.is_array and mask.is_array:
+        text = "RuntimeError: The size of tensor a must match the size of tensor b"
+        shapes = (show(value.shape), show(mask.shape))
+        context.may_fail(origin | UNSURE, Raises("size-mismatch", text, key, side, shapes=shapes))
 
 
 def _note_class_logic(transform: Any, context: Context, values: dict[Hashable, Any]) -> None:

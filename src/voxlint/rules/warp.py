@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
+
+from monai.data import MetaTensor
 
 from voxlint.model import affine as maps
 from voxlint.model.affine import IDENTITY, Affine
-from voxlint.model.event import Raises, Unusual
-from voxlint.model.grid import AXES, WILD, Grid
+from voxlint.model.event import Unusual
+from voxlint.model.grid import AXES, OFFSET, WILD, Grid
 from voxlint.model.size import Shape, typical
+from voxlint.model.value import Value
 from voxlint.rules.geometry import (
     Change,
     Sampler,
@@ -26,6 +29,8 @@ from voxlint.rules.geometry import (
 from voxlint.rules.registry import rule
 from voxlint.rules.rotate import farthest, turned
 from voxlint.trace.context import Context
+from voxlint.trace.intake import from_object
+from voxlint.trace.plan import MONAI_VERSION
 from voxlint.trace.sandbox import runnable_copy
 
 
@@ -81,7 +86,10 @@ def affine_randomly(transform: Any, context: Context) -> None:
     def change(grid: Grid, _: int) -> Change:
         size = _shared_size(context, grid, inner.spatial_size)
         linear, rigid = context.step.remembered(len(size), lambda: _typical_affine(inner.rand_affine_grid, len(size)))
-        return turned(grid, size, linear, None if linear == IDENTITY else context.index, rigid)
+        made = turned(grid, size, linear, None if linear == IDENTITY else context.index, rigid)
+        if size != sizes_or(inner.spatial_size, grid.size):  # the affine is written for the key's own size
+            made = made._replace(grid=made.grid.doubted(OFFSET))
+        return made
 
     def skipped(grid: Grid) -> Change:
         first = leading_grid(context).size
@@ -107,9 +115,9 @@ def elastic(transform: Any, context: Context) -> None:
     inner = transform.rand_2d_elastic if rank == 2 else transform.rand_3d_elastic
 
     def change(grid: Grid, _: int) -> Change:
-        if len(grid.size) != rank:
+        if not 2 <= len(grid.size) <= rank:  # the 3D one happens to run in 2D
             raise wrong_rank(f"this transform works on {rank} spatial axes", rank)
-        _typical_affine(inner.rand_affine_grid, rank)
+        _typical_affine(inner.rand_affine_grid, len(grid.size))
         if rank == 2:
             per_axis(inner.deform_grid.spacing, 2)
         return _warped(context, grid, _shared_size(context, grid, inner.spatial_size), ("elastic", context.index))
@@ -147,6 +155,18 @@ def distort_randomly(transform: Any, context: Context) -> None:
 
     sampler = sampler_of(transform, "grid")
     regrid(context, change, sampler=sampler, rank=rank_of(cells), chance=transform.prob, skipping_casts=False)
+    if MONAI_VERSION < (1, 6) and transform.prob < 1:  # when it does not fire, it converts every entry
+        unfired = {key: _as_meta(context, key, value) for key, value in context.before.values.items()}
+        if transform.prob:
+            context.forks = [unfired]
+        else:
+            context.values = unfired
+
+
+def _as_meta(context: Context, key: Hashable, value: Value) -> Value:
+    if isinstance(value.literal, int | float):
+        return from_object(context, key, MetaTensor(value.literal), context.index)
+    return value._replace(kind="meta") if value.is_array else value
 
 
 @rule("RandSmoothDeformd", resizes=True)
@@ -156,10 +176,7 @@ def deform_smoothly(transform: Any, context: Context) -> None:
     def change(grid: Grid, _: int) -> Change:
         if len(grid.size) != len(size):
             raise wrong_rank("the field and the image differ in their number of axes", len(size))
-        if any(mode not in ("nearest", "bilinear", "bicubic")[: 5 - len(size)] for mode in transform.grid_mode):
-            raise Raises("step-raises", "ValueError: unsupported grid_mode")
         move = maps.stretching(grid.usual, size)
         return Change(grid.displaced(size, move, context.index, ("field", context.index)), move, True, True)
 
-    sampler = Sampler("grid", transform.grid_mode)
-    regrid(context, change, sampler=sampler, rank=len(size), chance=transform.prob, skipping_casts=False)
+    regrid(context, change, sampler=Sampler("field", transform.grid_mode), rank=len(size), chance=transform.prob)

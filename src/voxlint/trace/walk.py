@@ -6,21 +6,23 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import chain, islice, permutations, product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from monai.transforms import Compose, OneOf, SomeOf
+from monai.transforms import Compose, OneOf, RandomOrder, SomeOf
 
 from voxlint.model.event import Raises
 from voxlint.model.value import UNKNOWN
+from voxlint.rules.channels import blame_missing_channels
 from voxlint.rules.lazy import settle
 from voxlint.trace.context import Context, Outlook
 from voxlint.trace.intake import take_in
 from voxlint.trace.plan import MONAI_VERSION, Container, Plan, PlanStep
 from voxlint.trace.probe import probe
-from voxlint.trace.world import World, join
+from voxlint.trace.world import MAX_WORLDS, World, join
 
 if TYPE_CHECKING:
     from voxlint.data.scan import CaseVoxels
 
-MAX_ORDERS = 64
+MAX_ORDERS = 64  # of one shuffle
+MAX_NESTED_ORDERS = 1024  # of shuffles within each other, which multiply
 
 Node = PlanStep | Container
 
@@ -38,40 +40,53 @@ class _Setting(NamedTuple):
     overrides: Mapping[Hashable, Any] | None
     opened: int  # levels of lists that outer containers have already mapped over
     map_items: int
+    orders: int  # what is left of MAX_NESTED_ORDERS
 
 
 def trace(plan: Plan, sample: Mapping[Hashable, Any], outlook: Outlook, voxels: CaseVoxels | None = None) -> Trace:
     context = Context(plan, sample, outlook, voxels)
     start = take_in(context)
-    return Trace(context, start, _container(context, plan.root, [start], plan.lazy, 0))
+    return Trace(context, start, _container(context, plan.root, [start], plan.lazy, 0, MAX_NESTED_ORDERS))
 
 
-def _container(context: Context, node: Container, worlds: list[World], lazy: bool | None, opened: int) -> list[World]:
+def _container(
+    context: Context, node: Container, worlds: list[World], lazy: bool | None, opened: int, orders: int
+) -> list[World]:
     holder = node.transform
     map_items = int(getattr(holder, "map_items", True))
-    overrides = getattr(holder, "overrides", None) if node.kind.__name__ != "RandomOrder" else None
-    setting = _Setting(lazy, overrides, opened, map_items if MONAI_VERSION >= (1, 5) else min(map_items, 1))
+    overrides = getattr(holder, "overrides", None) if node.kind is not RandomOrder else None
+    setting = _Setting(lazy, overrides, opened, map_items if MONAI_VERSION >= (1, 5) else min(map_items, 1), orders)
     if node.kind is Compose or not node.children:
-        worlds = _sequence(context, node.children, worlds, setting)
-    elif node.kind is OneOf:
+        return _finished(context, node.children, worlds, setting, holder is not None)
+    if node.kind is OneOf:
         branches = [[child] for child, weight in zip(node.children, holder.weights) if weight > 0]
-        worlds = _any_of(context, branches, worlds, setting, node.first, node)
-    else:
-        worlds = _shuffled(context, node, worlds, setting)
-    if lazy is False or (holder is None and lazy is None):
-        return worlds
-    return [settle(context, world, overrides) for world in worlds]
+        return _any_of(context, branches, worlds, setting, node.first, node)
+    return _shuffled(context, node, worlds, setting)
 
 
-def _sequence(context: Context, nodes: Sequence[Node], worlds: list[World], setting: _Setting) -> list[World]:
+def _finished(
+    context: Context, nodes: Sequence[Node], worlds: list[World], setting: _Setting, contained: bool = True
+) -> list[World]:
+    """A container applies what is pending at its end; a lone transform does not."""
     for node in nodes:
         if isinstance(node, Container):
             worlds = _nested(context, node, worlds, setting)
         elif len(worlds) == 1:
             worlds = _step(context, node, worlds[0], setting)
         else:
-            worlds = join([end for world in worlds for end in _step(context, node, world, setting)], node.index, node)
-    return worlds
+            ends = [end for world in worlds for end in _step(context, node, world, setting)]
+            worlds = _joined(context, ends, node.index, node, setting)
+    if setting.lazy is False or not contained:
+        return worlds
+    return [settle(context, world, setting.overrides) for world in worlds]
+
+
+def _joined(context: Context, worlds: list[World], step: int, draw: Hashable, setting: _Setting) -> list[World]:
+    joined = join(worlds, step, draw, setting.opened)
+    if len(joined) > MAX_WORLDS:
+        why = f"its draws give more sets of keys and axes than the {MAX_WORLDS} that were traced"
+        context.note("not-analysed", "note", at=step, why=why)
+    return joined[:MAX_WORLDS]
 
 
 def _nested(context: Context, node: Container, worlds: list[World], setting: _Setting) -> list[World]:
@@ -81,44 +96,57 @@ def _nested(context: Context, node: Container, worlds: list[World], setting: _Se
     opened = setting.opened
     if MONAI_VERSION < (1, 6):  # later releases hand a nested container the whole list
         opened = min(opened + setting.map_items, len(worlds[0].patches))
-    return _container(context, node, worlds, lazy, opened)
+    return _container(context, node, worlds, lazy, opened, setting.orders)
 
 
 def _any_of(
     context: Context, branches: Sequence[Sequence[Node]], worlds: list[World], setting: _Setting, step: int, draw: Node
 ) -> list[World]:
-    return join([end for branch in branches for end in _sequence(context, branch, worlds, setting)], step, draw)
+    ends = [end for branch in branches for end in _finished(context, branch, worlds, setting)]
+    return _joined(context, ends, step, draw, setting)
 
 
 def _shuffled(context: Context, node: Container, worlds: list[World], setting: _Setting) -> list[World]:
-    """``SomeOf`` and ``RandomOrder``. Only the order of steps that can change a size is enumerated."""
+    """``SomeOf`` and ``RandomOrder``. Where their orders are many, only steps that can change a size are shuffled."""
     holder, children = node.transform, node.children
     fewest = most = len(children)
-    repeats = False
+    repeats, limit = False, min(setting.orders, MAX_ORDERS)
     if node.kind is SomeOf:
         children = [child for child, weight in zip(children, holder.weights or [1] * len(children)) if weight > 0]
         fewest, most, repeats = holder.min_num_transforms, holder.max_num_transforms, holder.replace
+
+    def orders_of(nodes: list[Node], least: int) -> list[tuple[Node, ...]]:
+        every = (product(nodes, repeat=n) if repeats else permutations(nodes, n) for n in range(least, most + 1))
+        return list(islice(chain.from_iterable(every), limit + 1))
+
     sizing = [child for child in children if _may_resize(child)]
-    others = [child for child in children if child not in sizing]
-    least = 0 if repeats and others else max(0, fewest - len(others))
-    orders = list(islice(_orders(sizing, range(least, most + 1), repeats), MAX_ORDERS + 1))
-    if len(orders) > MAX_ORDERS:
-        orders[-1] = tuple(sizing[::-1][:most])
-        why = f"its {node.kind.__name__} allows more orders than the {MAX_ORDERS} that were traced"
-        context.note("not-analysed", "note", at=node.first, why=why)
-    if sizing and orders:
-        worlds = _any_of(context, orders, worlds, setting, next(_steps(sizing[0])).index, node)
-    if not most:
+    if (sizing or repeats or setting.lazy is not False) and len(orders_of(children, fewest)) <= limit:
+        sizing = children
+    others = [child for child in children if child not in sizing] if most else []
+    orders = orders_of(sizing, 0 if repeats and others else max(0, fewest - len(others))) or [()]
+    too_many = len(orders) > limit
+    if too_many:
+        orders[-2:] = [tuple(sizing[::-1][:most])]
+    inner = setting._replace(orders=max(1, setting.orders // (2 * len(orders))))
+    blamed = next((step.index for child in sizing if _may_resize(child) for step in _steps(child)), node.first)
+
+    def shuffle(worlds: list[World]) -> list[World]:
+        return _any_of(context, orders, worlds, inner, blamed, node)
+
+    def each(nodes: list[Node], worlds: list[World]) -> list[World]:
+        if fewest >= len(children) and not repeats:
+            return _finished(context, nodes, worlds, inner)
+        for child in nodes:
+            worlds = _any_of(context, [[child], []], worlds, inner, node.first, child)
         return worlds
-    if fewest >= len(children) and not repeats:
-        return _sequence(context, others, worlds, setting)
-    for child in others:
-        worlds = _any_of(context, [[child], []], worlds, setting, node.first, child)
-    return worlds
 
-
-def _orders(nodes: list[Node], lengths: range, repeats: bool) -> Iterator[tuple[Node, ...]]:
-    return chain.from_iterable(product(nodes, repeat=n) if repeats else permutations(nodes, n) for n in lengths)
+    ends = each(others, shuffle(worlds))
+    if others and limit > 1 and (sizing or sum(step.spatial for step in node.steps()) > 1):
+        ends = _joined(context, ends + shuffle(each(others[::-1], worlds)), blamed, node, setting)
+    if too_many:
+        why = f"its {node.kind.__name__} allows more orders than the {len(orders)} that were traced"
+        context.note("not-analysed", "note", at=node.first, why=why)
+    return ends
 
 
 def _steps(node: Node) -> Iterator[PlanStep]:
@@ -136,7 +164,8 @@ def _step(context: Context, step: PlanStep, world: World, setting: _Setting) -> 
         if not lazy or transform.requires_current_data:
             world = settle(context, world, setting.overrides, step.keys if step.known_as == "ApplyPendingd" else None)
     context.enter(step, world, lazy)
-    if len(world.patches) > setting.opened + setting.map_items:
+    mapped = setting.opened + (0 if step.known_as == "FlattenSequenced" else setting.map_items)
+    if len(world.patches) > mapped and step.known_as != "ApplyPendingd":
         _given_a_list(context)
     elif step.rule is None:
         probe(context)
@@ -146,7 +175,8 @@ def _step(context: Context, step: PlanStep, world: World, setting: _Setting) -> 
     context.visits.setdefault(step.index, after)
     if not context.forks:
         return [after]
-    return join([after, *(after._replace(values=values) for values in context.forks)], step.index, step.index)
+    outcomes = [after, *(after._replace(values=values) for values in context.forks)]
+    return _joined(context, outcomes, step.index, step.index, setting)
 
 
 def _apply_rule(context: Context, step: PlanStep, world: World) -> None:
@@ -158,8 +188,18 @@ def _apply_rule(context: Context, step: PlanStep, world: World) -> None:
         context.fail(failure, *(key for key in step.keys if key in context.values))
     except Exception:  # input or arguments that the rule does not describe: MONAI itself has the answer
         del context.events[recorded:]
-        context.enter(step, world, False)
+        _fall_back(context, step, world)
+
+
+def _fall_back(context: Context, step: PlanStep, world: World) -> None:
+    lazy, recorded = context.lazy, len(context.events)
+    context.enter(step, world, False)
+    if lazy:
+        context.give_up("it is lazy, and its input or arguments are unusual", *(key for _, key in context.present()))
+    else:
         probe(context)
+    if step.spatial:
+        blame_missing_channels(context, recorded)
 
 
 def _given_a_list(context: Context) -> None:

@@ -28,20 +28,41 @@ class World(NamedTuple):
             world = world.previous
 
 
-def join(worlds: Sequence[World], step: int, draw: Hashable) -> list[World]:
-    """One world for each structure among ``worlds``, so that the work does not grow with the number of draws."""
-    alike: dict[Hashable, list[World]] = {}
-    for world in worlds:
-        alike.setdefault(_structure(world), []).append(world)
-    return [_merge(group, step, draw) for group in list(alike.values())[:MAX_WORLDS]]
+def join(worlds: Sequence[World], step: int, draw: Hashable, opened: int) -> list[World]:
+    """One world for each structure among ``worlds``, so that the work does not grow with the number of draws.
+
+    A range of sizes may differ from patch to patch. So where one draw holds for a whole list, which is deeper than the
+    ``opened`` levels, its outcomes stay apart. Beyond ``MAX_WORLDS``, first sizes and then types are no longer told
+    apart.
+    """
+    for detail in (lambda world: _exact(world, opened), _typed, _outline):
+        alike: dict[Hashable, list[World]] = {}
+        for world in worlds:
+            alike.setdefault(detail(world), []).append(world)
+        if len(alike) <= MAX_WORLDS:
+            break
+    return [_merge(group, step, draw) for group in alike.values()]
 
 
-def _structure(world: World) -> Hashable:
+def _outline(world: World) -> Hashable:
+    entries = frozenset(
+        (key, value.is_array or value.kind, len(value.shape), value.channel, type(value.literal))
+        for key, value in world.values.items()
+    )
+    return entries, len(world.patches)
+
+
+def _typed(world: World) -> Hashable:
     entries = frozenset(
         (key, value.kind, value.dtype, len(value.shape), value.channel, value.pending is None, type(value.literal))
         for key, value in world.values.items()
     )
     return entries, len(world.patches)
+
+
+def _exact(world: World, opened: int) -> Hashable:
+    shared = len(world.patches) > opened
+    return _typed(world), shared and frozenset((key, value.shape) for key, value in world.values.items())
 
 
 def _disarray(world: World) -> tuple[int, int]:

@@ -1,0 +1,54 @@
+"""Steps that take the first axis for channels when it is not."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from voxlint.model.event import Raises
+from voxlint.model.size import show
+from voxlint.model.value import SHAPE_ONLY, UNKNOWN, Value
+from voxlint.trace.context import Context
+
+
+def note_missing_channel(
+    context: Context, key: Hashable, value: Value, rank: int | None = None, gentle: bool = False
+) -> None:
+    """The step takes the first axis for channels, and it is not."""
+    if not value.is_image or value.source is None:
+        return
+    others = (context.before.values[other] for other in context.step.keys if other in context.before.values)
+    alone = any(other.channel == 0 and other.is_image and len(other.shape) != len(value.shape) for other in others)
+    first, *rest = value.usual_shape
+    signals = len(rest) == 1 and 4 * first <= rest[0]
+    by_shape = value.source.header.format in SHAPE_ONLY and (len(rest) > 1 or signals)
+    guessed = by_shape or any(op.kind == "code" and op.detail.resized for op in value.history.ops())
+    # Arguments for one axis fewer may mean that slices serve as channels.
+    fits = rank == len(rest) and (len(rest) > 1 or value.source.header.format in SHAPE_ONLY)
+    meant = value.channel is None and (fits or (rank is None and (gentle or guessed)))
+    context.note(
+        "no-channel", "note" if meant and not alone else "warning", key, shape=show(value.shape), channel=value.channel
+    )
+
+
+def fail_on(context: Context, failure: Raises, key: Hashable, value: Value) -> None:
+    """A wrong rank in an image without a leading channel axis is put down to that."""
+    failure.facts.update(shape=show(value.shape), channel=value.channel)
+    if failure.code == "wrong-rank" and value.channel != 0 and value.is_image:
+        failure.code = "no-channel"
+    context.fail(failure, key)
+
+
+def blame_missing_channels(context: Context, recorded: int) -> None:
+    """For a spatial step that was probed, as on a grey picture. Its events start at ``recorded``."""
+    for key in context.step.keys:
+        value = context.before.values.get(key, UNKNOWN)
+        if not value.is_image or value.channel == 0:
+            continue
+        errors = [
+            at for at, event in enumerate(context.events) if at >= recorded and event.raises and key in event.keys
+        ]
+        for at in errors:
+            facts = {**context.events[at].facts, "shape": show(value.shape), "channel": value.channel}
+            context.events[at] = context.events[at]._replace(code="no-channel", facts=facts)
+        if not errors:
+            note_missing_channel(context, key, value, len(value.grid.size))

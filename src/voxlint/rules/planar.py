@@ -1,0 +1,89 @@
+"""From 1.6, MONAI counts the spatial axes of an image apart from its shape, and miscounts in 2D.
+
+A lazy step that does not fire leaves a 4x4 matrix among the 3x3 ones, and their product raises. The exception is an
+image that was loaded without a channel axis and has been assigned a 4x4 affine since: it counts as 3D.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from voxlint.model.event import Raises
+from voxlint.model.finding import Severity
+from voxlint.model.grid import Grid
+from voxlint.model.size import DRAW, UNSURE, surely_differ
+from voxlint.model.value import Value
+from voxlint.rules.geometry import sizes_or
+from voxlint.rules.sampling import interpolates
+from voxlint.trace.context import Context
+from voxlint.trace.plan import MONAI_VERSION, PlanStep
+from voxlint.trace.world import World
+
+# These make a matrix for the image's own rank. The others take the rank of the matrix before them.
+_SELF_RANKED = frozenset(
+    ("Spacingd", "ResampleToMatchd", "SpatialResampled", "Orientationd", "Resized", "Rotated", "RandRotated", "Zoomd",
+     "RandZoomd")
+)  # fmt: skip
+
+
+def is_miscounted(value: Value) -> bool:
+    """Whether assigning its affine makes MONAI count three axes in place of two."""
+    return value.told is None and len(value.grid.size) == 2 and MONAI_VERSION >= (1, 6)
+
+
+def require_equal_counts(context: Context, key: Hashable, first: Value, value: Value) -> None:
+    """``Spacingd`` compares the voxel sizes of keys of one size, which raises unless they have as many entries."""
+    counts = {first.grid.overrated, value.grid.overrated}
+    if counts in ({False}, {True}) or first.grid == value.grid or surely_differ(first.grid.size, value.grid.size):
+        return
+    if first.kind == value.kind == "meta":
+        text = "ValueError: operands could not be broadcast together with shapes (3,) (2,)"
+        if None not in counts and first.grid.size == value.grid.size:
+            raise Raises("step-raises", text)
+        context.may_fail(UNSURE, Raises("step-raises", text, key))
+
+
+def after_pile(context: Context, key: Hashable, value: Value, pile: Sequence[World]) -> Grid:
+    """Record what comes of matrices of two sizes among the pending moves, and give the grid once they are applied."""
+    grid = value.grid
+    if len(grid.size) != 2 or grid.overrated:
+        return grid
+    steps = [(context.plan.steps[world.step], world) for world in pile if world.step is not None]
+    outcomes = [(step, *_outcomes(step.transform, world)) for step, world in steps]
+    skipping = next((step.index for step, _, skips in outcomes if skips), None)
+    if _mixes_ranks(outcomes):
+        text = "RuntimeError: mat1 and mat2 shapes cannot be multiplied (3x3 and 4x4), in a lazy 2D pipeline"
+        severity: Severity = "note" if grid.overrated is None else "error"
+        context.note("step-raises", severity, key, raises=text, at=skipping, origin=DRAW)
+    elif unequal := [step.index for step, fires, skips in outcomes if fires and _may_only_reorder(step, skips)]:
+        text = "RuntimeError: stack expects each tensor to be equal size, on the affines of a lazy 2D pipeline"
+        context.note("step-raises", "note", key, raises=text, at=unequal[0], origin=DRAW)
+    return grid._replace(overrated=None) if skipping is not None and is_miscounted(value) else grid
+
+
+def _mixes_ranks(outcomes: Sequence[tuple[PlanStep, bool, bool]]) -> bool:
+    earlier: set[int] = set()
+    for step, fires, skips in outcomes:
+        ranked = step.known_as in _SELF_RANKED
+        own = {rank for rank, possible in ((2, fires and ranked), (3, skips)) if possible}
+        if any(mine != other for mine in own for other in earlier):
+            return True
+        earlier = own | ((earlier or {2}) if fires and not ranked else set())
+    return False
+
+
+def _may_only_reorder(step: PlanStep, skips: bool) -> bool:
+    """Moves that need no interpolation leave a 3x3 affine, so that some draws give one and others do not."""
+    return step.known_as == "RandZoomd" or (skips and not interpolates(step.transform))
+
+
+def _outcomes(transform: Any, world: World) -> tuple[bool, bool]:
+    """Whether a step can leave a matrix of its own, and whether it can leave none."""
+    chance = getattr(transform, "prob", 1)
+    if hasattr(transform, "rand_affine") and world.previous:  # it resamples to a new size even when it does not fire
+        size = next(world.previous.values[key].grid.size for key in transform.keys if key in world.previous.values)
+        wanted = sizes_or(transform.rand_affine.spatial_size, size)
+        if surely_differ(size, wanted):
+            return True, False
+    return chance > 0, chance < 1

@@ -1,0 +1,170 @@
+"""Compares a trace and a report with what real MONAI does."""
+
+import warnings
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+import nibabel as nib
+import numpy as np
+import torch
+from monai.data import MetaTensor, list_data_collate
+from monai.transforms import Compose
+from scipy.spatial.transform import Rotation
+
+from voxlint import check_pipeline
+from voxlint.data.scan import CaseVoxels
+from voxlint.model.affine import from_matrix
+from voxlint.model.event import Raises, Unusual
+from voxlint.model.grid import CERTAIN, OFFSET
+from voxlint.model.size import highest, lowest, show
+from voxlint.model.spec import dtype_name
+from voxlint.trace.context import Outlook
+from voxlint.trace.intake import array_kind
+from voxlint.trace.plan import Plan
+from voxlint.trace.sandbox import error_text
+from voxlint.trace.walk import trace
+
+
+def affine(spacing=(1, 1, 1), angles=(0, 0, 0), offset=(0, 0, 0), order=(0, 1, 2), shear=0.0):
+    """A negative spacing flips its axis."""
+    linear = np.eye(3)[:, list(order)] @ np.array([[1, shear, 0], [0, 1, 0], [0, 0, 1]]) @ np.diag(spacing)
+    matrix = np.eye(4)
+    matrix[:3, :3] = Rotation.from_euler("xyz", angles).as_matrix() @ linear if any(angles) else linear
+    matrix[:3, 3] = offset
+    return matrix
+
+
+def voxels(key, shape, seed=0):
+    """For a label, classes 1 and 2 in a box off centre; else values between 1 and 100."""
+    rng = np.random.default_rng(seed)
+    if key != "label":
+        return rng.uniform(1, 100, shape)
+    label, box = np.zeros(shape), tuple(slice(n // 4, n - n // 3) for n in shape)
+    label[box] = rng.integers(1, 3, label[box].shape)
+    return label
+
+
+def held(array, matrix=None, kind="meta", dtype="float32"):
+    array = np.asarray(array).astype(dtype)
+    if kind == "meta":
+        return MetaTensor(torch.from_numpy(array), affine=torch.tensor(np.eye(4) if matrix is None else matrix))
+    return torch.from_numpy(array) if kind == "tensor" else array
+
+
+def saved(path, array, matrix, dtype="float32"):
+    nib.save(nib.Nifti1Image(array.astype(dtype), matrix), path)
+    return str(path)
+
+
+class Real(NamedTuple):
+    items: list[Mapping]
+    patches: tuple[int, ...]
+    error: str | None  # of the pipeline, or of collating its one output
+
+
+def really(pipeline: Compose, sample, seed=0) -> Real:
+    items, patches = [], []
+    pipeline.set_random_state(seed)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            output = pipeline(deepcopy(sample))
+            items = [output]
+            while items and isinstance(items[0], list):
+                patches.append(len(items[0]))
+                items = [item for nested in items for item in nested]
+            list_data_collate([output])
+    except Exception as error:
+        return Real(items, tuple(patches), error_text(error))
+    return Real(items, tuple(patches), None)
+
+
+class Prediction(NamedTuple):
+    report: Any
+    ends: list
+    bugs: list[str]  # exceptions that a rule did not mean to raise
+
+    def found(self, severity):
+        return [finding for finding in self.report.findings if finding.severity == severity]
+
+
+def predict(pipeline, sample, read_voxels=False) -> Prediction:
+    plan, bugs = Plan(pipeline), []
+
+    def watched(apply):
+        def run(transform, context):
+            try:
+                apply(transform, context)
+            except (Raises, Unusual):
+                raise
+            except Exception as error:
+                bugs.append(f"the rule for {context.step.name} raised {error!r}")
+                raise
+
+        return run
+
+    for step in plan.steps:
+        step.rule = step.rule and step.rule._replace(apply=watched(step.rule.apply))
+    ends = trace(plan, sample, Outlook(), CaseVoxels() if read_voxels else None).ends
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return Prediction(check_pipeline(pipeline, None, [sample], batch_size=1, voxels=read_voxels), ends, bugs)
+
+
+def covers(predicted, actual):
+    return len(predicted) == len(actual) and all(lowest(p) <= n <= highest(p) for p, n in zip(predicted, actual))
+
+
+def _value_fault(key, value, actual):
+    if value.kind == "unknown":
+        return None
+    if not value.is_array or not array_kind(actual):
+        return f"kind: {value.kind}, really {type(actual).__name__}" if value.is_array or array_kind(actual) else None
+    if not covers(value.shape, actual.shape):
+        return f"shape: {show(value.shape)}, really {show(actual.shape)}"
+    if (value.kind, value.dtype) != (array_kind(actual), dtype_name(actual.dtype)):
+        return f"type: {value.kind} {value.dtype}, really {array_kind(actual)} {dtype_name(actual.dtype)}"
+    grid = value.grid
+    if value.kind != "meta" or grid.doubt > OFFSET or grid.stretch != (1, 1):
+        return None
+    if not value.is_image or len(grid.size) < 2 or key == "points" or actual.affine.ndim != 2:
+        return None
+    rank = min(len(grid.size), len(value.source.size), 3)
+    columns = [*range(rank), *([3] if grid.doubt == CERTAIN else [])]
+    mine, theirs = (np.reshape(a, (3, 4))[:rank, columns] for a in (grid.affine, from_matrix(actual.affine)))
+    if not np.allclose(mine, theirs, atol=2e-3, rtol=1e-3):
+        return f"affine: {mine.round(3).tolist()}, really {theirs.round(3).tolist()}"
+    return None
+
+
+def _world_faults(world, real, item):
+    if not covers(world.patches, real.patches):
+        yield f"patches: {show(world.patches)}, really {real.patches}"
+    if set(world.values) != set(item) and all(value.kind != "unknown" for value in world.values.values()):
+        yield f"keys: {list(world.values)}, really {list(item)}"
+    for key, value in world.values.items():
+        if key in item and (fault := _value_fault(key, value, item[key])):
+            yield f"{fault} ({key})"
+
+
+def output_faults(prediction: Prediction, real: Real):
+    """How a real output differs from the nearest predicted one, and from the report's shapes."""
+    for item in real.items:
+        yield from min((list(_world_faults(world, real, item)) for world in prediction.ends), key=len)
+        for key, actual in item.items():
+            if array_kind(actual) and all(key in world.values for world in prediction.ends):
+                shape = prediction.report.shape(key)
+                if shape is not None and not covers(shape, actual.shape):
+                    yield f"reported shape: {show(shape)}, really {show(actual.shape)} ({key})"
+
+
+def inexact(prediction: Prediction):
+    """The keys whose predicted shape is unknown or a range."""
+    return [
+        key
+        for world in prediction.ends
+        for key, value in world.values.items()
+        if (value.kind == "unknown" and not key.endswith("_transforms"))
+        or any(lowest(n) != highest(n) for n in value.shape)
+    ]

@@ -1,0 +1,150 @@
+"""Corners of MONAI's behaviour, each with the verdict that real runs bear out."""
+
+import monai.transforms as T
+import pytest
+from PIL import Image
+from rules.chain_judge import judge
+from rules.rule_cases import BOTH, OBLIQUE, TILTED, UPRIGHT
+from rules.rule_oracle import held, saved, voxels
+
+from voxlint import check_pipeline
+from voxlint.trace.plan import MONAI_VERSION
+
+SINCE_1_6 = "error" if MONAI_VERSION >= (1, 6) else "runs"
+
+
+def pair(size=(10, 12), label_size=None, matrix=TILTED):
+    sizes = {"image": size, "label": label_size or size}
+    return {key: held(voxels(key, sizes[key])[None], matrix) for key in BOTH}
+
+
+def lazily(*steps, **options):
+    return T.Compose(steps, lazy=True, **options)
+
+
+def patches(size=4, **options):
+    return T.RandSpatialCropSamplesd(BOTH, size, num_samples=2, **options)
+
+
+def agreed(steps, sample):
+    verdict = judge(steps if isinstance(steps, T.Compose) else T.Compose(steps), sample)
+    assert verdict.faults == []
+    return verdict.outcome
+
+
+def crop(size):
+    return T.CenterSpatialCropd(BOTH, size)
+
+
+OUTSIDE = {"roi_start": (0, 5), "roi_end": (4, 9)}
+
+# fmt: off
+CORNERS = {
+    "lazy 2D step skipped after one that fired": (lambda: lazily(crop(6), T.RandFlipd(BOTH, 0.5)), SINCE_1_6),
+    "lazy 2D step skipped before a resize": (
+        lambda: lazily(T.RandFlipd(BOTH, 0.5), T.Resized(BOTH, (5, 5))), SINCE_1_6),
+    "lazy 2D step skipped before a crop": (lambda: lazily(T.RandFlipd(BOTH, 0.5), crop(6)), "runs"),
+    "lazy 2D affine that resamples anyway": (lambda: lazily(crop(6), T.RandAffined(BOTH, (4, 4), 0.5, 0.3)), "runs"),
+    "lazy crop that leaves nothing": (lambda: lazily(crop(4), T.SpatialCropd(BOTH, **OUTSIDE)), "error"),
+    "lazy zoom through an empty size": (lambda: lazily(crop((1, 5)), T.Zoomd(BOTH, 0.5, mode="nearest")), "runs"),
+    "lazy resize that adds an axis": (lambda: lazily(crop(6), T.Resized(BOTH, (4, 4, 4))), "error"),
+    "lazy recomputed affine": (lambda: lazily(T.Spacingd(BOTH, 2.0, recompute_affine=True)), "error"),
+    "lazy lone affine with corners": (
+        lambda: lazily(T.Affined(BOTH, 0.3, spatial_size=(5, 8), align_corners=True)), "runs"),
+    "lazy weights that are out of date": (lambda: lazily(crop(8), T.RandWeightedCropd(BOTH, "label", (4, 4))), "runs"),
+    "lazy mode that is never used": (lambda: lazily(crop(6), overrides={"label": {"mode": "area"}}), "runs"),
+    "lazy padding that is not constant": (
+        lambda: lazily(crop(3), T.SpatialPadd(BOTH, 11), T.CropForegroundd("label", "image")), "runs"),
+    "lazy half turn about a missing axis": (lambda: lazily(T.Rotate90d(BOTH, 2, (0, 2))), "not analysed"),
+    "applying moves of an absent key": (lambda: [T.ApplyPendingd("absent")], "runs"),
+    "matching a key to its own grid": (
+        lambda: [T.RandRotate90d(BOTH, 1.0), T.ResampleToMatchd(BOTH, "label", padding_mode="edge")], "runs"),
+    "joining two ranks on the last axis": (
+        lambda: [T.AsChannelLastd("image"), T.SqueezeDimd("label"), T.ConcatItemsd(BOTH, "both", -1)], "error"),
+    "area zoom to nothing": (lambda: [crop((1, 5)), T.Zoomd(BOTH, 0.8, keep_size=False)], "runs"),
+    "nearest zoom to nothing": (lambda: [crop((1, 5)), T.Zoomd(BOTH, 0.8, mode="nearest")], "error"),
+    "padding the edge of nothing": (
+        lambda: [crop(4), T.SpatialCropd(BOTH, **OUTSIDE), T.BorderPadd(BOTH, 1, mode="edge")], "error"),
+    "slice from before the start": (lambda: [crop(2), T.SpatialCropd(BOTH, roi_slices=[slice(-3, None)] * 2)], "runs"),
+    "unused largest size of another rank": (lambda: [T.RandSpatialCropd(BOTH, (3, 4), (6, 6, 6))], "runs"),
+    "recomputed affine with corners": (
+        lambda: [T.Spacingd(BOTH, 2.0, align_corners=True, recompute_affine=True)], "runs"),
+    "order of steps that keep the size": (
+        lambda: [T.RandomOrder([T.Rotated(BOTH, -1.2), T.Flipd(BOTH, 1)])], "runs"),
+    "zoom before or after respacing": (lambda: [T.RandomOrder([T.Zoomd(BOTH, 2.0), T.Spacingd(BOTH, 1.0)])], "runs"),
+    "cast before or after scaling": (
+        lambda: [T.RandomOrder([T.CastToTyped(BOTH, "int16"), T.ScaleIntensityd(BOTH), T.ToNumpyd(BOTH)])], "runs"),
+    "one choice for all patches": (
+        lambda: [patches(), T.OneOf([T.SpatialPadd(BOTH, 6), T.Identityd(BOTH)])],
+        "runs" if MONAI_VERSION >= (1, 6) else "error"),
+    "patches of drawn sizes after a choice": (
+        lambda: [T.OneOf([crop(9), crop(7)]), patches(random_size=True, max_roi_size=8)], "error"),
+    "nested lists that nothing opens": (lambda: [patches(6), patches(), T.ApplyPendingd(BOTH)], "runs"),
+    "repeating a drawn number of channels": (
+        lambda: [T.OneOf([T.RepeatChanneld(BOTH, 2), T.Identityd(BOTH)]), T.RepeatChanneld(BOTH, 2)], "runs"),
+    "repeating without a channel axis": (lambda: [T.SqueezeDimd(BOTH), T.RepeatChanneld(BOTH, 2)], "runs"),
+    "a mask that broadcasts the image": (
+        lambda: [T.CenterSpatialCropd("image", (-1, 1)), T.MaskIntensityd("image", mask_key="label")], "runs"),
+}
+# fmt: on
+
+
+@pytest.mark.parametrize("name", CORNERS)
+def test_a_corner(name):
+    make, outcome = CORNERS[name]
+    assert agreed(make(), pair()) == outcome
+
+
+def test_random_affine_on_keys_of_two_sizes():
+    assert agreed([T.RandAffined(BOTH, prob=1.0)], pair((11, 10, 9), (13, 9, 11), OBLIQUE)) == "runs"
+
+
+@pytest.mark.parametrize(
+    ("steps", "code"),
+    [
+        ([T.RandSpatialCropd(BOTH, 2, random_size=True), T.SpatialCropd(BOTH, **OUTSIDE)], "crop-too-large"),
+        ([T.CenterSpatialCropd("label", 4), T.RandSpatialCropd(BOTH, 2)], "crop-too-large"),
+        ([T.RandSpatialCropd(BOTH, 1, random_size=True), T.Zoomd(BOTH, 0.5, mode="nearest")], "step-raises"),
+        ([T.OneOf([T.Identityd(BOTH), T.BorderPadd("label", 1)]), T.MaskIntensityd("image", None, "label")], "size-"),
+    ],
+)
+def test_a_crash_for_some_sizes_in_a_range_is_said(steps, code):
+    report = check_pipeline(steps, None, [pair()], batch_size=1)
+    assert any(finding.code.startswith(code) and finding.raises for finding in report.findings)
+
+
+@pytest.mark.parametrize(
+    ("steps", "outcome"),
+    [
+        (lambda: [T.ResampleToMatchd(BOTH, "label"), lazily(crop(6), T.RandFlipd(BOTH, 0.5))], "runs"),
+        (lambda: [lazily(crop(8), T.Identityd(BOTH), crop(6), T.RandFlipd(BOTH, 0.5))], SINCE_1_6),
+        (lambda: [T.ResampleToMatchd("image", "label"), T.Spacingd(BOTH, 2.0)], SINCE_1_6),
+    ],
+)
+def test_2d_files_count_as_3d_once_their_affine_is_assigned(steps, outcome, tmp_path):
+    sample = {key: saved(tmp_path / f"{key}.nii", voxels(key, (10, 12)), UPRIGHT) for key in BOTH}
+    assert agreed(T.Compose([T.LoadImaged(BOTH, ensure_channel_first=True), *steps()], lazy=None), sample) == outcome
+
+
+@pytest.mark.parametrize(
+    ("step", "severity"),
+    [(T.RandFlipd("image", 0.5, 0), "warning"), (T.Zoomd("image", 2), "warning"), (T.Rotate90d("image"), "error")],
+)
+def test_a_grey_picture_without_a_channel_axis(step, severity, tmp_path):
+    Image.new("L", (30, 40)).save(tmp_path / "grey.png")
+    report = check_pipeline([T.LoadImaged("image"), step], None, [{"image": tmp_path / "grey.png"}])
+    assert [(finding.code, finding.severity) for finding in report.findings] == [("no-channel", severity)]
+
+
+def test_too_many_orders_are_said_even_at_the_first_step():
+    shuffle = T.RandomOrder([T.BorderPadd(BOTH, width) for width in range(1, 6)])
+    report = check_pipeline(shuffle, None, [pair()], batch_size=1)
+    assert [finding.code for finding in report.findings] == ["not-analysed"]
+    assert report.shape("image") == (1, 40, 42)
+
+
+def test_many_drawn_types_lose_no_size():
+    sample = {f"image{n}": held(voxels("image", (1, 6, 6)), dtype="int16") for n in range(6)}
+    noises = [T.OneOf([T.Identityd(key), T.Compose([T.CastToTyped(key), T.BorderPadd(key, 1)])]) for key in sample]
+    report = check_pipeline(noises, None, [sample], batch_size=1)
+    assert {(size.min, size.max) for key in sample for size in report.shape(key)[1:]} == {(6, 8)}
