@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from functools import partial
+from inspect import signature
 from typing import Any, Literal
 
 from voxlint import arguments
@@ -83,6 +84,10 @@ def assert_pipeline(
     __tracebackhide__ = True
     if fail_on not in ("warning", "error"):
         raise ValueError(f"fail_on must be 'warning' or 'error', not {fail_on!r}")
+    if unknown := options.keys() - signature(check_pipeline).parameters:
+        raise TypeError(
+            f"assert_pipeline has no option {min(unknown)!r}; it takes those of check_pipeline, and fail_on"
+        )
     report = run_check(transform, keys, sample, Batching(batch_size, collate_fn), **options)
     if any(finding.severity in ("error", fail_on) for finding in report.findings):
         raise AssertionError(f"\n{report}")
@@ -127,6 +132,7 @@ def run_cases(
 ) -> Run:
     arguments.require_transform(transform)
     arguments.require_batching(batching)
+    arguments.require_executor(executor)
     together, label_keys, shapes = (
         arguments.key_list(keys),
         arguments.key_list(labels, "labels"),

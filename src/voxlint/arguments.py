@@ -81,6 +81,11 @@ def require_batching(batching: Batching) -> None:
         raise TypeError(f"collate_fn must be a function, not {_described(batching.collate_fn)}")
 
 
+def require_executor(executor: Any) -> None:
+    if executor is not None and (isinstance(executor, type) or not hasattr(executor, "submit")):
+        raise TypeError(f"executor must be a concurrent.futures.Executor, not {_described(executor)}")
+
+
 def expected_shapes(expect: Any) -> Mapping[Hashable, Sequence[int | None]]:
     def is_shape(shape: Any) -> bool:
         return isinstance(shape, Sequence) and all(size is None or isinstance(size, Integral) for size in shape)

@@ -60,7 +60,7 @@ def compare_pipelines(
         (f for f in findings if not ignored.covers(f)), key=lambda finding: SEVERITIES.index(finding.severity)
     )
     report = assemble(evaluating, kept)
-    unchecked = ["each pipeline's own faults (check_pipeline finds them)", *report.unchecked]
+    unchecked = ["each pipeline's silent faults and its batches (check_pipeline finds them)", *report.unchecked]
     unchecked += [f"all but {len(cases)} of the cases"] if len(cases) < len(evaluating.cases) else []
     unchecked += [] if images else ["what the network is handed, since the two give no image under one key"]
     return announce(replace(report, unchecked=unchecked))

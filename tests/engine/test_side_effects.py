@@ -75,3 +75,16 @@ def test_a_pickled_file_is_not_unpickled(tmp_path):
     report = check(steps, [{"image": str(tmp_path / "case.npy")}], voxels=True)
     assert notes(report) == ["not-analysed"]
     assert not (tmp_path / "unpickled").exists()
+
+
+def test_what_a_function_has_captured_is_put_back(scans):
+    noise, generator = T.RandGaussianNoise(1.0).set_random_state(1), np.random.default_rng(1)
+
+    def jitter(image):
+        torch.set_grad_enabled(False)
+        return noise(image) + generator.random()
+
+    before = pickle.dumps((noise, generator))
+    assert check([load(), T.Lambdad("image", jitter)], [scans.pair()]).steps[1].random
+    assert pickle.dumps((noise, generator)) == before
+    assert torch.is_grad_enabled()

@@ -1,3 +1,4 @@
+import os
 import random
 
 import monai.transforms as T
@@ -154,7 +155,7 @@ def test_a_loader_of_ones_own_is_run_on_a_few_cases_only(tmp_path):
     assert report.shape("image") == (1, 12, 10)
     assert report.shape("image", 39)[1].max is None
     assert len(set(calls)) == 8
-    assert notes(report) == ["batch-size"]
+    assert notes(report) == ["batch-size", "not-analysed"]
 
 
 def test_only_a_subclass_that_changes_nothing_inherits_a_rule():
@@ -189,3 +190,35 @@ def test_a_registered_rule_replaces_the_probe():
     assert report
     assert [(size.min, size.max) for size in report.shape("image")] == [(1, 1), (16, 16), (4, 8)]
     assert alarms(check([Tile("image")], [sample])) == [("misaligned", 0)]
+
+
+def test_code_that_builds_paths_is_run_on_every_case(scans):
+    cases = [scans.pair((9, 9, 9) if number == 17 else (12, 12, 12)) for number in range(20)]
+    names = [{key: os.path.basename(path) for key, path in case.items()} for case in cases]
+    (finding,) = check([T.Lambdad(KEYS, lambda name: str(scans.folder / name)), load()], names).findings
+    assert (finding.code, finding.cases) == ("batch-size", (17,))
+
+
+def test_code_that_encodes_classes_is_run_on_every_class():
+    (finding,) = check([T.Lambdad("y", lambda y: torch.eye(15)[y])], [{"y": y} for y in range(17)]).findings
+    assert (finding.code, finding.cases) == ("step-raises", (15, 16))
+
+
+def test_an_assertion_on_size_is_seen(scans):
+    def deep_enough(data):
+        assert data["image"].shape[-1] >= 12
+        return data
+
+    cases = [scans.pair((8, 8, 10 if number == 17 else 12 + number)) for number in range(20)]
+    (finding,) = check([load(), deep_enough], cases, batch_size=1).findings
+    assert (finding.code, finding.cases) == ("step-raises", (17,))
+
+
+def test_rising_sizes_stay_exact():
+    cases = [{key: Spec((20, 20, 20 + number)) for key in KEYS} for number in range(200)]
+    report = check([load(), T.Lambdad("image", lambda x: x[..., :150] + 1)], cases, ["image"], batch_size=1)
+    assert [report.shape("image", number)[3] for number in range(200)] == [min(20 + n, 150) for n in range(200)]
+
+
+def test_an_array_transform_in_a_lambda_draws_for_each_key(scans):
+    assert alarms(check([load(), T.Lambdad(KEYS, T.RandFlip(0.5))], [scans.pair()])) == [("misaligned", 1)]

@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable, Iterator, Mapping
 from itertools import combinations
 
 from voxlint.analysis.kinship import Kinship
-from voxlint.analysis.names import is_target_name
+from voxlint.analysis.names import is_target_name, named_role
 from voxlint.analysis.pair import Pair
 from voxlint.analysis.placement import relation, share_a_grid
 from voxlint.analysis.roles import Roles
@@ -31,7 +31,11 @@ class Alignment:
             apart = relation(target, helper) not in ("same", "unknown")
             if apart and self._kinship.belong_together(use.world.values, use.helper, use.target):
                 pair = Pair(context.plan, use.world, use.helper, use.target)
-                yield _event(_straggler_first(pair), "warning", use.step)
+                # A copy that is moved on its own before it is joined is meant as a noisy prompt.
+                reworked = use.how == "concat" and any(
+                    p.values[0].copied and p.has_own_steps() for p in (pair, pair.swapped)
+                )
+                yield _event(_straggler_first(pair), "note" if reworked else "warning", use.step)
         images = {key: value for key, value in end.values.items() if value.is_image}
         first = next(iter(images.values()), UNKNOWN)
         if not all(_plainly_together(first, value) for value in images.values()):
@@ -60,8 +64,9 @@ class Alignment:
                 continue
             verdict, is_target = self._verdict(pair, is_label=False), is_target_name(pair.key)
             if verdict and (is_target or not pair.parting().at_source):
-                # Without a label or a target, images that each draw for themselves may be unpaired.
-                paired = is_target or len(pictures) < len(roles)
+                # Images that each draw for themselves may be unpaired, unless one is a target or both share a label.
+                scans = all(named_role(key) == "image" for key in (first, second))
+                paired = is_target or (scans and len(pictures) < len(roles))
                 unpaired = not paired and pair.has_own_steps() and pair.swapped.has_own_steps()
                 yield _event(_straggler_first(pair), "note" if unpaired else verdict)
 

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from voxlint.analysis.roles import own_argument
 from voxlint.model.event import Event
 from voxlint.model.history import History, Op
 from voxlint.trace.plan import PlanStep
 
 NARROW = 0.05  # of a window's width: less than this leaves the image nearly flat
-_WRAPPING = ("uint8", "int8", "uint16")
+FEW_LEVELS = 10  # a range this wide holds too few integers for an image
+_SMALL_TYPES = ("uint8", "int8", "uint16")
 _ARITHMETIC = (
     "ShiftIntensityd", "RandShiftIntensityd", "StdShiftIntensityd", "RandStdShiftIntensityd", "RandScaleIntensityd",
     "RandGaussianNoised", "RandRicianNoised", "RandBiasFieldd", "RandScaleIntensityFixedMeand",
@@ -22,103 +24,137 @@ _ARITHMETIC = (
 class Range(NamedTuple):
     low: float
     high: float
-    step: int | None  # that set it; None for a file's own
+    step: int | None = None  # that set it; None for a file's own
+
+    @property
+    def width(self) -> float:
+        return abs(self.high - self.low)
 
     def __str__(self) -> str:
         return f"{self.low:.4g}..{self.high:.4g}"
 
 
+class Stored(NamedTuple):
+    """The values in the file."""
+
+    dtype: str
+    known: Range | None  # where its voxels were read anyway
+    look: Callable[[], Range | None]  # reads them, for a verdict that hangs on it
+
+
 class State(NamedTuple):
-    range: Range | None = None
+    range: Range | None
     raw: bool = True  # still as stored
     harms: tuple[Event, ...] = ()
 
+    def harmed(self, op: Op, code: str, **facts: Any) -> State:
+        return self._replace(harms=(*self.harms, Event(code, "warning", op.step, (op.key,), facts)))
+
+    def within(self, known: Range | None) -> State:
+        return State(known, False, self.harms)
+
+    def merged(self, other: State) -> State:
+        harms = self.harms + tuple(event for event in other.harms if event not in self.harms)
+        return State(self.range or other.range, self.raw and other.raw, harms)
+
 
 def image_harms(
-    steps: Sequence[PlanStep], history: History, stored_as: str, stored: Callable[[], tuple[float, float] | None]
+    steps: Sequence[PlanStep], history: History, stored: Stored, with_labels: Callable[[int], bool]
 ) -> list[Event]:
-    """``stored`` looks at the range of a file's values."""
-    windows = [op.step for op in history.ops() if op.kind == "intensity" and _window(steps[op.step]) is not None]
+    """``with_labels`` says whether a step also acts on a label, in which case it was likely meant for that alone."""
+    needing = (op for op in history.ops() if _window(steps[op.step]) or (op.kind == "cast" and "int" in op.detail[1]))
+    last_need = max((op.step for op in needing), default=-1)
 
     def apply(state: State, op: Op) -> State:
+        step = steps[op.step]
         if op.kind == "cast":
             return _cast(state, op, op.detail[1], stored)
         if op.kind == "intensity":
-            return _intensity(state, op, steps[op.step])
-        if op.kind == "code" and any(window > op.step for window in windows):
-            return _through_code(state, op, stored_as)
-        return State(None, False, state.harms) if op.kind in ("relabel", "code", "mix") else state
+            return _intensity(state, op, step, stored)
+        if op.kind == "fill":
+            return _filled(state, op)
+        if op.kind == "code":
+            before = state.range or (stored.look() if state.raw and op.step < last_need else None)
+            return _through_code(state._replace(range=before), op, with_labels(op.step))
+        if op.kind == "relabel" and own_argument(step, "threshold", op.key) is not None and with_labels(op.step):
+            state = state.harmed(op, "truncated-values", why="thresholded", dtype="0 and 1")
+        return state.within(None) if op.kind in ("relabel", "mix") else state
 
-    def merge(first: State, second: State) -> State:
-        harms = first.harms + tuple(event for event in second.harms if event not in first.harms)
-        return State(first.range or second.range, first.raw and second.raw, harms)
-
-    return list(history.fold(State(), apply, merge).harms)
-
-
-def _harmed(state: State, code: str, op: Op, **facts: Any) -> State:
-    return state._replace(harms=(*state.harms, Event(code, "warning", op.step, (op.key,), facts)))
+    return list(history.fold(State(stored.known), apply, State.merged).harms)
 
 
-def _window(step: PlanStep) -> tuple[float, float] | None:
+def _window(step: PlanStep) -> Range | None:
     """The range of values that the step's arguments are written for."""
     if step.known_as == "ScaleIntensityRanged":
-        return (step.transform.scaler.a_min, step.transform.scaler.a_max)
+        return Range(step.transform.scaler.a_min, step.transform.scaler.a_max)
     if step.known_as == "NormalizeIntensityd":
-        mean, spread = step.transform.normalizer.subtrahend, step.transform.normalizer.divisor
-        if mean is not None and spread is not None:
-            mean, spread = float(np.mean(np.asarray(mean))), float(np.mean(np.asarray(spread)))
-            return (mean - 2 * spread, mean + 2 * spread)
+        given = (step.transform.normalizer.subtrahend, step.transform.normalizer.divisor)
+        if all(part is not None for part in given):
+            mean, spread = (float(np.mean(np.asarray(part))) for part in given)
+            return Range(mean - 2 * spread, mean + 2 * spread)
     return None
 
 
-def _result(step: PlanStep) -> tuple[Any, Any] | None:
-    """The range that a rescaling step leaves."""
-    transform = step.transform
-    if step.known_as in ("ScaleIntensityRanged", "ScaleIntensityRangePercentilesd"):
+def _rescaled(step: PlanStep, before: Range | None) -> tuple[Any, Any] | None:
+    """The ends of the range that a rescaling step leaves; ``None`` for other steps."""
+    name, transform = step.known_as, step.transform
+    if name in ("ScaleIntensityRanged", "ScaleIntensityRangePercentilesd"):
         return (0, 1) if transform.scaler.b_min is None else (transform.scaler.b_min, transform.scaler.b_max)
-    if step.known_as == "ScaleIntensityd":
+    if name == "ScaleIntensityd":
         return (transform.scaler.minv, transform.scaler.maxv)
-    if step.known_as == "HistogramNormalized":
+    if name == "HistogramNormalized":
         return (transform.transform.min, transform.transform.max)
-    if step.known_as == "NormalizeIntensityd":
-        return (
-            (-3, 3)
-            if transform.normalizer.divisor is None or transform.normalizer.subtrahend is not None
-            else (None, None)
-        )
-    return None if step.random or step.known_as != "ShiftIntensityd" else (None, None)
+    if name == "NormalizeIntensityd":
+        if (window := _window(step)) and before:
+            return tuple(4 * (end - window.low) / (window.width or 1) - 2 for end in before[:2])  # type: ignore[return-value]
+        return (-3, 3) if transform.normalizer.divisor is None else (None, None)
+    return (None, None) if name == "ShiftIntensityd" else None
 
 
-def _intensity(state: State, op: Op, step: PlanStep) -> State:
-    window, result, before, dtype = _window(step), _result(step), state.range, op.detail.dtype_after
-    if before and (meant := _meant_for_more(step, window, result, before)):
-        state = _harmed(state, "double-scaling", op, window=meant, range=before)
-    if step.known_as in _ARITHMETIC and dtype in _WRAPPING and _can_wrap(step, dtype, before):
-        state = _harmed(state, "integer-overflow", op, why="arithmetic", dtype=dtype)
-    if result is None:
+def _intensity(state: State, op: Op, step: PlanStep, stored: Stored) -> State:
+    before, dtype, window = state.range, op.detail.dtype_after, _window(step)
+    ends = _rescaled(step, before)
+    if before and before.width and (meant := _meant_for_more(step, before, ends)):
+        state = state.harmed(op, "double-scaling", window=meant, range=before)
+    elif (
+        state.raw
+        and stored.dtype == "uint8"
+        and step.known_as == "NormalizeIntensityd"
+        and window
+        and 0 < window.high < 2
+    ):
+        state = state.harmed(op, "double-scaling", why="unscaled", window=window, range=Range(0, 255))
+    if step.known_as in _ARITHMETIC and dtype in _SMALL_TYPES and _can_wrap(step, dtype, before):
+        state = state.harmed(op, "integer-overflow", why="arithmetic", dtype=dtype)
+    if ends is None:
         return state._replace(raw=False)
-    after = None if None in result else Range(min(result), max(result), op.step)
-    return _cast(State(after, False, state.harms), op, dtype, lambda: None)
+    return _cast(state.within(None if None in ends else Range(min(ends), max(ends), op.step)), op, dtype, stored)
 
 
-def _meant_for_more(step: PlanStep, window: Any, result: Any, before: Range) -> str | None:
+def _meant_for_more(step: PlanStep, before: Range, ends: Any) -> str | None:
     """The values that a step is written for, where they dwarf the image's."""
-    width, transform = before.high - before.low, step.transform
-    if window:
-        wide = abs(window[1] - window[0])
-        only_clips = None not in result and abs(result[1] - result[0]) > wide / 2
-        return str(Range(window[0], window[1], None)) if width < NARROW * wide and not only_clips else None
-    if step.known_as == "ThresholdIntensityd":
+    name, transform = step.known_as, step.transform
+    if window := _window(step):
+        only_clips = name == "ScaleIntensityRanged" and None not in ends and Range(*ends).width > window.width / 2
+        return str(window) if before.width < NARROW * window.width and not only_clips else None
+    if before.step is None:
+        return None  # a file may well lack the values that a threshold is there for
+    if name == "ThresholdIntensityd":
         limit = transform.filter.threshold
         beyond = limit - before.high if transform.filter.above else before.low - limit
-        return f"{limit:.4g}" if beyond > width / 2 else None
-    if step.known_as in ("RandGaussianNoised", "RandShiftIntensityd"):
-        size = (
-            transform.rand_gaussian_noise.std if "Noise" in step.known_as else max(map(abs, transform.shifter.offsets))
-        )
-        return f"about {size:.4g}" if size >= 5 * width else None
+        return f"{limit:.4g}" if beyond > before.width / 2 else None
+    if name in ("RandGaussianNoised", "RandShiftIntensityd"):
+        size = transform.rand_gaussian_noise.std if "Noise" in name else max(map(abs, transform.shifter.offsets))
+        return f"about {size:.4g}" if size >= 5 * before.width else None
     return None
+
+
+def _filled(state: State, op: Op) -> State:
+    fill, known = op.detail[0], state.range
+    if not known or known.step is None or not isinstance(fill, int | float):
+        return state
+    far = fill and max(known.low - fill, fill - known.high) > 10 * known.width
+    return state.harmed(op, "double-scaling", window=f"{fill:g}", range=known) if far else state
 
 
 def _can_wrap(step: PlanStep, dtype: str, before: Range | None) -> bool:
@@ -131,26 +167,33 @@ def _can_wrap(step: PlanStep, dtype: str, before: Range | None) -> bool:
     return bool(low + offsets.min() <= limits.min - 1 or high + offsets.max() >= limits.max + 1)
 
 
-def _cast(state: State, op: Op, dtype: str, stored: Callable[[], tuple[float, float] | None]) -> State:
-    if "int" not in dtype:
+def _cast(state: State, op: Op, dtype: str, stored: Stored) -> State:
+    if "int" not in dtype and dtype != "float16":
         return state
-    known, limits = state.range, np.iinfo(dtype)
-    if known and known.high - known.low <= 10:
-        return _harmed(state, "truncated-values", op, why="image", dtype=dtype, range=known)
-    if known is None and state.raw and dtype in _WRAPPING and (ends := stored()):
-        known = Range(*ends, None)
-    if known and (known.low <= limits.min - 1 or known.high >= limits.max + 1):
-        return _harmed(state, "integer-overflow", op, why="cast", dtype=dtype, range=known)
+    known = state.range or (stored.look() if state.raw and dtype in _SMALL_TYPES else None)
+    if known is None:
+        return state
+    if "int" in dtype and 0 < known.width <= FEW_LEVELS and (known.step is not None or "float" in stored.dtype):
+        return state.harmed(op, "truncated-values", why="image", dtype=dtype, range=known).within(None)
+    limits = np.iinfo(dtype) if "int" in dtype else np.finfo(dtype)
+    if known.low <= float(limits.min) - 1 or known.high >= float(limits.max) + 1:
+        return state.harmed(op, "integer-overflow", why="cast", dtype=dtype, range=known).within(None)
     return state
 
 
-def _through_code(state: State, op: Op, stored_as: str) -> State:
-    low, high = state.range[:2] if state.range else (0, 255) if stored_as == "uint8" else (-1000, 1000)
-    output = op.run(np.linspace(low, high, 9).tolist()) if op.run else None
-    if output is None or not output.size or not np.ptp(output.astype(float)):
-        return State(None, False, state.harms)
+def _through_code(state: State, op: Op, with_labels: bool) -> State:
+    before, dtype = state.range, op.detail.dtype_after
+    output = op.run(np.linspace(before.low, before.high, 9).tolist()) if before and op.run and not op.random else None
+    if before is None or output is None or not output.size:
+        return state.within(before if op.random else None)
     after = Range(float(output.min()), float(output.max()), op.step)
-    unchanged = state.range is not None and after[:2] == state.range[:2]
-    return State(
-        state.range if unchanged else after if state.range or after.high - after.low < 10 else None, False, state.harms
-    )
+    if before.step is not None and before.width <= FEW_LEVELS and not op.detail.resized:
+        if "int" in dtype and with_labels and after.width <= FEW_LEVELS:
+            return state.harmed(op, "truncated-values", why="image", dtype=dtype, range=before).within(None)
+        if 0 < after.width < before.width / 100:
+            return state.harmed(
+                op, "double-scaling", window=f"0..{before.width / after.width:.4g}", range=before
+            ).within(None)
+    if len(np.unique(output)) <= 2:
+        return state.within(None)  # it made a mask
+    return state.within(before if op.detail.resized or np.allclose(after[:2], before[:2]) else after)

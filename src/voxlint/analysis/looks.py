@@ -14,7 +14,7 @@ from voxlint.model.value import Source
 from voxlint.trace.stage import as_numpy
 
 MOST_LOOKS = 3  # for each key, and more than one only where the first are blank
-FEW_CLASSES = 12
+FEW_CLASSES = 20
 MOST_SAMPLED = 2_000_000
 
 
@@ -31,7 +31,8 @@ class Look(NamedTuple):
 def look_at(array: np.ndarray) -> Look:
     summary = summarise(array)
     if summary.counts is not None and len(summary.counts) <= FEW_CLASSES:
-        return Look(summary, True)
+        nearly_whole = all(abs(value - round(value)) < 0.06 for value in summary.counts)  # a scale factor leaves errors
+        return Look(summary, nearly_whole)
     if array.ndim < 2:
         return Look(summary, False)
     along = int(np.argmax(array.shape))

@@ -14,21 +14,22 @@ def _words(text: str) -> frozenset[str]:
 # Earlier entries win: "label_weight" is a weight map, and "image_mask" a label.
 _ROLE_WORDS = {
     "other": _words("path paths file filename fname name id uid dir meta dict indices coord transforms spacing affine"),
-    "weight": _words("weight weights weighting heatmap distance dist sdf prob probs probability soft logits density"),
-    "boxes": _words("box boxes bbox bboxes"),
-    "points": _words("point points landmark landmarks keypoints"),
+    "weight": _words("weight weights weighting heatmap distance dist sdf prob probs probability logits density"),
     "label": _words(
         "label labels labelmap lbl lab mask masks msk seg segs segm segmentation gt truth groundtruth annotation "
         "annot anno"
     ),
+    "boxes": _words("box boxes bbox bboxes"),
+    "points": _words("point points landmark landmarks keypoints"),
     "image": _words(
         "image images img imgs im ct cta cbct mr mri mra t1 t2 t1c t1ce t1w t2w t1n t2f t1gd flair dwi adc pet suv us "
         "xray cxr scan volume vol photo frame input tile patch slice rgb hr lr"
     ),
 }
 _HELPER_WORDS = _words("brain body head lung roi fg foreground crop sampling valid fov region")
-_REGISTRATION_WORDS = _words("fixed moving mov fix atlas template reference ref")
-_TARGET_WORDS = _words("label target gt y output truth")
+_REGISTRATION_WORDS = _words("fixed moving mov fix atlas template reference ref unlabeled unlabelled style")
+_MODIFIERS = _words("source src raw orig original low high res noisy pre post left right data weak strong aug view")
+_TARGET_WORDS = _words("label target gt y output truth clean")
 
 
 @lru_cache(maxsize=4096)
@@ -52,8 +53,9 @@ def qualifier(key: Hashable) -> frozenset[str]:
 
 
 def is_plainly_an_image(key: Hashable) -> bool:
-    """Unlike ``ct_liver``, which may be a mask."""
-    return [word for word in ("", *words(key)) if not word.isdigit()][-1] in _ROLE_WORDS["image"]
+    """Unlike ``ct_liver`` or ``lesion_img``, which may be masks."""
+    others = {word for word in words(key) if len(word) > 1 and not word.isdigit()} - _ROLE_WORDS["image"]
+    return named_role(key) == "image" and others <= _REGISTRATION_WORDS | _MODIFIERS
 
 
 def is_helper_name(key: Hashable) -> bool:

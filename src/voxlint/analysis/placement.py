@@ -7,7 +7,7 @@ from typing import Literal
 
 from voxlint.model import affine as maps
 from voxlint.model.affine import IDENTITY, Affine
-from voxlint.model.size import typical
+from voxlint.model.size import UNSURE, origin_of, typical
 from voxlint.model.value import Source, Value, axis_move
 
 TOLERANCE = 1.25  # voxels
@@ -24,6 +24,8 @@ def relation(first: Value, second: Value) -> Relation:
     between, back = between_sources(first.source, second.source), maps.inverse(mine.place)  # type: ignore[arg-type]
     if len(old) != len(new) or between is None or back is None:
         return "unknown"
+    if first.spatial != second.spatial and origin_of(first.spatial + second.spatial) & UNSURE:
+        return "apart" if mine.warps != theirs.warps else "unknown"
     if set(mine.draws) != set(theirs.draws) or mine.warps != theirs.warps:
         return "apart"
     actual = maps.compose(back, maps.compose(between, theirs.place))
@@ -59,6 +61,9 @@ def between_sources(first: Source, second: Source) -> Affine | None:
         return IDENTITY if ones[0] == ones[1] else None
     if first.header.located and second.header.located and not header_is_blank(first, second):
         return _by_headers(first, second)
+    formats = {first.header.format, second.header.format}
+    if "memory" in formats and len(formats) > 1 and sorted(first.size) != sorted(second.size):
+        return None  # a table beside a file is not on its grid
     size, axes = second.size, list(range(len(second.size)))
     if first.size != size and sorted(first.size) == sorted(size):
         axes = axes[::-1] if first.size == size[::-1] else [size.index(n) for n in first.size]

@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from voxlint.analysis.looks import Looks, stated_classes
 from voxlint.analysis.names import is_plainly_an_image, named_role
+from voxlint.model.history import Op
 from voxlint.model.value import Value
 from voxlint.report.report import Role
 from voxlint.rules.sampling import is_nearest
@@ -70,12 +73,8 @@ class Roles:
         source, ops = value.source, list(value.history.ops())
         if named == "weight":
             return Role("weight", "its name"), True
-        for op in ops:
-            if (
-                op.kind == "relabel"
-                and makes_classes(self._plan.steps[op.step], op.key)
-                and not (named == "image" and key == source.key)
-            ):
+        for op in ops if named != "image" or key != source.key else ():
+            if makes_classes(self._plan.steps[op.step], op):
                 return Role("label", f"step {op.step} makes classes of it"), True
         if is_plainly_an_image(key) and named == "image":
             return Role("image", "its name"), True
@@ -101,10 +100,18 @@ def own_argument(step: PlanStep, name: str, key: Hashable) -> Any:
     return entries[step.keys.index(key)] if key in step.keys and isinstance(entries, tuple | list) else None
 
 
-def makes_classes(step: PlanStep, key: Hashable) -> bool:
-    if step.known_as == "AsDiscreted":
-        return bool(own_argument(step, "argmax", key)) or own_argument(step, "threshold", key) is not None
-    return step.known_as in ("LabelToMaskd", "ForegroundMaskd", "VoteEnsembled")
+def makes_classes(step: PlanStep, op: Op) -> bool:
+    """Whether the operation gives classes, whatever it is given. User code is asked only for a key named as a label."""
+    if op.kind == "code":
+        return named_role(op.key) == "label" and step.remembered(op, lambda: _gives_few(op))
+    if op.kind == "relabel" and step.known_as == "AsDiscreted":
+        return bool(own_argument(step, "argmax", op.key)) or own_argument(step, "threshold", op.key) is not None
+    return op.kind == "relabel" and step.known_as in ("LabelToMaskd", "ForegroundMaskd", "VoteEnsembled")
+
+
+def _gives_few(op: Op) -> bool:
+    output = op.run(np.linspace(-0.3, 250.3, 40).tolist()) if op.run else None
+    return output is not None and len(np.unique(output)) <= 8 and bool((output.astype(float) % 1 == 0).all())
 
 
 def _by_use(steps: Iterable[PlanStep], key: Hashable) -> Role | None:

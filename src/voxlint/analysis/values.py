@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from functools import partial
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
-from voxlint.analysis.image_values import image_harms
-from voxlint.analysis.label_values import LIKELY_CLASSES, Classes, Replay
+from voxlint.analysis.image_values import Range, Stored, image_harms
+from voxlint.analysis.label_values import LIKELY_CLASSES, Classes, Replay, State
 from voxlint.analysis.looks import Looks, stated_classes
-from voxlint.analysis.names import named_role
+from voxlint.analysis.names import is_plainly_an_image, named_role
 from voxlint.analysis.roles import Roles, makes_classes
 from voxlint.analysis.stored_values import stored_fault
 from voxlint.model.event import Event
-from voxlint.model.history import Op
+from voxlint.model.history import History, Op
 from voxlint.model.size import typical
 from voxlint.model.value import UNKNOWN, Source, Value
 from voxlint.trace.context import Context
@@ -23,6 +24,13 @@ from voxlint.trace.stage import as_numpy
 from voxlint.trace.world import World
 
 MOST_NUMBERS = 64  # in a class vector
+
+
+class _Own(NamedTuple):
+    """What is known of this very case's values."""
+
+    classes: Classes | None
+    range: Range | None = None
 
 
 class ValueJudge:
@@ -40,69 +48,72 @@ class ValueJudge:
             look = context.voxels.look(source) if context.voxels else None
             if look is None:
                 yield from self._verdict(
-                    context, key, value, source, None if source.reader else _own_classes(value, source)
+                    context, key, value, _Own(None if source.reader else _own_classes(value, source))
                 )
                 continue
             self._looks.offer(source.key, look)
-            verdict = self._verdict(context, key, value, source, look.classes if look.is_label else None)
+            own = _Own(look.classes if look.is_label else None, Range(look.summary.low, look.summary.high))
+            verdict = self._verdict(context, key, value, own)
             yield from verdict
             if value.is_image and key == source.key and not (verdict and look.is_label):
                 role = self._roles.settle(key, value)
                 if fault := stored_fault(context.plan.steps, source, list(value.history.ops()), look, role):
                     yield fault
 
-    def _verdict(
-        self, context: Context, key: Hashable, value: Value, source: Source, own: Classes | None
-    ) -> list[Event]:
-        """``own`` are the classes of this very case, where they are known."""
+    def _verdict(self, context: Context, key: Hashable, value: Value, own: _Own) -> list[Event]:
         verdict = self._verdicts.get((key, value.history, own))
         if verdict is None:
+            assert value.source is not None
             ops = [op for op in value.history.ops() if _may_harm(op, own)]
-            verdict = self._judge(context, key, value, source, own, ops) if ops else []
-            if not self._looks.is_own(source):  # what a look shows for certain holds for its own case only
+            verdict = self._judge(context, key, value, value.source, own, ops) if ops else []
+            if not self._looks.is_own(value.source):  # what a look shows for certain holds for its own case only
                 self._verdicts[key, value.history, own] = verdict
         return verdict
 
     def _judge(
-        self, context: Context, key: Hashable, value: Value, source: Source, own: Classes | None, ops: list[Op]
+        self, context: Context, key: Hashable, value: Value, source: Source, own: _Own, ops: list[Op]
     ) -> list[Event]:
-        steps = context.plan.steps
-        replay = partial(Replay, steps, with_images=partial(self._acts_on_an_image, context, key))
+        steps, history = context.plan.steps, value.history
+        replay = Replay(steps, partial(self._also_acts_on, "image", context, key))
         if not value.is_image:
-            harms = replay(exact=True).harms(value.history, own, False) if own else []
+            harms = replay.harms(history, State(own.classes, exact=True)) if own.classes else []
             return [event for event in harms if event.severity == "error"]
-        is_label = self._roles.settle(key, value) == "label"
-        if not is_label:
-            return self._image_harms(context, value, source)
-        discretised = any(op.kind == "relabel" and makes_classes(steps[op.step], op.key) for op in ops)
-        if discretised and not self._is_stored_as_label(source, own):
-            return replay(exact=False).harms(value.history, None, False) + self._image_harms(context, value, source)
-        look = None if own is not None else self._looks.typical(source)
-        classes = look.classes if look else own
-        if classes is None or len(classes) < 2:
-            first, *others = (replay(exact=False).harms(value.history, likely, False) for likely in LIKELY_CLASSES)
-            for harms in others:
-                first = [event for event in first if any(event[:3] == other[:3] for other in harms)]
-            return [event for event in first if event.code != "empty-label"]
-        stacked = set(classes) <= {0, 1} and prod(map(typical, source.header.shape)) > prod(source.size)
-        harms = replay(exact=own is not None or self._looks.is_own(source)).harms(value.history, classes, stacked)
-        return [event for event in harms if own is not None or event.code != "empty-label"]
+        if self._roles.settle(key, value) != "label":
+            stored = Stored(source.header.dtype, own.range, partial(self._stored_range, source))
+            return image_harms(steps, history, stored, partial(self._also_acts_on, "label", context, key))
+        if any(makes_classes(steps[op.step], op) for op in ops) and not self._is_stored_as_label(source, own):
+            return replay.harms(history, State(None))
+        harms = self._label_harms(replay, history, source, own)
+        if value.copied and named_role(key) != "label":  # a copy that is reworked alone, as an input
+            harms = [event for event in harms if event.facts.get("shared", True)]
+        return [event for event in harms if own.classes is not None or event.code != "empty-label"]
 
-    def _is_stored_as_label(self, source: Source, own: Classes | None) -> bool:
-        look = None if own is not None else self._looks.typical(source)
-        return look.is_label if look else own is not None or named_role(source.key) == "label"
+    def _label_harms(self, replay: Replay, history: History, source: Source, own: _Own) -> list[Event]:
+        look = None if own.classes is not None else self._looks.typical(source)
+        classes = look.classes if look else own.classes
+        if classes is not None and len(classes) > 1:
+            stacked = set(classes) <= {0, 1} and prod(map(typical, source.header.shape)) > prod(source.size)
+            return replay.harms(history, State(classes, look is None or self._looks.is_own(source), stacked))
+        first, *others = (replay.harms(history, State(likely)) for likely in LIKELY_CLASSES)
+        return [event for event in first if all(any(event[:3] == other[:3] for other in harms) for harms in others)]
 
-    def _acts_on_an_image(self, context: Context, key: Hashable, step: int) -> bool:
-        values = context.visits[step].values
-        others = (other for other in context.visits[step].writes if other != key and other in values)
-        return any(self._roles.guess(other, values[other]).name == "image" for other in others)
+    def _is_stored_as_label(self, source: Source, own: _Own) -> bool:
+        if own.classes is not None or is_plainly_an_image(source.key):
+            return own.classes is not None
+        look = self._looks.typical(source)
+        return look.is_label if look else named_role(source.key) == "label"
 
-    def _image_harms(self, context: Context, value: Value, source: Source) -> list[Event]:
-        def stored_range() -> tuple[float, float] | None:
-            look = self._looks.typical(source)
-            return None if look is None else (look.summary.low, look.summary.high)
+    def _also_acts_on(self, role: str, context: Context, key: Hashable, step: int) -> bool:
+        world = context.visits[step]
+        given = world.previous.values if world.previous else {}
+        others = (other for other in world.writes if other != key and other in given)
+        return any(self._roles.guess(other, given[other]).name == role for other in others)
 
-        return image_harms(context.plan.steps, value.history, source.header.dtype, stored_range)
+    def _stored_range(self, source: Source) -> Range | None:
+        look = self._looks.typical(source)
+        if look is None:
+            return Range(0, 255) if source.header.dtype == "uint8" else None
+        return Range(look.summary.low, look.summary.high)
 
 
 def _last_known(context: Context, end: World, key: Hashable) -> Value:
@@ -117,14 +128,15 @@ def _last_known(context: Context, end: World, key: Hashable) -> Value:
     return UNKNOWN
 
 
-def _may_harm(op: Op, own: Classes | None) -> bool:
+def _may_harm(op: Op, own: _Own) -> bool:
     """Most steps cannot, which spares the look at a file."""
     if op.kind == "cast":
         old, new = op.detail
-        return "int" in new and old != "uint8" and not ("int" in old and new in ("int32", "int64"))
+        widens = old == "uint8" or ("int" in old and new in ("int32", "int64"))
+        return ("int" in new or new == "float16") and not widens
     if op.kind == "fill":
         return bool(op.detail[0] != 0)
-    return op.kind != "mix" and (op.kind != "expect" or own is not None)
+    return op.kind != "mix" and (op.kind != "expect" or own.classes is not None)
 
 
 def _own_classes(value: Value, source: Source) -> Classes | None:

@@ -24,6 +24,7 @@ _SYMPTOMS = (
     "size-mismatch",
     "crop-too-large",
     "unexpected-shape",
+    "batch-size",
 )
 
 
@@ -43,11 +44,19 @@ def find_all(run: Run) -> list[Finding]:
         findings += check(run)
     if len(findings) < 2:
         return findings
-    findings = _without_implied_misalignment(findings)
+    findings = _without_implied_misalignment([f for f in findings if not _is_implied(f, findings)])
     findings.sort(
         key=lambda finding: -1 if finding.step is None and finding.code in _CAUSES else _position(run, finding)
     )
     return sorted(_one_per_cause(run, findings), key=lambda finding: SEVERITIES.index(finding.severity))
+
+
+def _is_implied(finding: Finding, findings: list[Finding]) -> bool:
+    """A key that skips a resize misses its shape, and one that is misspelt in the loader is not loaded."""
+    if finding.code == "unexpected-shape":
+        return any(f.code == "skipped-resize" and finding.keys[0] in f.keys for f in findings)
+    meant = {f"did you mean '{key}'?" for key in finding.keys} if finding.code == "not-loaded" else ()
+    return any(f.code == "missing-key" and f.fix in meant for f in findings) if len(meant) == 1 else False
 
 
 def _without_implied_misalignment(findings: list[Finding]) -> list[Finding]:

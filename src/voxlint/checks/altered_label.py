@@ -35,6 +35,9 @@ def find(run: Run) -> Iterator[Finding]:
         elif facts["why"] == "threshold":
             message = f"{step}, turns all classes of the label {names} ({facts['old']}) into {facts['new']}"
             fix = "put the threshold between the background and the first class; a value equal to it counts as 1"
+        elif facts["why"] == "wiped":
+            message = f"{step}, turns the mask {names} from {facts['old']} into {facts['new']}"
+            fix = f"write it for a mask of {facts['old']}; x > 0 suits any"
         elif facts["why"] == "holes":
             message = f"{step}, overwrites parts of the label {names}"
         else:

@@ -14,15 +14,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from voxlint.checks._run import Run
-from voxlint.checks._wording import share
+from voxlint.checks._wording import listed, share, verb
 from voxlint.model.finding import Finding
 
 
 def find(run: Run) -> Iterator[Finding]:
     for group in run.groups("bad-file"):
         first, *others = dict.fromkeys(f"{event.facts['path']} {event.facts['cause']}" for event in group.events)
-        count = f"in {share(len(group.cases), len(run.cases))}"
-        details = [*others[:3], *([count] if len(group.cases) > 1 else [])]
+        numbers = listed([*group.cases[:5], *(["more"] if len(group.cases) > 5 else [])])
+        count = f"in {share(len(group.cases), len(run.cases))}: {verb(group.cases, 'case', 'cases')} {numbers}"
+        details = [*others[:3], *([count] if len(run.cases) > 1 else [])]
         fix = "correct the path or the file, or go on with report.clean_samples()"
         if "unexpected keyword" in first:
             fix = "correct that argument of LoadImaged, which hands those that it does not know to the reader"

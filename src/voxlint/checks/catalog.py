@@ -62,8 +62,8 @@ def require_code(code: str) -> None:
 class Ignored:
     """The ``ignore`` option: codes, or ``"code:key"``."""
 
-    def __init__(self, entries: str | Iterable[str]) -> None:
-        self.entries = {entries} if isinstance(entries, str) else set(entries)
+    def __init__(self, entries: str | Iterable[str] | None) -> None:
+        self.entries = {entries} if isinstance(entries, str) else set(entries or ())
         for entry in self.entries:
             require_code(str(entry).partition(":")[0])
 

@@ -1,6 +1,7 @@
-"""An intensity window is applied to values that are already rescaled.
+"""A step is written for another range of intensities than the one that it is given.
 
-A window in Hounsfield units, or a mean and deviation for 0..255, leaves an image in 0..1 nearly flat.
+A window in Hounsfield units, or a mean and deviation for 0..255, leaves an image in 0..1 nearly flat. Noise, offsets
+and padding in Hounsfield units drown it. The reverse is a mean and deviation for 0..1 on a picture in 0..255.
 
 Bad:
     steps = [load, T.ScaleIntensityd("image"), T.ScaleIntensityRanged("image", -160, 240, 0, 1)]
@@ -23,4 +24,7 @@ def find(run: Run) -> Iterator[Finding]:
         window, known, step = group.facts["window"], group.facts["range"], group.first.step
         message = f"{run.at(step)}, is written for values of {window}, but {quoted(group.keys)} is already in {known}"
         fix = f"remove one of steps {known.step} and {step}, or swap them"
-        yield run.finding(group, message, fix, [f"{run.at(known.step)}, rescaled it"])
+        if known.step is None:
+            message = message.replace("is already in", "is stored in")
+            fix = "rescale it first" if group.facts.get("why") == "unscaled" else "write the step for the stored values"
+        yield run.finding(group, message, fix, [] if known.step is None else [f"{run.at(known.step)}, rescaled it"])

@@ -101,7 +101,9 @@ def _differences(trained: Handed, evaluated: Handed) -> Iterator[_Difference]:
 
 def _summary(values: np.ndarray, step: int | None) -> str:
     return (
-        "as stored" if step is None else f"{values[0]:.3g}..{values[-1]:.3g}, mean {values.mean():.3g}, on test values"
+        "as stored"
+        if step is None
+        else f"takes made-up intensities to {values[0]:.3g}..{values[-1]:.3g}, mean {round(values.mean(), 2) + 0:g}"
     )
 
 

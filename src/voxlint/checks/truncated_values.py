@@ -25,6 +25,8 @@ def find(run: Run) -> Iterator[Finding]:
         message = f"{run.at(group.first.step)}, casts {names} to {facts['dtype']}"
         if facts["why"] == "image":
             message, fix = f"{message} when its values are {facts['range']}", f"keep {names} in a floating-point type"
+        elif facts["why"] == "thresholded":
+            message, fix = f"{message}, along with a label", f"take {names} out of that step"
         elif facts["why"] == "soft":
             message, fix = (
                 f"{message} after it was interpolated, which shaves its edges",

@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 
 from voxlint.checks._run import Run
 from voxlint.checks._wording import case_names, share
+from voxlint.checks.missing_key import nearest
 from voxlint.model.event import severity_of
 from voxlint.model.finding import Finding, Severity
 from voxlint.model.layout import Leaf
@@ -43,7 +44,7 @@ def find(run: Run) -> Iterator[Finding]:
                 if severity := _miss(leaf, wanted):
                     misses.setdefault(severity, (leaf, []))[1].append(index)
         for severity, (leaf, cases) in sorted(misses.items())[:1]:
-            goal = "x".join("any" if size is None else str(size) for size in wanted)
+            goal = "x".join("*" if size is None else str(size) for size in wanted)
             ends = (
                 "is not in the output"
                 if leaf is None
@@ -65,6 +66,9 @@ def find(run: Run) -> Iterator[Finding]:
                 None,
             )
             fix = "end with a step that fixes this shape, such as ResizeWithPadOrCropd, or correct expect"
+            if leaf is None:
+                near = nearest(key, list(run.trace(cases[0]).ends[0].values))
+                fix = f"did you mean '{near}'?" if near else f"keep '{key}' to the end, or take it out of expect"
             yield Finding(
                 "unexpected-shape",
                 severity,

@@ -22,7 +22,6 @@ import torch
 from torch.utils.data import IterableDataset
 
 from voxlint.analysis.scramble import could_be_colour, unscrambled_shape
-from voxlint.data.dataset_state import preserved
 from voxlint.data.progress import Progress
 from voxlint.data.structure import leaves
 from voxlint.model.layout import Batching, Layout
@@ -30,6 +29,7 @@ from voxlint.model.size import typical
 from voxlint.trace.collate import Style, style_of
 from voxlint.trace.collate_census import Place
 from voxlint.trace.collate_stand_ins import ARRAYS
+from voxlint.trace.preserve import preserved
 from voxlint.trace.sandbox import SideEffect, error_text, root_cause
 
 IMAGES_LOOKED_AT = 16  # at each place, unless they are scrambled

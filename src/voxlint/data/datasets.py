@@ -30,11 +30,11 @@ from voxlint.checks._batching import judge_batches
 from voxlint.checks.catalog import Ignored
 from voxlint.data.dataset_items import is_stream, read_items, real_item
 from voxlint.data.dataset_pipeline import Pipeline, pipeline_of
-from voxlint.data.dataset_state import held_objects, preserved
 from voxlint.model.finding import SEVERITIES
 from voxlint.model.layout import Batching
 from voxlint.report.phrases import counted
 from voxlint.report.report import Case, Report, Subject
+from voxlint.trace.preserve import held_objects, preserved
 
 STREAM_ITEMS = 1000
 MOST_BATCHES = 100_000

@@ -106,25 +106,34 @@ def _on_cores(examiner: Examiner, cases: Sequence[Sample], chunks: Sequence[rang
         yield from _gathered(chunks, submit, 3 * _cores(), lambda index: _alone(submit, index))
 
 
-def _examine_sent(name: str, setup: bytes, samples: bytes) -> list[Examined]:
-    """``setup`` and ``samples`` are this very check's own objects, sent to a worker."""
+def _examine_sent(name: str, home: int, setup: Any, samples: Any) -> list[Examined]:
+    """``setup`` and ``samples`` are this very check's own objects, pickled unless the worker is a thread."""
     key = f"{name} {threading.get_ident()}"
-    if key not in _examiners:
+    if os.getpid() != home:
+        torch.set_num_threads(1)  # as in a DataLoader's worker: torch's thread pool hangs after a fork
         for old in [known for known in list(_examiners) if " " in known and not known.startswith(name)]:
             _examiners.pop(old, None)
-        _examiners[key] = Examiner.resumed(*pickle.loads(setup))
-    examiner = _examiners[key]
-    return [examiner.examine(sample) for sample in pickle.loads(samples)]
+    unpack = pickle.loads if isinstance(setup, bytes) else lambda given: given
+    examiner = _examiners.get(key) or _examiners.setdefault(key, Examiner.resumed(*unpack(setup)))
+    return [examiner.examine(sample) for sample in unpack(samples)]
+
+
+def _pickled(given: Any) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(given))
+    except (TypeError, pickle.PicklingError) as error:
+        raise TypeError(f"the pipeline and its samples must be picklable to reach this executor: {error}") from error
 
 
 def _on_executor(
     examiner: Examiner, cases: Sequence[Sample], chunks: Sequence[range], executor: Executor
 ) -> Iterator[list[Examined]]:
-    name, setup = uuid4().hex, cloudpickle.dumps(examiner.progress())
+    pack: Callable[[Any], Any] = (lambda given: given) if isinstance(executor, ThreadPoolExecutor) else _pickled
+    name, setup = uuid4().hex, pack(examiner.progress())
 
     def submit(chunk: range) -> Future[Any]:
         try:
-            return executor.submit(_examine_sent, name, setup, cloudpickle.dumps(cases[chunk.start : chunk.stop]))
+            return executor.submit(_examine_sent, name, os.getpid(), setup, pack(cases[chunk.start : chunk.stop]))
         except BrokenExecutor as error:
             failed: Future[Any] = Future()
             failed.set_exception(error)

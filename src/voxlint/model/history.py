@@ -36,6 +36,7 @@ class Effect(NamedTuple):
     dtype_after: str
     channels_before: int
     resized: bool = False
+    channels_after: int = 0  # known for user code
 
 
 class History:

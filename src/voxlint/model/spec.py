@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -42,16 +42,27 @@ class Spec:
     classes: Sequence[float] | None = None
 
     def __post_init__(self) -> None:
+        for name in ("shape", "spacing", "classes"):
+            if isinstance(given := getattr(self, name), np.ndarray):
+                object.__setattr__(self, name, given.tolist())
+        if self.axcodes is not None:
+            object.__setattr__(self, "axcodes", "".join(self.axcodes))
         if not isinstance(self.shape, Sequence) or not self.shape or not all(map(_is_size, self.shape)):
             raise ValueError(f"a Spec's shape holds positive integers, (min, max) pairs or None; got {self.shape!r}")
         spacing = np.atleast_1d(1.0 if self.spacing is None else self.spacing)
-        if not (spacing > 0).all() or len(spacing) > min(len(self.shape), 3):
+        if not ((spacing > 0) & np.isfinite(spacing)).all() or len(spacing) > min(len(self.shape), 3):
             raise ValueError(f"a Spec's spacing is one positive number per spatial axis; got {self.spacing!r}")
         codes = (self.axcodes or "").upper()
         if len({_DIRECTIONS[code][0] for code in codes if code in _DIRECTIONS}) != len(codes):
             raise ValueError(f"a Spec's axcodes name each axis once, as 'RAS' or 'LPS' do; got {self.axcodes!r}")
-        if self.classes is not None and not isinstance(self.classes, Sequence | np.ndarray | set):
+        if self.classes is not None and not (
+            isinstance(self.classes, Collection) and all(isinstance(c, Real) for c in self.classes)
+        ):
             raise ValueError(f"a Spec's classes are the values in the label, such as (0, 1, 2); got {self.classes!r}")
+        try:
+            dtype_name(self.dtype)
+        except TypeError:
+            raise ValueError(f"a Spec's dtype is a NumPy or torch type, such as 'int16'; got {self.dtype!r}") from None
 
     def header(self) -> Header:
         shape = tuple(_size(size, axis) for axis, size in enumerate(self.shape))

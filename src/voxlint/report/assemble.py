@@ -21,7 +21,7 @@ def assemble(run: Run, findings: Sequence[Finding], again: Callable[[Any], Repor
     shown = next((finding.cases[0] for finding in findings if finding.cases and finding.severity != "note"), 0)
     traced = run.trace(shown)
     steps = [_step(step, traced.context.visits.get(step.index)) for step in run.steps]
-    subject = Subject(run.examiner.plan.transform, run.samples, run.batching, again)
+    subject = Subject(run.examiner.plan.transform, run.samples, run.batching, again, run.expect)
     roles = _roles(run, traced)
     unchecked = list(_unchecked(run, roles))
     return Report(findings, steps, run.cases, subject, roles, shown, run.outlook.example, unchecked, _memory(run))

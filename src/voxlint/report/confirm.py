@@ -13,15 +13,16 @@ from monai.data import list_data_collate
 from monai.transforms import Compose
 
 from voxlint.data.dataset_items import items_at
-from voxlint.data.dataset_state import preserved
 from voxlint.data.structure import leaves
 from voxlint.model.finding import Finding
 from voxlint.model.size import show
+from voxlint.model.spec import Spec
 from voxlint.report.confirm_specs import TooLarge, has_spec, made_real
 from voxlint.report.phrases import counted, inert, label
 from voxlint.report.report import Report
 from voxlint.trace.collate import collate_error, style_of
-from voxlint.trace.sandbox import SideEffect, error_text, root_cause, runnable_copy, sandbox
+from voxlint.trace.preserve import preserved
+from voxlint.trace.sandbox import SideEffect, Uncopyable, error_text, root_cause, runnable_copy, sandbox
 
 SEEDS = 12
 WITNESSES = 2  # cases of a finding
@@ -100,6 +101,12 @@ def confirm(report: Report) -> Confirmation:
 def _outcome(report: Report, finding: Finding) -> Outcome:
     if not report.cases:
         return _without_cases(report, finding)
+    if finding.message.startswith("in training"):
+        return Outcome(finding, "not run", "use check_pipeline on the training pipeline")
+    if report.subject.transform is not None and any(
+        isinstance(held, Spec) and None in held.shape for held in report.subject.samples[0].values()
+    ):
+        return Outcome(finding, "not run", "there is no sample of known size to run")
     batched = finding.code.startswith(("batch-", "skipped-", "wrong-dataset")) or "stack exp" in (finding.raises or "")
     witnesses = _witnesses(report, finding, batched)
     varies = any(step.random or step.basis != "rule" for step in report.steps) or report.subject.transform is None
@@ -108,7 +115,7 @@ def _outcome(report: Report, finding: Finding) -> Outcome:
     first: _Run | None = None
     stray: BaseException | None = None
     for run in (_run(report, case, seed) for seed in range(seeds) for case in witnesses):
-        if isinstance(run.error, TooLarge | SideEffect):
+        if isinstance(run.error, TooLarge | SideEffect | Uncopyable):
             return Outcome(finding, "not run", str(run.error))
         if run.error is not None and not batched:
             return _confirmed(report, finding, run.error, [run], specs)
@@ -123,6 +130,11 @@ def _outcome(report: Report, finding: Finding) -> Outcome:
     if first is None:
         return Outcome(finding, "not run", "the case raises before it reaches a batch", stray)
     remark = f"no exception in {counted(seeds * len(witnesses), 'run')}{_shapes(finding, first.item)}"
+    if finding.code == "unexpected-shape":  # nothing raises before the network does
+        real = next((leaf.shape for leaf in leaves(_first_patch(first.item)) if leaf.path == finding.keys), None)
+        wanted = report.subject.expect[finding.keys[0]]
+        fits = real is not None and len(real) == len(wanted) and all(b in (a, None) for a, b in zip(real, wanted))
+        return Outcome(finding, "not reproduced" if fits else "confirmed", remark)
     if report.example and batched:
         return Outcome(finding, "not run", f"an example has no second case to batch with, so pass a list; {remark}")
     return Outcome(finding, "not reproduced", remark)
@@ -195,10 +207,16 @@ def _confirmed(report: Report, finding: Finding, error: BaseException, runs: Seq
     return Outcome(finding, "confirmed", remark + ", on images made from Specs" * specs, error, cases, seed)
 
 
+def _first_patch(item: Any) -> Any:
+    return _first_patch(item[0]) if isinstance(item, list) and item else item
+
+
 def _shapes(finding: Finding, item: Any) -> str:
-    while isinstance(item, list) and item:
-        item = item[0]
-    found = [leaf for leaf in leaves(item) if len(leaf.path) == 1 and leaf.path[0] in finding.keys and leaf.shape]
+    found = [
+        leaf
+        for leaf in leaves(_first_patch(item))
+        if len(leaf.path) == 1 and leaf.path[0] in finding.keys and leaf.shape
+    ]
     return "".join(f"; {leaf.path[0]!r} is really {show(leaf.shape)}" for leaf in found)
 
 

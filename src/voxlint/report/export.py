@@ -121,7 +121,12 @@ def data_list(report: Report, cases: Sequence[int], suffix: str) -> str:
     plain = report.subject.transform is None
     samples = [{"case": index} if plain else report.subject.samples[index] for index in cases]
     if suffix == ".json":
-        return json.dumps(samples, indent=2, default=_plain) + "\n"
+        return (
+            json.dumps(
+                [{str(key): held for key, held in _entries(s).items()} for s in samples], indent=2, default=_plain
+            )
+            + "\n"
+        )
     rows = [{str(key): _entry(value) for key, value in _entries(sample).items()} for sample in samples]
     first = {"case": 0} if plain or not report.cases else report.subject.samples[0]
     return _csv(rows, _names(list(_entries(first))))

@@ -80,7 +80,11 @@ def location(report: Report, finding: Finding) -> str:
 
 def remarks(report: Report, finding: Finding) -> list[tuple[str, str]]:
     """The named lines that follow a finding's details."""
-    lines = (("will raise", finding.raises), ("at", location(report, finding)), ("fix", finding.fix))
+    lines = (
+        ("will raise" if finding.severity == "error" else "may raise", finding.raises),
+        ("at", location(report, finding)),
+        ("fix", finding.fix),
+    )
     return [(name, text) for name, text in lines if text]
 
 

@@ -9,8 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from voxlint.model.finding import Finding
 from voxlint.report.report import Case, Input, Report
 
+QUOTED_CASES = 8  # of a finding: its texts come from the first few
 _SLASH = r"[/\\]+"
 _LETTER = r"[^\s/\\'\"<>\[\]]"
 # In running text, a folder's name may hold a few spaces but does not run past the end of a clause.
@@ -101,19 +103,41 @@ class _RedactedCases(Sequence[Case]):
         return Case({key: Input(tuple(map(hide, files)), *rest) for key, (files, *rest) in inputs.items()}, outputs)
 
 
+def _given_texts(report: Report, finding: Finding) -> list[str]:
+    """The paths and strings in the samples that a finding may quote, longest first."""
+    samples = report.subject.samples if report.subject.transform is not None else ()
+    entries = [
+        held for index in finding.cases[:QUOTED_CASES] if index < len(samples) for held in samples[index].values()
+    ]
+    entries += [inner for held in entries if isinstance(held, list | tuple) for inner in held]
+    texts = {os.fspath(held) for held in entries if isinstance(held, str | Path)} - set(map(str, finding.keys))
+    return sorted(texts, key=len, reverse=True)
+
+
+def _redacted(finding: Finding, hide: Redactor, given: Sequence[str]) -> Finding:
+    def clean(text: str) -> str:
+        for held in given:
+            if os.path.isabs(held) and hide.file(held).startswith("..."):
+                text = text.replace(held, hide.file(held))
+        return hide.text(text)
+
+    raises = finding.raises
+    for held in given:  # an exception may repeat any entry, such as a name
+        raises = raises and (raises if os.path.splitext(held)[1] else raises.replace(repr(held), "'...'"))
+    details = tuple(map(clean, finding.details))
+    return replace(
+        finding,
+        message=clean(finding.message),
+        fix=clean(finding.fix),
+        details=details,
+        raises=raises and clean(raises),
+    )
+
+
 def shareable(report: Report) -> Report:
     """A copy for rendering, with every text and path redacted."""
     hide = redactor(report)
-    findings = [
-        replace(
-            finding,
-            message=hide.text(finding.message),
-            fix=hide.text(finding.fix),
-            details=tuple(map(hide.text, finding.details)),
-            raises=finding.raises and hide.text(finding.raises),
-        )
-        for finding in report.findings
-    ]
+    findings = [_redacted(finding, hide, _given_texts(report, finding)) for finding in report.findings]
     return replace(
         report,
         findings=findings,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
 from monai.transforms import Compose, EnsureChannelFirstd, SpatialPadd
@@ -11,7 +10,7 @@ from monai.transforms import Compose, EnsureChannelFirstd, SpatialPadd
 from voxlint.model.finding import Edit, Finding
 from voxlint.rules.sampling import interpolates, is_nearest
 from voxlint.trace.plan import Container, Plan, PlanStep
-from voxlint.trace.sandbox import sandbox
+from voxlint.trace.sandbox import copied, sandbox
 
 if TYPE_CHECKING:
     from voxlint.report.report import Report
@@ -53,10 +52,10 @@ def repair(report: Report) -> Repaired:
 
 
 def _copied(transform: Any) -> Repaired:
-    copy = deepcopy(transform)
+    copy = copied(transform)
     with sandbox():  # a new Compose draws seeds for its steps
         pipeline = Repaired(copy if isinstance(copy, list | tuple) else [copy])
-    if type(copy) in (Compose, Repaired):
+    if isinstance(copy, Compose) and type(copy).__call__ is Compose.__call__:
         pipeline.__dict__ = vars(copy)
     return pipeline
 

@@ -72,6 +72,7 @@ class Subject(NamedTuple):
     samples: Any  # a sequence of dictionaries, or the plain data set
     batching: Batching
     again: Callable[[Any], Report] | None = None  # checks another pipeline on the same data, with the same options
+    expect: Mapping[Hashable, Sequence[int | None]] = {}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -154,7 +155,9 @@ class Report:
 
     def clean_samples(self) -> list[Any]:
         """The data list without its bad cases."""
-        return [self.subject.samples[case] for case in self.clean_cases]
+        if not (clean := self.clean_cases):
+            raise ValueError("no case is clean; mend the findings that hold for all of them, or ignore those, first")
+        return [self.subject.samples[case] for case in clean]
 
     def shape(self, key: Hashable, case: int = 0) -> tuple[Exact | Span, ...] | None:
         """The final shape of one output item, channel first; ``None`` if even its rank is unknown."""

@@ -12,17 +12,19 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from copy import deepcopy
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 from monai.data import get_track_meta, set_track_meta
-from monai.transforms import Randomizable
+from monai.transforms import OneOf, Randomizable
+from monai.utils import misc
 
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_TRUNC
 _REFUSED_EVENTS = frozenset(
     ("os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.link", "os.symlink", "os.truncate", "os.system",
+     "os.chmod", "os.chown", "os.utime",
      "subprocess.Popen", "socket.connect")
 )  # fmt: skip
 # Writers that open their files in C, where Python's audit events do not reach.
@@ -84,6 +86,19 @@ def _native_writers_guarded() -> Iterator[None]:
             namespace[name] = writer
 
 
+def _settings() -> list[tuple[Callable[[Any], Any], Any]]:
+    """The global settings that user code may change, each after its setter."""
+    cudnn = torch.backends.cudnn
+    return [
+        (set_track_meta, get_track_meta()),
+        (partial(setattr, misc, "_seed"), misc.get_seed()),
+        (torch.set_grad_enabled, torch.is_grad_enabled()),
+        (torch.set_default_dtype, torch.get_default_dtype()),
+        (torch.set_num_threads, torch.get_num_threads()),
+        *((partial(setattr, cudnn, name), getattr(cudnn, name)) for name in ("deterministic", "benchmark")),
+    ]
+
+
 def random_states() -> tuple[Any, ...]:
     return (random.getstate(), np.random.get_state(), torch.get_rng_state(), Randomizable.R.get_state())
 
@@ -101,7 +116,7 @@ def sandbox(seed: int = 0) -> Iterator[None]:
     ):
         warnings.simplefilter("ignore")
         python, numpy, pytorch, shared = random_states()
-        guarded, muted, tracking = getattr(_local, "guarded", False), logging.root.manager.disable, get_track_meta()
+        guarded, muted, settings = getattr(_local, "guarded", False), logging.root.manager.disable, _settings()
         random.seed(seed)
         np.random.seed(seed)
         torch.default_generator.manual_seed(seed)
@@ -113,7 +128,9 @@ def sandbox(seed: int = 0) -> Iterator[None]:
         finally:
             _local.guarded = guarded
             logging.disable(muted)
-            set_track_meta(tracking)
+            for (put, before), (_, now) in zip(settings, _settings()):
+                if now != before:
+                    put(before)
             random.setstate(python)
             np.random.set_state(numpy)
             torch.set_rng_state(pytorch)
@@ -135,9 +152,20 @@ def parts(root: Any) -> Iterator[Any]:
             pending.extend(vars(item).values())
 
 
+class Uncopyable(TypeError):
+    """Only copies are ever run or changed, so nothing can be done with this."""
+
+
+def copied(transform: Any) -> Any:
+    try:
+        return deepcopy(transform)
+    except Exception as error:
+        raise Uncopyable(f"a transform cannot be copied, and voxlint never runs the original: {error}") from error
+
+
 def runnable_copy(transform: Any, seed: int = 0, always: bool = False) -> Any:
     """A copy that runs on the CPU, saves nothing and has random states of its own. ``always`` makes it fire."""
-    copy = deepcopy(transform)
+    copy = copied(transform)
     shared = {id(part) for part in parts(transform)}  # functions are not copied
     for number, part in enumerate(parts(copy)):
         if id(part) in shared:
@@ -151,7 +179,8 @@ def runnable_copy(transform: Any, seed: int = 0, always: bool = False) -> Any:
             fields["device"] = "cpu"
         if isinstance(fields.get("transforms"), list | tuple):
             fields["transforms"] = type(fields["transforms"])(t for t in fields["transforms"] if not only_outputs(t))
-            if len(fields.get("weights") or ()) > len(fields["transforms"]):
+            evened = always and isinstance(part, OneOf) and all(fields["weights"])
+            if evened or len(fields.get("weights") or ()) > len(fields["transforms"]):
                 fields["weights"] = [1 / len(fields["transforms"]) for _ in fields["transforms"]]
     return copy
 

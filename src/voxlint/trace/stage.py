@@ -14,7 +14,8 @@ from monai.transforms import LazyTrait
 from voxlint.model.affine import spacing, to_matrix
 from voxlint.model.value import ANY, UNTOLD, Value
 from voxlint.trace.intake import array_kind
-from voxlint.trace.sandbox import random_states, runnable_copy, sandbox
+from voxlint.trace.preserve import is_library, preserved
+from voxlint.trace.sandbox import parts, runnable_copy
 
 MARK = "voxlint_stand_in"  # in a stand-in's metadata, to show whether the metadata survives
 
@@ -112,8 +113,10 @@ def stand_in(value: Value, painted: np.ndarray, exact_dtype: bool = True) -> Any
 
 def call(transform: Any, data: dict[Hashable, Any], seed: int = 0, fire: bool | None = True) -> Outcome:
     """Run a copy of ``transform`` on a copy of ``data``. ``fire`` overrides its ``prob``."""
-    with sandbox(seed):
-        states = random_states()
+    # A copy shares its functions, and what they have captured, with the original.
+    is_users = not all(is_library(getattr(part, "__module__", None)) for part in parts(transform))
+    with preserved(transform if is_users else None, seed) as fingerprint:
+        states = is_users and fingerprint()
         try:
             copy = runnable_copy(transform, seed, always=bool(fire))
             if fire is False:
@@ -122,9 +125,7 @@ def call(transform: Any, data: dict[Hashable, Any], seed: int = 0, fire: bool | 
             output = copy(given, lazy=False) if isinstance(copy, LazyTrait) else copy(given)
         except (Exception, SystemExit) as error:
             return Outcome(data, None, error, False)
-        now = random_states()
-        same_numpy = all(a[2] == b[2] and a[1][0] == b[1][0] for a, b in zip(states[1::2], now[1::2]))
-        return Outcome(data, output, None, not (states[0] == now[0] and same_numpy and states[2].equal(now[2])))
+        return Outcome(data, output, None, is_users and fingerprint() != states)
 
 
 class Stage:

@@ -9,13 +9,13 @@ from typing import Any
 from voxlint.data.structure import leaves
 from voxlint.model.affine import IDENTITY
 from voxlint.model.grid import AXES, WILD
-from voxlint.model.size import UNSURE, Shape, origin_of, show, span, typical
+from voxlint.model.size import UNSURE, VOXELS, Shape, origin_of, show, span, typical
 from voxlint.model.spec import Spec
 from voxlint.model.value import ANY, UNKNOWN, Value
 from voxlint.rules.registry import PROBED
 from voxlint.trace.context import Context, Use
 from voxlint.trace.intake import from_object
-from voxlint.trace.probe.on_real import probe_real, unsure
+from voxlint.trace.probe.on_real import probe_entries, probe_real, unsure
 from voxlint.trace.probe.sizes import Failed, Variables
 from voxlint.trace.probe.study import Raised, Study, Written
 from voxlint.trace.stage import Outcome, known_numbers
@@ -46,6 +46,9 @@ def probe(context: Context) -> None:
     variables = Variables(values)
     structure = tuple((key, _structure(value, variables.pattern.get(key))) for key, value in values.items())
     studies = step.remembered(structure, _Studies)
+    known = studies.by_content[0] if studies.by_content else None
+    if known and _is_run_on_each_case(context, known[0], values) and known[1] != _content(known[0], values):
+        return probe_entries(context, known[0].stage.transform, {key: values[key] for key in known[0].reads})
     study, exact = _study(context, studies, values, own_keys_only)
     try:
         if study is None or any(values[key].dtype == "stand-in" or _is_spec(values[key]) for key in study.reads):
@@ -58,6 +61,20 @@ def probe(context: Context) -> None:
     step.random = step.random or study.random
     _apply(context, study, values, shapes, exact)
     return None
+
+
+def _is_run_on_each_case(context: Context, study: Study, values: Values) -> bool:
+    """Code that needs no stand-in: it builds paths or encodes classes, or it loads files when all voxels are wanted."""
+    real = all(
+        known_numbers(values[key]) is not None if values[key].is_array else not _is_spec(values[key])
+        for key in study.reads
+    )
+    return (
+        real
+        and bool(study.plain)
+        and (not study.makes_images or context.voxels is not None)
+        and not context.outlook.general
+    )
 
 
 def _is_spec(value: Value) -> bool:
@@ -118,6 +135,10 @@ def _study(context: Context, studies: _Studies, values: Values, own_keys_only: b
 def _apply(context: Context, study: Study, values: Values, shapes: Mapping[Hashable, Shape], exact: bool) -> None:
     context.reads += study.reads
     context.patches += study.patches
+    if not exact:
+        context.note(
+            "not-analysed", "note", why=f"it was run on the files, strings and numbers of {MAX_VARIANTS} cases only"
+        )
     for key in study.removed:
         context.values.pop(key, None)
     # Sizes may come from numbers that the stand-ins did not have.
@@ -150,7 +171,11 @@ def _apply(context: Context, study: Study, values: Values, shapes: Mapping[Hasha
             value = unsure(context, value)
         elif not from_files and value.source and any(values[read].is_array for read in study.reads):
             value = value._replace(source=None)  # computed from stand-ins, so its numbers mean nothing
-        context.write(key, value)
+        if key in study.ragged and value.is_array and value.lead is not None:
+            value = value._replace(
+                lead=span(0, None, VOXELS if not study.random else UNSURE, context.index, key, typical(value.lead))
+            )
+        context.write(key, UNKNOWN if value.is_file and not exact else value)
 
 
 def _made(context: Context, key: Hashable, parent: Value, written: Written, shape: Shape) -> Value:
@@ -165,7 +190,9 @@ def _made(context: Context, key: Hashable, parent: Value, written: Written, shap
         )
     if written.sets_affine and affine == IDENTITY and not move.warp and shape[1:] == grid.size:
         donor = context.before.values.get(written.affine_from)
-        believed = {"affine": donor.grid.affine} if donor else {"doubt": AXES, "stretch": WILD}
+        believed = (
+            {"affine": donor.grid.affine} if donor else {"affine": written.affine, "doubt": AXES, "stretch": WILD}
+        )
         grid = grid._replace(stale=None, **believed)
     elif written.sets_affine:
         doubt, stretch = (

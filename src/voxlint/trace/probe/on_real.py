@@ -14,8 +14,8 @@ from voxlint.trace.context import Context
 from voxlint.trace.intake import array_kind, from_object
 from voxlint.trace.probe.study import differs
 from voxlint.trace.real import data_before
-from voxlint.trace.sandbox import REFUSAL, SideEffect, error_text, root_cause
-from voxlint.trace.stage import Outcome, call
+from voxlint.trace.sandbox import REFUSAL, SideEffect, Uncopyable, error_text, root_cause
+from voxlint.trace.stage import Outcome, Stage, call
 
 MAX_REAL_RUNS = 4
 
@@ -50,6 +50,7 @@ def probe_real(context: Context, keys: Sequence[Hashable], on_stand_ins: Outcome
     data = data_before(context) if runs < MAX_REAL_RUNS and not context.outlook.general else None
     if data is None:
         if "seen" in step.memo:
+            context.note("not-analysed", "note", why=f"it needs real values, and was run on {MAX_REAL_RUNS} cases only")
             return _apply(context, step.memo["seen"], exact=False)
         if on_stand_ins and step.rule and on_stand_ins.error and not context.outlook.blind:
             return _fail(context, on_stand_ins, affected)  # MONAI's own steps fail by shapes and types, not values
@@ -60,7 +61,18 @@ def probe_real(context: Context, keys: Sequence[Hashable], on_stand_ins: Outcome
             why += f" ({error_text(on_stand_ins.error)})"
         return context.give_up(why, *affected)
     step.memo["real runs"] = runs + 1
-    outcome = call(step.transform, data)
+    return _learn_from(context, call(step.transform, data), affected)
+
+
+def probe_entries(context: Context, transform: Any, values: Mapping[Hashable, Value]) -> None:
+    """Run code on entries whose real content is at hand."""
+    context.reads += values
+    data = Stage(transform, values, {key: value.usual_shape for key, value in values.items()}).data()
+    _learn_from(context, call(transform, data), list(values), remember=False)
+
+
+def _learn_from(context: Context, outcome: Outcome, affected: Sequence[Hashable], remember: bool = True) -> None:
+    step, data = context.step, outcome.inputs
     if outcome.error is not None and (_writes(outcome.error) or _is_about_this_machine(outcome.error)):
         return context.give_up(f"it could not be run here ({error_text(outcome.error)})", *affected)
     if outcome.error is not None or outcome.output is None:
@@ -75,7 +87,8 @@ def probe_real(context: Context, keys: Sequence[Hashable], on_stand_ins: Outcome
         if array_kind(data.get(key)) and getattr(changed[key], "shape", ())[1:] == data[key].shape[1:]
     ]
     seen = _Seen(changed, same, [key for key in data if key not in item], outcome.patches, outcome.drew or step.random)
-    step.memo["seen"], step.random = seen, seen.random
+    if remember:
+        step.memo["seen"], step.random = seen, seen.random
     return _apply(context, seen, exact=not seen.random)
 
 
@@ -85,7 +98,7 @@ def _writes(error: BaseException | None) -> bool:
 
 def _is_about_this_machine(error: BaseException) -> bool:
     text = str(root_cause(error))
-    return "CUDA" in text or "NVIDIA" in text or "cannot pickle" in text or isinstance(error, MemoryError)
+    return "CUDA" in text or "NVIDIA" in text or isinstance(error, MemoryError | Uncopyable)
 
 
 def _fail(context: Context, outcome: Outcome, keys: Sequence[Hashable]) -> None:
@@ -144,10 +157,12 @@ def _apply(context: Context, seen: _Seen, exact: bool) -> None:
                 grid = before.grid.displaced(value.grid.size, IDENTITY, context.index)._replace(place=None)
                 kept = kept._replace(grid=grid, channel=value.channel)
             value = kept
+        elif before.is_array:
+            value = value._replace(source=None)  # a class vector or a table, in whatever shape
         elif value.is_image and not exact:
             value = unsure(context, value)
-        context.write(key, value)
-    if any(context.values[key].is_image for key in seen.changed):
+        context.write(key, UNKNOWN if value.is_file and not exact and not seen.random else value)
+    if any(context.before.values.get(key, UNKNOWN).is_image for key in seen.changed):
         context.note(
             "not-analysed",
             "note",

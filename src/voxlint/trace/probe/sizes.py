@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from bisect import bisect, insort
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from voxlint.model.size import FILE, UNSURE, Shape, Size, Span, at_least, mapped, origin_of, span, typical
+from voxlint.model.size import FILE, UNSURE, Shape, Size, at_least, mapped, origin_of, span, typical
 from voxlint.model.value import Value
 
-MAX_AXIS_RUNS = 48  # that vary one axis
+MAX_AXIS_RUNS = 64  # that vary one axis
 MAX_EXACT_RUNS = 12  # at a case's own size
 
 
@@ -20,7 +21,8 @@ class Varying(NamedTuple):
     usual: int
 
 
-Measured = Mapping[Hashable, tuple[int | Varying, ...]]
+Place = tuple[Hashable, int]  # a key and one of its axes
+Measured = Mapping[Place, int | Varying]
 
 
 class Failed(Exception):
@@ -32,9 +34,8 @@ class Variables:
 
     def __init__(self, values: Mapping[Hashable, Value]) -> None:
         numbers: dict[tuple[int, Size], int] = {}
-        self.pattern: dict[
-            Hashable, tuple[int | tuple[int], ...]
-        ] = {}  # a variable's number, or a fixed size in a tuple
+        # For each axis, a variable's number, or a fixed size in a tuple.
+        self.pattern: dict[Hashable, tuple[int | tuple[int], ...]] = {}
         for key, value in values.items():
             if value.is_array:
                 spatial = [axis for axis in range(len(value.shape)) if axis != value.channel and value.is_image]
@@ -52,109 +53,123 @@ class Variables:
         }
 
 
-class _Formula(NamedTuple):
-    """``offset`` plus the size of ``variable``, if any. Without ``linear``, only the dependence is known."""
-
-    variable: int | None
-    offset: int | Varying
-    linear: bool = True
-
-
 class SizeModel:
-    """Fits formulas near ``base``, and trusts them as far along each axis as a run has confirmed them."""
+    """Runs the code with one axis at a time away from ``base``, which is cheap, and interpolates between those runs.
+
+    An output size that stays, or moves in step with its input, between two runs is taken to do so throughout.
+    """
 
     def __init__(self, base: tuple[int, ...], measure: Callable[[tuple[int, ...]], Measured | None]) -> None:
         self._base, self._measure = base, measure
-        self._measured: dict[tuple[int, ...], Measured | None] = {}
-        self._confirmed = [[n, n] for n in base]
-        self._refuted = [[0.0, float("inf")] for _ in base]
+        self._measured = {base: measure(base)}
+        self.at_base: Measured = self._measured[base] or {}
+        self._tried = [[n] for n in base]
         self._axis_runs = self._exact_runs = 0
 
-    def at(self, sizes: tuple[int, ...]) -> Measured | None:
+    def predict(self, sizes: Shape, step: int) -> dict[Hashable, Shape]:
+        """Raises ``Failed`` where the code raises at these sizes."""
+        usual = tuple(map(typical, sizes))
+        measured = self._measured.get(usual) or self._by_axes(usual)
+        if measured is None and not origin_of(sizes) and (usual in self._measured or self._exact_runs < MAX_EXACT_RUNS):
+            self._exact_runs += usual not in self._measured
+            measured = self._at(usual)
+            if measured is None:
+                raise Failed
+        shapes: dict[Hashable, Shape] = {}
+        for place in self.at_base:
+            shapes[place[0]] = (*shapes.get(place[0], ()), self._size(place, measured, sizes, step))
+        return shapes
+
+    def passes_through(self, variable: int, n: int) -> bool:
+        """Whether the code treats an axis of length ``n`` as it treats the base's, keeping it whole or ignoring it."""
+        found, start = self._along(variable, n), self._base[variable]
+        changed = [(size, self.at_base[place]) for place, size in (found or {}).items() if size != self.at_base[place]]
+        return found is not None and all(pair == (n, start) or isinstance(pair[0], Varying) for pair in changed)
+
+    def _at(self, sizes: tuple[int, ...]) -> Measured | None:
         if sizes not in self._measured:
-            self._measured[sizes] = self._measure(sizes)
+            measured = self._measure(sizes)
+            self._measured[sizes] = (
+                measured if measured is not None and measured.keys() == self.at_base.keys() else None
+            )
         return self._measured[sizes]
 
-    def predict(self, sizes: Shape, step: int) -> dict[Hashable, Shape]:
-        measured = self._measured.get(sizes)  # type: ignore[arg-type]
-        if measured is None and not origin_of(sizes) and not self.follows_formulas(sizes):
-            usual = tuple(map(typical, sizes))
-            if usual in self._measured or self._exact_runs < MAX_EXACT_RUNS:
-                self._exact_runs += usual not in self._measured
-                measured = self.at(usual)
-                if measured is None:
-                    raise Failed
+    def _by_axes(self, sizes: tuple[int, ...]) -> Measured | None:
+        """``None`` where an output size hangs on several axes, or a run failed."""
+        result = dict(self.at_base)
+        for variable, n in enumerate(sizes):
+            found = self._along(variable, n)
+            if found is None:
+                return None
+            for place, size in found.items():
+                if size != self.at_base[place]:
+                    if result[place] != self.at_base[place] and not isinstance(size, Varying):
+                        return None
+                    result[place] = size
+        return result
+
+    def _along(self, variable: int, n: int) -> Measured | None:
+        tried = self._tried[variable]
+        above = bisect(tried, n)
+        # Far beyond the sizes tried, or halfway between two of them, so that few runs cover many cases.
+        wide = 2 * n if above == len(tried) else max(n // 2, 2) if not above else (tried[above - 1] + tried[above]) // 2
+        for attempt in (None, wide, n):
+            if attempt is not None and attempt not in tried and self._axis_runs < MAX_AXIS_RUNS:
+                self._axis_runs += 1
+                insort(tried, attempt)
+            if n in tried:
+                return self._varied(variable, n)
+            above = bisect(tried, n)
+            if (
+                0 < above < len(tried)
+                and (found := self._between(variable, tried[above - 1], tried[above], n)) is not None
+            ):
+                return found
+        return None
+
+    def _varied(self, variable: int, n: int) -> Measured | None:
+        return self._at((*self._base[:variable], n, *self._base[variable + 1 :]))
+
+    def _between(self, variable: int, low: int, high: int, n: int) -> Measured | None:
+        first, second = self._varied(variable, low), self._varied(variable, high)
+        if first is None or second is None:
+            return None
+        result: dict[Place, int | Varying] = {}
+        for place, size in first.items():
+            other = second[place]
+            if isinstance(size, Varying) and isinstance(other, Varying):
+                result[place] = self.at_base[place] if isinstance(self.at_base[place], Varying) else size
+            elif isinstance(size, Varying) or isinstance(other, Varying) or other - size not in (0, high - low):
+                return None
             else:
-                return self._by_formulas(sizes, step, trusted=False)
-        if measured is None:
-            return self._by_formulas(sizes, step, trusted=True)
-        return {
-            key: tuple(_size(n, step, axis, sizes) for axis, n in enumerate(shape)) for key, shape in measured.items()
-        }
-
-    def follows_formulas(self, sizes: Shape) -> bool:
-        if sizes == self._base:
-            return True
-        linear = all(formula.linear for shape in self._formulas.values() for formula in shape)
-        return linear and all(self._holds(variable, typical(n)) for variable, n in enumerate(sizes))
-
-    def _varied(self, variable: int, n: int) -> tuple[int, ...]:
-        return (*self._base[:variable], n, *self._base[variable + 1 :])
+                result[place] = size if size == other else size + n - low
+        return result
 
     @cached_property
-    def _formulas(self) -> dict[Hashable, tuple[_Formula, ...]]:
-        base = self.at(self._base) or {}
-        others = [self.at(self._varied(variable, n + 8)) for variable, n in enumerate(self._base)]
+    def _follows(self) -> dict[Place, tuple[int, bool]]:
+        """For the output sizes that move with an input: its variable, and whether they move in step with it."""
+        found: dict[Place, tuple[int, bool]] = {}
+        for variable, n in enumerate(self._base):
+            longer = self._varied(variable, n + 8)
+            for place, size in self.at_base.items():
+                if longer is None or longer[place] != size:
+                    in_step = longer is not None and isinstance(size, int) and longer[place] == size + 8
+                    found[place] = (variable, in_step and place not in found)
+        return found
 
-        def fit(key: Hashable, axis: int, n: int | Varying) -> _Formula:
-            if any(other is None or len(other.get(key, ())) != len(base[key]) for other in others):
-                return _Formula(None, n, False)
-            if isinstance(n, Varying):
-                return _Formula(None, n)
-            moved = [
-                (variable, other[key][axis]) for variable, other in enumerate(others) if other and other[key][axis] != n
-            ]
-            if not moved:
-                return _Formula(None, n)
-            variable, result = moved[0]
-            linear = len(moved) == 1 and result == n + 8
-            return _Formula(variable, n - self._base[variable] if linear else n, linear)
-
-        return {key: tuple(fit(key, axis, n) for axis, n in enumerate(shape)) for key, shape in base.items()}
-
-    def _holds(self, variable: int, n: int) -> bool:
-        confirmed, refuted = self._confirmed[variable], self._refuted[variable]
-        if confirmed[0] <= n <= confirmed[1]:
-            return True
-        if not refuted[0] < n < refuted[1] or self._axis_runs >= MAX_AXIS_RUNS:
-            return False
-        self._axis_runs += 1
-        sizes = self._varied(variable, n)
-        measured, predicted = self.at(sizes), self._by_formulas(sizes, 0, trusted=True)
-        holds = measured is not None and all(
-            len(measured.get(key, ())) == len(shape)
-            and all(isinstance(a, Span) or a == b for a, b in zip(shape, measured[key]))
-            for key, shape in predicted.items()
-        )
-        (confirmed if holds else refuted)[n > self._base[variable]] = n
-        return holds
-
-    def _by_formulas(self, sizes: Shape, step: int, trusted: bool) -> dict[Hashable, Shape]:
-        def size(axis: int, formula: _Formula, few: bool) -> Size:
-            variable, offset, linear = formula
-            if isinstance(offset, Varying) or (variable is None and ((linear and trusted) or few)):
-                return _size(offset, step, axis, sizes)
-            if linear and trusted and variable is not None:
-                return sizes[variable] if offset == 0 else at_least(mapped(sizes[variable], offset.__add__), 0)
-            follows = variable is not None and origin_of(sizes[variable : variable + 1]) & FILE
-            usual = offset + (typical(sizes[variable]) if linear and variable is not None else 0)
-            return span(0, None, FILE if follows else UNSURE, step, (axis, sizes, usual), max(usual, 1))
-
-        return {
-            key: tuple(size(axis, formula, axis == 0 and len(shape) > 2) for axis, formula in enumerate(shape))
-            for key, shape in self._formulas.items()
-        }
-
-
-def _size(n: int | Varying, step: int, axis: int, sizes: Shape) -> Size:
-    return span(0, None, n.origin, step, (axis, n.usual, sizes), n.usual) if isinstance(n, Varying) else n
+    def _size(self, place: Place, measured: Measured | None, sizes: Shape, step: int) -> Size:
+        n, axis = (measured or self.at_base)[place], place[1]
+        if isinstance(n, Varying):
+            return span(0, None, n.origin, step, (axis, n.usual, sizes), n.usual)
+        if (measured is not None and not origin_of(sizes)) or (place not in self._follows and (measured or axis == 0)):
+            return n
+        variable, in_step = self._follows.get(place, (0, False))
+        given = sizes[variable]
+        if measured is not None and not origin_of((given,)) and in_step:
+            return n
+        if measured is not None and in_step:
+            offset = n - typical(given)
+            return at_least(mapped(given, offset.__add__), 0) if offset else given
+        usual = n + typical(given) - self._base[variable] if in_step else n
+        follows_file = place in self._follows and origin_of((given,)) & FILE
+        return span(0, None, FILE if follows_file else UNSURE, step, (axis, sizes, usual), max(usual, 1))

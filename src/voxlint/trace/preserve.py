@@ -1,11 +1,11 @@
-"""Lets a user's data set be read, and leaves it as it was."""
+"""Lets a user's data set or function be run, and leaves the objects that it holds as they were."""
 
 from __future__ import annotations
 
 import pickle
 import random
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import islice
 from types import FunctionType, MethodType, ModuleType
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from monai.data import CacheDataset, PersistentDataset
-from monai.transforms import Compose
+from monai.transforms import Compose, Randomizable
 
 from voxlint.trace.sandbox import only_outputs, random_states, sandbox
 
@@ -29,15 +29,15 @@ class _Generator(NamedTuple):
 
 
 @contextmanager
-def preserved(dataset: Any, seed: int = 0) -> Iterator[Callable[[], bytes]]:
-    """The sandbox, which also puts back the attributes and random generators that a data set holds.
+def preserved(holder: Any, seed: int = 0) -> Iterator[Callable[[], bytes]]:
+    """The sandbox, which also puts back the attributes and random generators that ``holder`` reaches.
 
     Yields a function whose value changes whenever a random number is drawn.
     """
     with sandbox(seed), ExitStack() as restore:
         generators = []
-        for part in list(held_objects(dataset)):
-            if generator := _generator(part):
+        for part in list(held_objects(holder)):
+            if (generator := _generator(part)) and part is not Randomizable.R:
                 generators.append(generator)
                 restore.callback(generator.set_state, generator.get_state())
                 for _ in range(seed % 101):  # advanced, not reseeded, so that generators in step stay in step
@@ -69,12 +69,33 @@ def held_objects(root: Any) -> Iterator[Any]:
             inner = list(islice(item.values() if isinstance(item, dict) else item, MOST_LOOKED_AT))
         elif isinstance(item, MethodType):
             inner = [item.__self__]
-        elif isinstance(item, FunctionType) or type(item).__module__.partition(".")[0] in ("logging", "threading"):
+        elif isinstance(item, FunctionType):
+            inner = _captured(item)
+        elif isinstance(item, partial):
+            inner = [item.func, item.args, item.keywords]
+        elif type(item).__module__.partition(".")[0] in ("logging", "threading"):
             inner = []
         else:
             yield item
-            inner = list(getattr(item, "__dict__", {}).values())
+            methods = (vars(type(item)).get(name) for name in ("__call__", "__getitem__"))
+            inner = [*getattr(item, "__dict__", {}).values(), *methods]
         pending += [(entry, depth + 1) for entry in inner]
+
+
+def is_library(module: str | None) -> bool:
+    return (module or "").partition(".")[0] in ("monai", "torch", "numpy", "scipy", "builtins")
+
+
+def _captured(function: FunctionType) -> list[Any]:
+    """What a user's function reaches through its closure, and the generators and transforms among its globals."""
+    if is_library(function.__module__):
+        return []
+    held = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # not yet assigned
+            held.append(cell.cell_contents)
+    held += (function.__globals__.get(name) for name in function.__code__.co_names)
+    return [item for item in held if callable(item) or _generator(item)]
 
 
 def _generator(part: Any) -> _Generator | None:

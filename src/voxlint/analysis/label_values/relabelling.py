@@ -1,0 +1,84 @@
+"""Casts, and MONAI's steps that are meant for labels."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from voxlint.analysis.label_values.state import BINARY, State, distinct, shown
+from voxlint.analysis.roles import makes_classes, own_argument
+from voxlint.model.history import Op
+from voxlint.trace.plan import PlanStep
+
+_KEEP_CLASSES = ("FillHolesd", "KeepLargestConnectedComponentd", "LabelFilterd", "RemoveSmallObjectsd")
+
+
+def cast(state: State, op: Op, dtype: str) -> State:
+    classes = np.array(state.classes)
+    if dtype == "bool":
+        return state._replace(classes=distinct(classes != 0))
+    if "int" not in dtype and dtype != "float16":
+        return state
+    after = (classes if dtype == "float16" else classes.astype("int64")).astype(dtype)
+    lost = np.round(classes) != np.round(after)
+    if state.soft and "int" in dtype:
+        state = state.harmed(op, "truncated-values", why="soft", dtype=dtype)
+    elif lost.any() and not state.harms + state.blurs:
+        old, new = shown(classes[lost].tolist()), shown(after[lost].tolist())
+        state = state.harmed(op, "truncated-values", why="classes", dtype=dtype, old=old, new=new)
+    return state.settled(distinct(after)) if "int" in dtype else state
+
+
+def relabelled(state: State, op: Op, step: PlanStep) -> State:
+    name, classes = step.known_as, state.classes
+    if name == "AsDiscreted":
+        return _discretised(state, op, step)
+    if classes is None:
+        return state._replace(classes=BINARY) if makes_classes(step, op) else state
+    if name in ("LabelFilterd", "LabelToMaskd") and not state.stacked:
+        inner = step.transform.converter
+        if set(classes).isdisjoint(getattr(inner, "applied_labels", None) or inner.select_labels):
+            state = state.harmed(op, "empty-label", why="filtered")
+    if name in _KEEP_CLASSES:
+        return state
+    if name == "MapLabelValued":
+        targets = dict(step.transform.mapper.pair)
+        return state.settled(distinct([targets.get(value, value) for value in classes]))
+    if name == "ConvertToMultiChannelBasedOnBratsClassesd":
+        return state.settled(BINARY)._replace(stacked=True)
+    return state.settled(BINARY if name in ("LabelToMaskd", "LabelToContourd") else None)
+
+
+def _discretised(state: State, op: Op, step: PlanStep) -> State:
+    """In the order in which ``AsDiscrete`` acts."""
+    width, threshold = own_argument(step, "to_onehot", op.key), own_argument(step, "threshold", op.key)
+    channels = op.detail.channels_before
+    if own_argument(step, "argmax", op.key):
+        state = State(distinct(range(max(channels, 2))), exact=channels > 1, harms=state.harms)
+    if width is not None:
+        state = _one_hot(state, op, width)
+    if threshold is not None:
+        state = _thresholded(state, op, threshold)._replace(stacked=state.stacked or channels > 1)
+    if own_argument(step, "rounding", op.key) and state.classes:
+        rounded = distinct(np.round(state.classes))
+        # Rounding undoes a scaling that keeps the classes apart, but a blur only between neighbouring classes.
+        undone = {"altered-label": len(rounded) == len(state.classes), "interpolated-label": np.ptp(rounded) <= 1}
+        state = state._replace(classes=rounded, soft=False, blurs=tuple(e for e in state.blurs if not undone[e.code]))
+    return state
+
+
+def _one_hot(state: State, op: Op, width: int) -> State:
+    strays = [value for value in state.classes or () if not -1 < value < width]
+    if state.exact and strays:
+        text = f"RuntimeError: index {int(strays[0])} is out of bounds for dimension 0 with size {width}"
+        state = state.harmed(op, "unexpected-class", "error", text, why="one-hot", found=shown(strays), width=width)
+    elif state.exact and state.classes:
+        state = cast(state, op, "int64")
+    return state.settled(BINARY)._replace(stacked=True, exclusive=True)
+
+
+def _thresholded(state: State, op: Op, threshold: float) -> State:
+    classes = state.classes or ()
+    after = distinct(np.array(classes) >= threshold)
+    if len(after) == 1 < len(classes) and (state.exact or state.stacked or after == (1,)):
+        state = state.harmed(op, "altered-label", why="threshold", old=shown(classes), new=shown(after))
+    return state._replace(classes=BINARY, soft=False, blurs=())

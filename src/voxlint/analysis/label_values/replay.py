@@ -1,0 +1,91 @@
+"""Follows a label's classes through each operation of its history."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from voxlint.analysis.label_values.relabelling import cast, relabelled
+from voxlint.analysis.label_values.state import BINARY, Classes, State, are_whole, distinct, outcome, shown
+from voxlint.analysis.label_values.user_code import through_code
+from voxlint.analysis.roles import makes_classes
+from voxlint.model.event import Event
+from voxlint.model.history import History, Op
+from voxlint.trace.plan import PlanStep
+
+_MEANT_FOR_LABELS = ("MixUpd", "CutMixd", "SignalFillEmptyd", "MaskIntensityd")
+_OVERWRITING = ("RandCoarseShuffled", "RandCoarseDropoutd", "CutOutd", "MedianSmoothd")
+_SOFTENING = ("GaussianSmoothd", "ImageFilterd", "SavitzkyGolaySmoothd")
+
+
+class Replay:
+    """``with_images`` says whether a step also acts on an image, and so was likely not meant for the label."""
+
+    def __init__(self, steps: Sequence[PlanStep], with_images: Callable[[int], bool]) -> None:
+        self._steps, self._with_images = steps, with_images
+
+    def harms(self, history: History, start: State) -> list[Event]:
+        end = history.fold(start, self._apply, State.merged)
+        return [*end.harms, *end.blurs]
+
+    def _apply(self, state: State, op: Op) -> State:
+        step, classes = self._steps[op.step], state.classes
+        strayed_in = step.known_as == "Activationsd" and len(step.keys) > 1
+        if op.kind == "relabel" and not strayed_in:
+            return relabelled(state, op, step)
+        if classes is None:
+            return state._replace(classes=BINARY) if op.kind == "code" and makes_classes(step, op) else state
+        if op.kind == "mix":
+            return state.settled(None) if len(op.detail) > 1 else state
+        if op.kind == "blend":
+            mode, why = op.detail
+            return (
+                state._replace(soft=True)
+                if state.stacked
+                else state.blurred(op, "interpolated-label", mode=mode, why=why)
+            )
+        if op.kind == "cast":
+            return cast(state, op, op.detail[1])
+        if op.kind == "code":
+            return through_code(state, op, classes, self._with_images(op.step))
+        if op.kind == "fill":
+            return self._filled(state, op, classes)
+        return _expected(state, op, classes) if op.kind == "expect" else self._intensity(state, op, classes)
+
+    def _filled(self, state: State, op: Op, classes: Classes) -> State:
+        fill, sure = op.detail
+        if state.exclusive and fill == 0:
+            return state.harmed(op, "altered-label", "warning" if sure else "note", why="no class")
+        if fill == 0 or fill in classes or not isinstance(fill, int | float):
+            return state
+        if self._with_images(op.step):  # padded alone, it gets a value that the loss ignores
+            state = state.harmed(op, "altered-label", why="fill", fill=fill)
+        return state._replace(classes=distinct((*classes, fill))) if sure else state
+
+    def _intensity(self, state: State, op: Op, classes: Classes) -> State:
+        name, shared = self._steps[op.step].known_as, self._with_images(op.step)
+        after = None if name in _MEANT_FOR_LABELS else outcome(op, classes)
+        if after is None:
+            return state
+        if name in _OVERWRITING and set(after) <= {0, *classes}:
+            harmful = name == "RandCoarseShuffled" or (name == "MedianSmoothd" and shared)
+            return state.harmed(op, "altered-label", "warning" if harmful else "note", why="holes")
+        if name == "ThresholdIntensityd" and state.blurs and not shared:  # one half of a threshold
+            return state._replace(blurs=tuple(event._replace(severity="note") for event in state.blurs))
+        if after == classes:
+            return state
+        binary = len(classes) == 2 and after in (BINARY, (-1, 1))
+        if are_whole(after) and not op.random and (binary or (not shared and 1 < len(after) <= len(classes))):
+            return state._replace(classes=after)
+        facts = {"why": "values", "old": shown(classes), "new": shown(after), "shared": shared}
+        if shared or op.random or len(after) < len(classes):
+            return state.harmed(op, "altered-label", "warning", None, **facts)._replace(exact=False)
+        if name in _SOFTENING:
+            return state.blurred(op, "altered-label", "note", **facts)
+        return state.blurred(op, "altered-label", "warning", **facts)._replace(classes=after)
+
+
+def _expected(state: State, op: Op, classes: Classes) -> State:
+    strays = [value for value in classes if value not in op.detail]
+    if not strays or not state.exact or state.blurs or state.stacked:
+        return state
+    return state.harmed(op, "unexpected-class", why="ignored", found=shown(strays), expected=shown(op.detail))

@@ -1,0 +1,74 @@
+"""What is known of a label's values at one point of its history."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from voxlint.model.event import Event
+from voxlint.model.finding import Severity
+from voxlint.model.history import Op
+
+Classes = tuple[float, ...]
+
+BINARY: Classes = (0.0, 1.0)
+# Where no file can be looked at, only harm that comes under all of these is reported.
+LIKELY_CLASSES: tuple[Classes, ...] = ((0.0, 1.0, 2.0), BINARY, (0.0, 255.0))
+MOST_REPLAYED = 48
+DRAWS = 12
+
+
+class State(NamedTuple):
+    classes: Classes | None  # None where the values are not classes
+    exact: bool = False  # they are this very case's
+    stacked: bool = False  # one channel of 0 and 1 for each class, which interpolation only softens
+    exclusive: bool = False  # one of those channels is set in every voxel
+    soft: bool = False  # stacked, and interpolated
+    blurs: tuple[Event, ...] = ()  # harms that a threshold may yet undo
+    harms: tuple[Event, ...] = ()
+
+    def harmed(
+        self, op: Op, code: str, severity: Severity = "warning", raises: str | None = None, **facts: Any
+    ) -> State:
+        return self._replace(harms=(*self.harms, Event(code, severity, op.step, (op.key,), facts, raises)))
+
+    def blurred(self, op: Op, code: str, severity: Severity = "warning", **facts: Any) -> State:
+        return self._replace(blurs=(*self.blurs, Event(code, severity, op.step, (op.key,), facts)))
+
+    def settled(self, classes: Classes | None) -> State:
+        """After a step that acts on blurred values as they are, so that nothing can undo the blur."""
+        return self._replace(classes=classes, soft=False, blurs=(), harms=self.harms + self.blurs)
+
+    def merged(self, other: State) -> State:
+        blurs = self.blurs + tuple(event for event in other.blurs if event not in self.blurs)
+        harms = self.harms + tuple(event for event in other.harms if event not in self.harms)
+        return self._replace(blurs=blurs, harms=harms, soft=self.soft or other.soft)
+
+
+def distinct(values: Any) -> Classes:
+    return tuple(np.unique(np.asarray(values, float)).tolist())
+
+
+def are_whole(values: Classes) -> bool:
+    return all(value.is_integer() for value in values)
+
+
+def shown(classes: Sequence[float]) -> str:
+    """With enough digits to tell 0.9999999 from 1."""
+    texts = [f"{value:.9g}" if 0 < abs(value - np.round(value)) < 1e-4 else f"{value:.4g}" for value in classes]
+    return ", ".join(texts if len(texts) <= 6 else [*texts[:4], "...", texts[-1]])
+
+
+def outcome(op: Op, classes: Sequence[float]) -> Classes | None:
+    """The values that the real step makes of ``classes``; for a random one, in the first draw that makes new ones."""
+    few = classes if len(classes) <= MOST_REPLAYED else (*classes[: MOST_REPLAYED - 1], classes[-1])
+    after = None
+    for seed in range(DRAWS if op.random else 1):
+        output = op.run((few[0], few[0], *few), seed) if op.run else None  # mostly background, as labels are
+        if output is not None and output.size:
+            after = distinct(output)
+            if not set(after) <= set(few):
+                break
+    return tuple(classes) if after == tuple(few) else after

@@ -1,0 +1,51 @@
+"""What user code makes of a label. Whatever it does to a label alone is taken as meant, unless it wipes it out."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from voxlint.analysis.label_values.state import BINARY, Classes, State, are_whole, distinct, outcome, shown
+from voxlint.model.history import Op
+
+_SMALL_CLASSES = distinct(range(16))
+
+
+def through_code(state: State, op: Op, classes: Classes, with_images: bool) -> State:
+    effect, after = op.detail, outcome(op, classes)
+    if after is None:
+        return state._replace(classes=None, blurs=())
+    if effect.channels_before > 1 == effect.channels_after and after != classes:
+        # An argmax, or a palette of colours: stand-ins, whose channels are alike, cannot show which classes it gives.
+        return State(BINARY, harms=state.harms + state.blurs)
+    if (state.blurs or state.soft) and _thresholds(op, classes):
+        return state._replace(classes=after, blurs=(), soft=False)
+    if not effect.resized and _wipes_out(op, classes, after):
+        return state.harmed(op, "altered-label", why="wiped", old=shown(classes), new=shown(after))
+    if are_whole(after) and len(after) <= len(classes) + 1:
+        if effect.channels_before == 1 < effect.channels_after and set(after) <= {0, 1}:
+            return state.settled(BINARY)._replace(stacked=True)
+        return state if effect.resized and set(after) <= set(classes) else state._replace(classes=after)
+    if effect.resized and len(after) > len(classes) and classes[0] <= after[0] and after[-1] <= 1.3 * classes[-1]:
+        if state.stacked:
+            return state._replace(soft=True)
+        return state.blurred(op, "interpolated-label", mode="a smooth mode", why="code")
+    if with_images and not (len(classes) == len(after) == 2 and after[-1] >= 1):
+        return state.harmed(op, "altered-label", why="values", old=shown(classes), new=shown(after), shared=True)
+    return state.settled(None)
+
+
+def _thresholds(op: Op, classes: Classes) -> bool:
+    """Whether it gives two values, and counts a nearly full voxel as full, which a cast or ``==`` does not."""
+    low, high = classes[0], classes[-1]
+    clean = outcome(op, (low, high))
+    graded, nearly_full = outcome(op, np.linspace(low, high, 9).tolist()), outcome(op, (low, low + 0.9 * (high - low)))
+    return clean is not None and len(clean) == 2 and clean == graded == nearly_full
+
+
+def _wipes_out(op: Op, classes: Classes, after: Classes) -> bool:
+    """Whether it was written for a mask of 0 and 255 and is given one of 0 and 1, or the other way round."""
+    if classes not in (BINARY, (0, 255)) or after[0] != 0 or after[-1] > 0.01:
+        return False
+    if classes == BINARY and len(outcome(op, _SMALL_CLASSES) or ()) == 2:
+        return False  # it picks a class that this case lacks
+    return outcome(op, (0, 255) if classes == BINARY else BINARY) == BINARY
