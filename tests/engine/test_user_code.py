@@ -222,3 +222,12 @@ def test_rising_sizes_stay_exact():
 
 def test_an_array_transform_in_a_lambda_draws_for_each_key(scans):
     assert alarms(check([load(), T.Lambdad(KEYS, T.RandFlip(0.5))], [scans.pair()])) == [("misaligned", 1)]
+
+
+def test_a_one_hot_label_that_is_reshaped(scans):
+    def encode(reorder):
+        return [load(), T.Lambdad("label", lambda x: reorder(one_hot(x[0].long(), 3)))]
+
+    case = [scans.pair(classes=(1, 2))]
+    assert alarms(check(encode(lambda hot: hot.reshape(3, *hot.shape[:3])), case)) == [("scrambled-axes", 1)]
+    assert check(encode(lambda hot: hot.permute(3, 0, 1, 2)), case)

@@ -20,7 +20,7 @@ def data_before(context: Context) -> dict[Hashable, Any] | None:
     for step in reversed(steps):
         if only_outputs(step.transform):
             continue
-        if _unpickles(step.transform):
+        if _unpickles(step.transform) or (step.rule and not step.known_as):  # a registered step is never run
             return None
         item = call(step.transform, data, fire=None).item
         if not isinstance(item, Mapping):

@@ -133,6 +133,14 @@ def has_moved(before: Spot, after: Spot | None) -> bool:
     return bool(shared < 0.9 * min(before.mask.sum(), after.mask.sum())) and not after.near(before.centre, 0.9)
 
 
+def is_scrambled(before: Spot, output: np.ndarray) -> bool:
+    """Whether the marker is back in place once a channel-first output is read as channel-last."""
+    if output.shape[0] < 2 or output.shape[1:] != before.mask.shape:
+        return False
+    found = spot(output.reshape(*output.shape[1:], -1), output.ndim - 1)
+    return found is not None and bool((found.mask == before.mask).all())
+
+
 def estimate(before: Spot, after: Spot | None, channel: int | None, size: Sequence[int]) -> Move:
     """The resizing, with at most flips, swaps or a shift, that explains where the marker went."""
     rank = before.mask.ndim

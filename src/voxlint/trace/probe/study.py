@@ -261,6 +261,9 @@ class Study:
         if wanders or any(isinstance(self.sizes.at_base[key, axis], Varying) for axis in range(1, held.ndim)):
             runs = tuple(Run(axis if axis < start.mask.ndim else None) for axis in range(len(size)))
             return Move(channel, runs, stretched=True, warp=("code", self.step.index, self._company(key, track)))
+        astray = track[0] is None or moves.has_moved(start, track[0])
+        if astray and array_kind(outputs[0]) and moves.is_scrambled(start, as_numpy(outputs[0])):
+            return Move(0, None, scrambled=True)
         still = tuple(size) == start.mask.shape and not moves.has_moved(start, track[0])
         if not still or (held.ndim != len(shape) and prod(held.shape) <= prod(shape)):
             output = self._coded.get(key) if isinstance(self._coded, Mapping) else None
