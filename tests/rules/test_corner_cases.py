@@ -61,6 +61,8 @@ CORNERS = {
         lambda: [T.RandRotate90d(BOTH, 1.0), T.ResampleToMatchd(BOTH, "label", padding_mode="edge")], "runs"),
     "joining two ranks on the last axis": (
         lambda: [T.AsChannelLastd("image"), T.SqueezeDimd("label"), T.ConcatItemsd(BOTH, "both", -1)], "error"),
+    "limits on a voxel size that a draw turns": (
+        lambda: [T.RandRotate90d(BOTH, 0.5, 1), T.Spacingd(BOTH, (3.0, 3.0), min_pixdim=1.0)], "runs"),
     "area zoom to nothing": (lambda: [crop((1, 5)), T.Zoomd(BOTH, 0.8, keep_size=False)], "runs"),
     "nearest zoom to nothing": (lambda: [crop((1, 5)), T.Zoomd(BOTH, 0.8, mode="nearest")], "error"),
     "padding the edge of nothing": (
@@ -106,6 +108,7 @@ def test_random_affine_on_keys_of_two_sizes():
         ([T.CenterSpatialCropd("label", 4), T.RandSpatialCropd(BOTH, 2)], "crop-too-large"),
         ([T.RandSpatialCropd(BOTH, 1, random_size=True), T.Zoomd(BOTH, 0.5, mode="nearest")], "step-raises"),
         ([T.OneOf([T.Identityd(BOTH), T.BorderPadd("label", 1)]), T.MaskIntensityd("image", None, "label")], "size-"),
+        ([T.OneOf([T.Identityd(BOTH), T.BorderPadd("label", 1)]), T.RandGaussianNoised(BOTH)], "size-"),
     ],
 )
 def test_a_crash_for_some_sizes_in_a_range_is_said(steps, code):

@@ -46,10 +46,11 @@ def foreground_box(context: Context, value: Value, array: np.ndarray, cropper: A
             return _box(hits, cropper)
         data = data_before(context)
         data = _lazily_before(context) if data and lazy else data
+        if not data:
+            return None
         with sandbox():
-            return data and tuple(
-                ends.tolist() for ends in cropper.compute_bounding_box(data[context.step.transform.source_key])
-            )  # type: ignore[return-value]
+            starts, ends = cropper.compute_bounding_box(data[context.step.transform.source_key])
+        return starts.tolist(), ends.tolist()
     except Exception:  # a bad argument or select_fn: the rule reports those that it knows
         return None
 
@@ -115,9 +116,7 @@ def _chain(context: Context, key: Hashable) -> tuple[list[Pointwise], bool | Non
         step = context.plan.steps[world.step]
         transform, name = step.transform, step.known_as if step.basis == "rule" else ""
         if name in _POINTWISE:
-            lenient = copy(transform)
-            lenient.allow_missing_keys = True
-            maps[linear is not None].append(lambda x, run=lenient: run({key: x})[key].as_subclass(torch.Tensor))  # type: ignore[misc]
+            maps[linear is not None].append(_value_map(transform, key))
         elif name == "Spacingd" and linear is None:
             position = step.keys.index(key)
             mode, padding = transform.mode[position], transform.padding_mode[position]
@@ -132,6 +131,12 @@ def _chain(context: Context, key: Hashable) -> tuple[list[Pointwise], bool | Non
         elif linear is None and "Crop" in name:
             return None  # the border that resampling repeats would be the crop's
     return maps[0], linear, maps[1]
+
+
+def _value_map(transform: Any, key: Hashable) -> Pointwise:
+    lenient = copy(transform)
+    lenient.allow_missing_keys = True
+    return lambda values: lenient({key: values})[key].as_subclass(torch.Tensor)
 
 
 def _is_pointwise(select: Pointwise) -> bool:

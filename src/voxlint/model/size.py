@@ -105,6 +105,10 @@ def mapped(size: Size, rising: Callable[[int], int]) -> Size:
     return _derived(size, rising(size.min), high, rising(size.typical), size.capped)
 
 
+def rounded_up(multiple: int, size: int) -> int:
+    return size + -size % multiple
+
+
 def at_least(size: Size, floor: int) -> Size:
     if not isinstance(size, Span):
         return size if size > floor else floor

@@ -12,6 +12,7 @@ from voxlint.model.size import UNSURE, Span, highest, lowest, origin_of, show, s
 from voxlint.model.value import ANY, SHAPE_ONLY, UNKNOWN, UNTOLD, Value
 from voxlint.rules.registry import rule
 from voxlint.trace.context import Context
+from voxlint.trace.plan import MONAI_VERSION
 
 
 def _axis(value: Value, given: int) -> int:
@@ -163,6 +164,9 @@ def decollate(transform: Any, context: Context) -> None:
     counts = [value.lead for value in values.values() if value.is_array and value.lead is not None]
     if len(set(counts)) != 1 or any(len(value.shape) == 1 or value.kind == "array" for value in values.values()):
         raise Unusual
+    from_nifti = any(v.kind == "meta" and v.source and v.source.header.format == "nifti" for v in values.values())
+    if from_nifti and MONAI_VERSION < (1, 6):
+        raise Raises("step-raises", "TypeError: iteration over a 0-d array, in the metadata of a file")
     context.values = {}
     for key, value in values.items():
         if value.is_array and value.shape:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import ceil
 from typing import Any
 
@@ -23,6 +24,7 @@ from voxlint.model.size import (
     lowest,
     mapped,
     origin_of,
+    rounded_up,
     typical,
 )
 from voxlint.model.value import UNKNOWN, Value
@@ -52,7 +54,11 @@ def centred(grid: Grid, roi: Shape) -> Change:
 def scaled(size: Shape, scales: Any) -> Shape:
     """The crop size that ``roi_scale`` gives, before it is limited to the image."""
     pairs = zip(size, per_axis(scales, len(size)))
-    return tuple(mapped(n, lambda m, scale=scale: ceil(scale * m)) if scale > 0 else n for n, scale in pairs)  # type: ignore[misc]
+    return tuple(mapped(n, partial(_share, scale)) if scale > 0 else n for n, scale in pairs)
+
+
+def _share(scale: float, size: int) -> int:
+    return ceil(scale * size)
 
 
 @rule("Cropd", "SpatialCropd", "CenterSpatialCropd", "CenterScaleCropd", resizes=True)
@@ -137,8 +143,8 @@ def _foreground(cropper: Any, source: Value, context: Context) -> Callable[[Grid
         size = []
         for axis, (n, own, margin, k) in enumerate(zip(source.grid.size, grid.size, margins, multiples)):
             extra = 0 if cropper.allow_smaller else 2 * margin
-            widest = None if highest(n) == float("inf") else -(-(int(highest(n)) + extra) // k) * k
-            usual = -(-max(1, 3 * typical(n) // 4) // k) * k
+            widest = None if highest(n) == float("inf") else rounded_up(k, int(highest(n)) + extra)
+            usual = rounded_up(k, max(1, 3 * typical(n) // 4))
             token = hash((name, axis, own == n or lowest(own) >= highest(n) or own))
             size.append(
                 Span(0, widest, usual, VOXELS | (origin_of((n,)) & FILE), context.index, token) if widest != 0 else 0

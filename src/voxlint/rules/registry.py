@@ -27,8 +27,8 @@ PROBED = (
 )
 
 _FAMILIES = (
-    "axes", "crop", "inversion", "io", "items", "pad", "patches", "random_crop", "resize", "respace", "reorient",
-    "rotate", "values", "warp",
+    "axes", "crop", "inversion", "io", "items", "match", "pad", "patches", "random_crop", "resize", "respace",
+    "reorient", "rotate", "values", "warp",
 )  # fmt: skip
 _HARMLESS_OVERRIDES = frozenset(("__init__", "__repr__", "__str__", "inverse", "set_random_state"))
 

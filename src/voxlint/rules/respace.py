@@ -1,4 +1,4 @@
-"""Resampling by the affine: to a voxel size, or onto another grid."""
+"""Resampling to a voxel size."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from voxlint.model import affine as maps
 from voxlint.model.affine import IDENTITY, Affine
 from voxlint.model.event import Raises, Unusual
 from voxlint.model.grid import AXES, CERTAIN, OFFSET, RIGID, WILD, Grid
-from voxlint.model.size import DRAW, FILE, UNSURE, Shape, Size, Span, highest, lowest, origin_of, span, typical
-from voxlint.model.value import UNKNOWN, UNTOLD, Value
-from voxlint.rules.geometry import Change, planar_or_solid, regrid, same_rank, sampler_of
+from voxlint.model.size import DRAW, FILE, UNSURE, Shape, Size, Span, highest, lowest, origin_of, span
+from voxlint.model.value import Value
+from voxlint.rules.geometry import Change, planar_or_solid, regrid, sampler_of
 from voxlint.rules.lazy import stored_grid
-from voxlint.rules.planar import is_miscounted, require_equal_counts
+from voxlint.rules.planar import require_equal_counts
 from voxlint.rules.registry import rule
 from voxlint.rules.sampling import lands_on_voxels
 from voxlint.trace.context import Context
@@ -63,6 +63,7 @@ def respace(transform: Any, context: Context) -> None:
     pixdim, lows, highs = context.step.remembered(
         "arguments", lambda: [values.tolist() for values in (inner.pixdim, inner.min_pixdim, inner.max_pixdim)]
     )
+    limited = not (isnan(lows[0]) and isnan(highs[0]))
     seen: list[tuple[Value, Grid]] = []  # each key, with the grid whose voxel size MONAI compares
     first_size: list[Shape] = []
 
@@ -83,7 +84,9 @@ def respace(transform: Any, context: Context) -> None:
         target = _target_spacing(maps.spacing(affine)[:rank], pixdim, lows, highs)
         if inner.recompute_affine and context.lazy:
             raise Raises("step-raises", "NotImplementedError: recompute_affine is not supported with lazy evaluation")
-        size, move = _respaced(context, grid, affine, target, inner.diagonal, transform.scale_extent[position])
+        # In another run, another voxel size may fall inside or outside the limits.
+        given = grid._replace(stretch=WILD) if limited and grid.stretch is not RIGID else grid
+        size, move = _respaced(context, given, affine, target, inner.diagonal, transform.scale_extent[position])
         if not first_size:
             first_size.append(size)
             if len(set(target)) > 1 and _reoriented_only_later(context):
@@ -92,9 +95,9 @@ def respace(transform: Any, context: Context) -> None:
                 context.note("inconsistent-spacing", "warning", *context.step.keys, spacing=by_world)
         elif takes_first_size(grid):
             size = first_size[0]
-        made = _onto(grid, size, move)
+        made = onto(grid, size, move)
         result = made.grid
-        if grid.stretch is not RIGID and min(pixdim) > 0 and isnan(lows[0]) and isnan(highs[0]):
+        if grid.stretch is not RIGID and min(pixdim) > 0 and not limited:
             result = result._replace(stretch=RIGID)
         if inner.recompute_affine:
             corners = transform.align_corners[position] and MONAI_VERSION >= (1, 6)
@@ -123,7 +126,7 @@ def _near(grid: Grid, other: Grid, rank: int) -> bool:
     return all(abs(a - b) <= TOLERANCE + 1e-5 * a for a, b in pairs)
 
 
-def _onto(grid: Grid, size: Shape, move: Affine) -> Change:
+def onto(grid: Grid, size: Shape, move: Affine) -> Change:
     """MONAI does not resample where the new grid is nearly the old."""
     if size == grid.size and grid.stretch is RIGID and all(abs(a - b) <= TOLERANCE for a, b in zip(move, IDENTITY)):
         return Change(grid)
@@ -242,62 +245,3 @@ def _bounds(
     return Span(
         smallest, bound, usual, origin, step, hash((axis, *spans, usual)), bool(spans) and all(n.capped for n in spans)
     )
-
-
-@rule("ResampleToMatchd", resizes=True)
-def match(transform: Any, context: Context) -> None:
-    other = context.read_array(transform.key_dst, "key_dst")
-    if not other.is_array:
-        context.update(lambda _: UNKNOWN)
-        return
-    note_lost_geometry(context, transform.key_dst, other, "spacing")
-    goal = other.grid
-
-    def change(grid: Grid, _: int) -> Change:
-        planar_or_solid(grid)
-        if grid == goal:
-            return Change(grid)
-        made = _onto(grid, goal.size, _between(grid.affine, goal.affine, same_rank(grid, goal)))
-        taken = made.grid._replace(affine=goal.affine, doubt=goal.doubt, stretch=goal.stretch, draws=goal.draws)
-        return made._replace(grid=taken, mixes=made.mixes or goal.stretch is not RIGID)
-
-    def inspect(key: Hashable, value: Value) -> None:
-        note_lost_geometry(context, key, value, "spacing")
-
-    regrid(context, change, sampler=sampler_of(transform, "affine"), inspect=inspect)
-    for key in context.writes:
-        if (value := context.values[key]).is_array:  # it takes the other's metadata, after its affine
-            overrated = value.grid.overrated if context.lazy else is_miscounted(value)
-            told = value.told if other.kind != "meta" or (context.lazy and other.told == UNTOLD) else other.told
-            context.values[key] = value._replace(grid=value.grid._replace(overrated=overrated), told=told)
-
-
-def _between(old: Affine, new: Affine, rank: int) -> Affine:
-    back = maps.inverse(maps.flattened(old, rank))
-    if back is None:
-        raise Unusual
-    return maps.compose(back, maps.flattened(new, rank))
-
-
-@rule("SpatialResampled", resizes=True)
-def resample(transform: Any, context: Context) -> None:
-    def change(grid: Grid, position: int) -> Change:
-        rank, key = planar_or_solid(grid), transform.dst_keys[position]
-        held = context.read(key, "dst_keys")
-        if held.is_array and (held.source is None or list(held.history.ops())):
-            raise Unusual
-        matrix = held.source.given if held.is_array and held.source else held.literal
-        if matrix is None:
-            raise Unusual
-        move = _between(grid.affine, maps.from_matrix(matrix), rank)
-        size: Shape = tuple(
-            compute_shape_offset(grid.usual, maps.to_matrix(grid.affine), np.asarray(matrix))[0].tolist()
-        )
-        if grid.doubt > OFFSET or grid.stretch is not RIGID or origin_of(grid.size):
-            origin = origin_of(grid.size) & FILE or UNSURE
-            size = tuple(
-                span(1, None, origin, context.index, (axis, grid.size), typical(n)) for axis, n in enumerate(size)
-            )
-        return _onto(grid, size, move)
-
-    regrid(context, change, sampler=sampler_of(transform, "affine"), variants=transform.dst_keys)

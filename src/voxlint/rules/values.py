@@ -60,6 +60,7 @@ _GROUPS = (
 # Arguments that name further keys, with how the step uses them. The step runs without the optional ones.
 _SIDE_KEYS = {"mask_key": "mask", "label_key": None, "image_key": None, "refer_keys": None}
 _OPTIONAL_KEYS = ("mask_keys", "ref_image_keys", "label_keys")
+_COMBINING = ("RandGaussianNoised", "Ensembled", "MeanEnsembled", "VoteEnsembled")  # their keys must have one size
 
 
 def _side_keys(transform: Any) -> tuple[list[tuple[Hashable, str]], list[Hashable], bool]:
@@ -84,6 +85,10 @@ def _register(group: _Group) -> None:
                 if how := _SIDE_KEYS[name]:
                     context.use(how, side, key)
                     _note_unsettled_fit(context, key, value, side, sides[side])
+        if len(values) > 1 and context.step.known_as in _COMBINING:
+            (first_key, first), *others = values.items()
+            for key, value in others:
+                _note_unsettled_fit(context, key, value, first_key, first)
         if group.manner.kind == "relabel":
             _note_class_logic(transform, context, values)
         rehearse(transform, context, group.manner, values, sides)

@@ -154,8 +154,10 @@ def distort_randomly(transform: Any, context: Context) -> None:
         return _warped(context, grid, grid.size, ("distortion", context.index))
 
     sampler = sampler_of(transform, "grid")
-    regrid(context, change, sampler=sampler, rank=rank_of(cells), chance=transform.prob, skipping_casts=False)
-    if MONAI_VERSION < (1, 6) and transform.prob < 1:  # when it does not fire, it converts every entry
+    converts_all = MONAI_VERSION < (1, 6) and transform.prob < 1  # when it does not fire, whatever its keys
+    if transform.prob or not converts_all:
+        regrid(context, change, sampler=sampler, rank=rank_of(cells), chance=transform.prob, skipping_casts=False)
+    if converts_all:
         unfired = {key: _as_meta(context, key, value) for key, value in context.before.values.items()}
         if transform.prob:
             context.forks = [unfired]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import chain, islice, permutations, product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -106,11 +106,18 @@ def _any_of(
     return _joined(context, ends, step, draw, setting)
 
 
-def _shuffled(context: Context, node: Container, worlds: list[World], setting: _Setting) -> list[World]:
-    """``SomeOf`` and ``RandomOrder``. Where their orders are many, only steps that can change a size are shuffled."""
+class _Shuffle(NamedTuple):
+    """How a ``SomeOf`` or a ``RandomOrder`` is traced."""
+
+    orders: list[tuple[Node, ...]]  # each is traced
+    others: list[Node]  # where there are too many orders: steps that keep sizes, traced before and after the rest
+    optional: bool  # a draw may leave out any of the others
+    complete: bool  # no order of the steps that can change a size is left out
+
+
+def _plan_shuffle(node: Container, limit: int, lazy: bool) -> _Shuffle:
     holder, children = node.transform, node.children
-    fewest = most = len(children)
-    repeats, limit = False, min(setting.orders, MAX_ORDERS)
+    fewest, most, repeats = len(children), len(children), False
     if node.kind is SomeOf:
         children = [child for child, weight in zip(children, holder.weights or [1] * len(children)) if weight > 0]
         fewest, most, repeats = holder.min_num_transforms, holder.max_num_transforms, holder.replace
@@ -120,41 +127,44 @@ def _shuffled(context: Context, node: Container, worlds: list[World], setting: _
         return list(islice(chain.from_iterable(every), limit + 1))
 
     sizing = [child for child in children if _may_resize(child)]
-    if (sizing or repeats or setting.lazy is not False) and len(orders_of(children, fewest)) <= limit:
+    if (sizing or repeats or lazy) and len(orders_of(children, fewest)) <= limit:
         sizing = children
     others = [child for child in children if child not in sizing] if most else []
     orders = orders_of(sizing, 0 if repeats and others else max(0, fewest - len(others))) or [()]
-    too_many = len(orders) > limit
-    if too_many:
+    complete = len(orders) <= limit
+    if not complete:
         orders[-2:] = [tuple(sizing[::-1][:most])]
+    return _Shuffle(orders, others, repeats or fewest < len(children), complete)
+
+
+def _shuffled(context: Context, node: Container, worlds: list[World], setting: _Setting) -> list[World]:
+    limit = min(setting.orders, MAX_ORDERS)
+    orders, others, optional, complete = _plan_shuffle(node, limit, setting.lazy is not False)
     inner = setting._replace(orders=max(1, setting.orders // (2 * len(orders))))
-    blamed = next((step.index for child in sizing if _may_resize(child) for step in _steps(child)), node.first)
+    blamed = next((step.index for step in node.steps() if _may_resize(step)), node.first)
 
     def shuffle(worlds: list[World]) -> list[World]:
         return _any_of(context, orders, worlds, inner, blamed, node)
 
     def each(nodes: list[Node], worlds: list[World]) -> list[World]:
-        if fewest >= len(children) and not repeats:
+        if not optional:
             return _finished(context, nodes, worlds, inner)
         for child in nodes:
             worlds = _any_of(context, [[child], []], worlds, inner, node.first, child)
         return worlds
 
     ends = each(others, shuffle(worlds))
-    if others and limit > 1 and (sizing or sum(step.spatial for step in node.steps()) > 1):
+    if others and limit > 1 and (any(orders) or sum(step.spatial for step in node.steps()) > 1):
         ends = _joined(context, ends + shuffle(each(others[::-1], worlds)), blamed, node, setting)
-    if too_many:
+    if not complete:
         why = f"its {node.kind.__name__} allows more orders than the {len(orders)} that were traced"
         context.note("not-analysed", "note", at=node.first, why=why)
     return ends
 
 
-def _steps(node: Node) -> Iterator[PlanStep]:
-    return node.steps() if isinstance(node, Container) else iter((node,))
-
-
 def _may_resize(node: Node) -> bool:
-    return any(step.rule is None or step.rule.resizes(step.transform) for step in _steps(node))
+    steps = node.steps() if isinstance(node, Container) else (node,)
+    return any(step.rule is None or step.rule.resizes(step.transform) for step in steps)
 
 
 def _step(context: Context, step: PlanStep, world: World, setting: _Setting) -> list[World]:

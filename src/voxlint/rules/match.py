@@ -1,0 +1,80 @@
+"""Resampling onto another grid."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from monai.data.utils import compute_shape_offset
+
+from voxlint.model import affine as maps
+from voxlint.model.affine import Affine
+from voxlint.model.event import Unusual
+from voxlint.model.grid import OFFSET, RIGID, Grid
+from voxlint.model.size import FILE, UNSURE, Shape, origin_of, span, typical
+from voxlint.model.value import UNKNOWN, UNTOLD, Value
+from voxlint.rules.geometry import Change, planar_or_solid, regrid, same_rank, sampler_of
+from voxlint.rules.planar import is_miscounted
+from voxlint.rules.registry import rule
+from voxlint.rules.respace import note_lost_geometry, onto
+from voxlint.trace.context import Context
+
+
+@rule("ResampleToMatchd", resizes=True)
+def match(transform: Any, context: Context) -> None:
+    other = context.read_array(transform.key_dst, "key_dst")
+    if not other.is_array:
+        context.update(lambda _: UNKNOWN)
+        return
+    note_lost_geometry(context, transform.key_dst, other, "spacing")
+    goal = other.grid
+
+    def change(grid: Grid, _: int) -> Change:
+        planar_or_solid(grid)
+        if grid == goal:
+            return Change(grid)
+        made = onto(grid, goal.size, _between(grid.affine, goal.affine, same_rank(grid, goal)))
+        taken = made.grid._replace(affine=goal.affine, doubt=goal.doubt, stretch=goal.stretch, draws=goal.draws)
+        return made._replace(grid=taken, mixes=made.mixes or goal.stretch is not RIGID)
+
+    def inspect(key: Hashable, value: Value) -> None:
+        note_lost_geometry(context, key, value, "spacing")
+
+    regrid(context, change, sampler=sampler_of(transform, "affine"), inspect=inspect)
+    for key in context.writes:
+        if (value := context.values[key]).is_array:  # it takes the other's metadata, after its affine
+            overrated = value.grid.overrated if context.lazy else is_miscounted(value)
+            told = value.told if other.kind != "meta" or (context.lazy and other.told == UNTOLD) else other.told
+            context.values[key] = value._replace(grid=value.grid._replace(overrated=overrated), told=told)
+
+
+def _between(old: Affine, new: Affine, rank: int) -> Affine:
+    back = maps.inverse(maps.flattened(old, rank))
+    if back is None:
+        raise Unusual
+    return maps.compose(back, maps.flattened(new, rank))
+
+
+@rule("SpatialResampled", resizes=True)
+def resample(transform: Any, context: Context) -> None:
+    def change(grid: Grid, position: int) -> Change:
+        rank, key = planar_or_solid(grid), transform.dst_keys[position]
+        held = context.read(key, "dst_keys")
+        if held.is_array and (held.source is None or list(held.history.ops())):
+            raise Unusual
+        matrix = held.source.given if held.is_array and held.source else held.literal
+        if matrix is None:
+            raise Unusual
+        move = _between(grid.affine, maps.from_matrix(matrix), rank)
+        size: Shape = tuple(
+            compute_shape_offset(grid.usual, maps.to_matrix(grid.affine), np.asarray(matrix))[0].tolist()
+        )
+        if grid.doubt > OFFSET or grid.stretch is not RIGID or origin_of(grid.size):
+            origin = origin_of(grid.size) & FILE or UNSURE
+            size = tuple(
+                span(1, None, origin, context.index, (axis, grid.size), typical(n)) for axis, n in enumerate(size)
+            )
+        return onto(grid, size, move)
+
+    regrid(context, change, sampler=sampler_of(transform, "affine"), variants=transform.dst_keys)
