@@ -30,7 +30,7 @@ def judge(pipeline, sample) -> Verdict:
         runs = _until_a_crash(pipeline, sample, 1 if not random else SEEDS_TO_REPRODUCE if errors else SEEDS)
     crash = runs[-1].error
     if errors:
-        if not crash and not all(_holds_unproven(error, by_voxels, runs[0]) for error in errors):
+        if not crash and not all(_holds_unproven(error, by_voxels, runs) for error in errors):
             faults.append(f"false error: {errors[0].code}: {errors[0].message}: {errors[0].raises}")
     elif _unanalysed(prediction):
         return Verdict("not analysed", faults, report)
@@ -39,7 +39,8 @@ def judge(pipeline, sample) -> Verdict:
         noted = any(finding.raises or finding.code == "batch-size" for finding in report.findings)
         if crash and not (noted or thin or NO_CLASS_LEFT in crash):
             faults.append(f"missed: {crash}")
-    if not random and (by_voxels or not (errors or faults)):
+    per_patch = any(step.name == "CropForegroundd" and step.patches for step in report.steps)
+    if not (random or per_patch) and (by_voxels or not (errors or faults)):
         faults += _exactness_faults(predict(pipeline, sample, read_voxels=True) if by_voxels else prediction, runs[0])
     return Verdict("error" if errors else "noted" if crash else "runs", faults, report)
 
@@ -78,12 +79,13 @@ def _thin_foregrounds(pipeline):
         cropper.select_fn = select
 
 
-def _holds_unproven(error, by_voxels, run):
+def _holds_unproven(error, by_voxels, runs):
     """Errors that are right although no seed raises."""
-    if error.code in ("batch-size", "size-mismatch"):
+    if error.code == "size-mismatch" or "stack expects" in (error.raises or ""):
         return by_voxels  # a size taken from the voxels, which fits only by luck
     # dict() takes a list of two-key patches for pairs, and every array is silently lost.
-    return error.code == "wrong-object" and not any(array_kind(held) for item in run.items for held in item.values())
+    lost = (not any(array_kind(held) for item in run.items for held in item.values()) for run in runs)
+    return error.code == "wrong-object" and any(lost)
 
 
 def _exactness_faults(prediction, run):

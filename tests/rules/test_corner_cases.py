@@ -1,11 +1,13 @@
 """Corners of MONAI's behaviour, each with the verdict that real runs bear out."""
 
+from math import pi
+
 import monai.transforms as T
 import pytest
 from PIL import Image
 from rules.chain_judge import judge
 from rules.rule_cases import BOTH, OBLIQUE, TILTED, UPRIGHT
-from rules.rule_oracle import held, saved, voxels
+from rules.rule_oracle import affine, covers, held, saved, voxels
 
 from voxlint import check_pipeline
 from voxlint.trace.plan import MONAI_VERSION
@@ -63,6 +65,11 @@ CORNERS = {
         lambda: [T.AsChannelLastd("image"), T.SqueezeDimd("label"), T.ConcatItemsd(BOTH, "both", -1)], "error"),
     "limits on a voxel size that a draw turns": (
         lambda: [T.RandRotate90d(BOTH, 0.5, 1), T.Spacingd(BOTH, (3.0, 3.0), min_pixdim=1.0)], "runs"),
+    "a choice of two small turns": (lambda: [T.OneOf([T.Rotated(BOTH, 0.4), T.Rotated(BOTH, 0.1)])], "runs"),
+    "lazy foreground in a nested container": (
+        lambda: lazily(T.Resized(BOTH, (9, 9), mode="nearest"), T.Compose([T.CropForegroundd(BOTH, "label")])), "runs"),
+    "foreground of each tile": (lambda: [T.GridSplitd(BOTH), T.CropForegroundd(BOTH, "label")], "error"),
+    "more tiles than voxels": (lambda: [crop((1, 5)), T.GridSplitd(BOTH)], "error"),
     "area zoom to nothing": (lambda: [crop((1, 5)), T.Zoomd(BOTH, 0.8, keep_size=False)], "runs"),
     "nearest zoom to nothing": (lambda: [crop((1, 5)), T.Zoomd(BOTH, 0.8, mode="nearest")], "error"),
     "padding the edge of nothing": (
@@ -97,6 +104,36 @@ def test_a_corner(name):
     assert agreed(make(), pair()) == outcome
 
 
+def test_first_axes_that_differ_and_hold_no_channels():
+    steps = [T.SqueezeDimd(BOTH), T.MaskIntensityd("label", mask_key="image")]
+    assert agreed(steps, pair((30, 12), (31, 12))) == "error"
+
+
+def test_reorienting_a_slice_that_stands_on_edge():
+    steps = [T.Rotated(BOTH, (0.4, pi / 2, 0)), T.SqueezeDimd(BOTH), T.Orientationd(BOTH, "RAS")]
+    assert agreed(steps, pair((5, 10, 7), matrix=affine((0.5, 2, 0.5), order=(1, 0, 2)))) == "error"
+
+
+def test_turns_count_as_resizing_among_many_orders_with_a_reorientation():
+    turns = [T.Rotated(BOTH, 1.2), T.Rotated(BOTH, -0.9), T.Flipd(BOTH), T.Zoomd(BOTH, 2)]
+    assert agreed([T.RandomOrder([*turns, T.Orientationd(BOTH, "RA")])], pair()) == "not analysed"
+
+
+def test_respacing_keys_of_two_ranks():
+    assert agreed([T.SqueezeDimd("label"), T.Spacingd(BOTH, 1.3)], pair((7, 9, 6))) == "error"
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_a_tie_in_respacing_after_a_quarter_turn(turns):
+    sample = pair((12, 12, 9), matrix=affine((-3.0, 2.0, 0.9), order=(1, 0, 2)))
+    steps = [T.Rotate90d(BOTH, turns), T.Spacingd(BOTH, 2.0)]
+    assert agreed(steps, sample) == "runs"
+    twice = T.Compose([steps[0], T.Spacingd(BOTH, (1.5, 1.0, 2.0)), T.Spacingd(BOTH, (2.0, 2.0, 1.5))])
+    shape = check_pipeline(twice, None, [sample], batch_size=1).shape("image")
+    assert covers(shape, twice(sample)["image"].shape)
+    assert all(size.max - size.min <= 1 for size in shape)
+
+
 def test_random_affine_on_keys_of_two_sizes():
     assert agreed([T.RandAffined(BOTH, prob=1.0)], pair((11, 10, 9), (13, 9, 11), OBLIQUE)) == "runs"
 
@@ -105,13 +142,14 @@ def test_random_affine_on_keys_of_two_sizes():
     ("steps", "code"),
     [
         ([T.RandSpatialCropd(BOTH, 2, random_size=True), T.SpatialCropd(BOTH, **OUTSIDE)], "crop-too-large"),
+        ([crop(4), T.ConcatItemsd("label", "copy"), T.SpatialCropd(BOTH, **OUTSIDE)], "crop-too-large"),
         ([T.CenterSpatialCropd("label", 4), T.RandSpatialCropd(BOTH, 2)], "crop-too-large"),
         ([T.RandSpatialCropd(BOTH, 1, random_size=True), T.Zoomd(BOTH, 0.5, mode="nearest")], "step-raises"),
         ([T.OneOf([T.Identityd(BOTH), T.BorderPadd("label", 1)]), T.MaskIntensityd("image", None, "label")], "size-"),
         ([T.OneOf([T.Identityd(BOTH), T.BorderPadd("label", 1)]), T.RandGaussianNoised(BOTH)], "size-"),
     ],
 )
-def test_a_crash_for_some_sizes_in_a_range_is_said(steps, code):
+def test_a_crash_that_may_follow_from_a_size_is_said(steps, code):
     report = check_pipeline(steps, None, [pair()], batch_size=1)
     assert any(finding.code.startswith(code) and finding.raises for finding in report.findings)
 

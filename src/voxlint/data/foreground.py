@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from copy import copy, deepcopy
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
-from monai.transforms import Compose
 
 from voxlint.model.size import origin_of
 from voxlint.model.value import Value
 from voxlint.rules.geometry import per_axis
+from voxlint.trace.plan import flatten
 from voxlint.trace.real import data_before
 from voxlint.trace.sandbox import only_outputs, runnable_copy, sandbox
 
@@ -37,7 +38,8 @@ class _Axis(NamedTuple):
 def foreground_box(context: Context, value: Value, array: np.ndarray, cropper: Any) -> Box | None:
     steps = [context.plan.steps[world.step] for world in context.before.trail() if world.step is not None]
     names = {context.step.transform.source_key, value.source and value.source.key}
-    if origin_of(value.shape) or any(step.random and (not step.keys or names & set(step.keys)) for step in steps):
+    drawn = any(step.random and (not step.keys or names & set(step.keys)) for step in steps)
+    if drawn or context.patches or origin_of(value.shape):
         return None
     try:
         lazy = context.plan.lazy is not False and any(step.lazy_capable for step in steps)
@@ -45,25 +47,29 @@ def foreground_box(context: Context, value: Value, array: np.ndarray, cropper: A
         if hits is not None:
             return _box(hits, cropper)
         data = data_before(context)
-        data = _lazily_before(context) if data and lazy else data
-        if not data:
+        source = data and (_lazy_source(context) if lazy else data[context.step.transform.source_key])
+        if source is None:
             return None
         with sandbox():
-            starts, ends = cropper.compute_bounding_box(data[context.step.transform.source_key])
+            starts, ends = cropper.compute_bounding_box(source)
         return starts.tolist(), ends.tolist()
     except Exception:  # a bad argument or select_fn: the rule reports those that it knows
         return None
 
 
-def _lazily_before(context: Context) -> dict[Hashable, Any] | None:
-    """Lazy steps resample once and with other modes, so the pipeline itself must run."""
-    root = context.plan.root
-    if root.kind is not Compose or context.step not in root.children:
-        return None
-    end = sum(not only_outputs(child.transform) for child in root.children[: root.children.index(context.step)])
-    with sandbox():
-        data = runnable_copy(root.transform)(deepcopy(dict(context.sample)), end=end)
-    return data if isinstance(data, dict) else None
+def _lazy_source(context: Context) -> Any:
+    """Lazy steps resample once and with other modes, so a copy of the pipeline itself runs as far as the crop."""
+    pipeline, seen = runnable_copy(context.plan.transform), []
+
+    def stop(img: Any) -> None:
+        seen.append(img)
+        raise StopIteration
+
+    position = sum(not only_outputs(step.transform) for step in context.plan.steps[: context.index])
+    flatten(pipeline)[position].cropper.compute_bounding_box = stop
+    with sandbox(), suppress(RuntimeError):  # MONAI wraps what a step raises
+        pipeline(deepcopy(dict(context.sample)))
+    return seen[0] if seen else None
 
 
 def _box(hits: Sequence[np.ndarray], cropper: Any) -> Box:

@@ -149,7 +149,8 @@ def directions(affine: Affine, rank: int = 3) -> tuple[tuple[int, int], ...] | N
     from nibabel.orientations import io_orientation  # for strongly oblique grids, whose ties it settles
 
     kept = [*range(rank), 3]
-    return tuple((int(world), int(sign)) for world, sign in io_orientation(to_matrix(affine)[np.ix_(kept, kept)]))
+    nearest = io_orientation(to_matrix(affine)[np.ix_(kept, kept)])
+    return None if np.isnan(nearest).any() else tuple((int(world), int(sign)) for world, sign in nearest)
 
 
 def axcodes(affine: Affine, rank: int = 3) -> str:

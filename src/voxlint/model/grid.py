@@ -102,7 +102,11 @@ def _difference(first: Grid, second: Grid) -> tuple[int, tuple[float, float]]:
     if _is_skewed(first.affine) or _is_skewed(second.affine):
         return AXES, WILD
     ratios = [round(b / a, 9) if a else 1.0 for a, b in zip(spacing(first.affine), spacing(second.affine))]
-    scaled_only = all(a * b > 0 for a, b in pairs)
+    scaled_only = all(
+        abs(first.affine[entry] * ratios[entry % 4] - second.affine[entry]) < 1e-6
+        for entry in range(12)
+        if entry % 4 < 3
+    )
     bounds = (min(low, min(ratios) * second.stretch[0]), max(high, max(ratios) * second.stretch[1]))
     return (doubt if scaled_only else AXES), bounds
 

@@ -85,7 +85,7 @@ def _sliced(grid: Grid, slices: Sequence[slice]) -> Change:
     made = cut(grid, size, start)
     if any(not -n <= (part.start or 0) <= n for n, part in zip(grid.usual, parts)):  # MONAI records it unclamped
         made = made._replace(grid=made.grid.doubted(OFFSET))
-    if any(isinstance(n, Span) and _slice_length(max(n.min, 1), part) == 0 for n, part in zip(grid.size, parts)):
+    if any(_slice_length(max(lowest(n), 1), part) == 0 for n, part in zip(grid.size, parts)):
         made = made._replace(beyond=tuple(max(first + typical(n), 1) for first, n in zip(start, size)))
     return made
 

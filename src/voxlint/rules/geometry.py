@@ -13,7 +13,7 @@ from voxlint.model.affine import IDENTITY, Affine, compose
 from voxlint.model.event import Raises, Unusual
 from voxlint.model.grid import Grid
 from voxlint.model.history import History, Op
-from voxlint.model.size import UNSURE, Shape, lowest, origin_of
+from voxlint.model.size import UNSURE, Shape, lowest, origin_of, typical
 from voxlint.model.value import Pending, Value
 from voxlint.rules.borders import Border, Padder, filled, padded
 from voxlint.rules.channels import fail_on, note_missing_channel
@@ -136,6 +136,8 @@ def regrid(
                 inspect(key, value)
             if last != (value.grid, variant):
                 made = _drawn(context, value.grid, position, change, chance, skipped)
+                if not all(map(typical, made.grid.size)):  # an empty image lies nowhere
+                    made = made._replace(grid=made.grid._replace(place=None))
                 last = (value.grid, variant)
             result = _applied(context, position, key, value, made, sampler, padder)
         except Raises as failure:

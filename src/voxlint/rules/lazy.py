@@ -31,7 +31,8 @@ def settle(
         try:
             settled[key] = _settled(context, _pile(world, key), key, value, (overrides or {}).get(key) or {})
         except Raises as failure:
-            context.note(failure.code, "error", key, raises=failure.text, at=value.pending.blamed or world.step)
+            at = value.pending.blamed or world.step
+            context.note(failure.code, "error", key, raises=failure.text, at=at, **failure.facts)
             settled[key] = UNKNOWN
     return world._replace(values={**world.values, **settled}) if settled else world
 

@@ -27,6 +27,8 @@ def split_grid(transform: Any, context: Context) -> None:
                 raise wrong_rank("too many values to unpack (expected 3)", 2)
             if wanted is None:
                 tile = tuple(mapped(n, count.__rfloordiv__) for n, count in zip(size, counts))
+                if 0 in tile:
+                    raise Raises("step-raises", "RuntimeError: cannot reshape tensor of 0 elements")
             else:
                 tile = per_axis(wanted, 2)
                 if any(lowest(part) > highest(n) for part, n in zip(tile, size)):

@@ -13,7 +13,7 @@ from voxlint.model.event import Raises
 from voxlint.model.finding import Severity
 from voxlint.model.grid import Grid
 from voxlint.model.size import DRAW, UNSURE, surely_differ
-from voxlint.model.value import Value
+from voxlint.model.value import UNKNOWN, Value
 from voxlint.rules.geometry import sizes_or
 from voxlint.rules.sampling import interpolates
 from voxlint.trace.context import Context
@@ -33,15 +33,18 @@ def is_miscounted(value: Value) -> bool:
 
 
 def require_equal_counts(context: Context, key: Hashable, first: Value, value: Value) -> None:
-    """``Spacingd`` compares the voxel sizes of keys of one size, which raises unless they have as many entries."""
-    counts = {first.grid.overrated, value.grid.overrated}
-    if counts in ({False}, {True}) or first.grid == value.grid or surely_differ(first.grid.size, value.grid.size):
+    """``Spacingd`` compares the sizes and voxel sizes of its keys, which raises unless they have as many entries."""
+    text = "ValueError: operands could not be broadcast together with shapes (3,) (2,)"
+    if not first.kind == value.kind == "meta" or first.grid == value.grid:
         return
-    if first.kind == value.kind == "meta":
-        text = "ValueError: operands could not be broadcast together with shapes (3,) (2,)"
-        if None not in counts and first.grid.size == value.grid.size:
-            raise Raises("step-raises", text)
-        context.may_fail(UNSURE, Raises("step-raises", text, key))
+    if {len(first.grid.size), len(value.grid.size)} == {2, 3}:
+        raise Raises("wrong-rank", text, wanted=len(first.grid.size))
+    counts = {first.grid.overrated, value.grid.overrated}
+    if counts in ({False}, {True}) or surely_differ(first.grid.size, value.grid.size):
+        return
+    if None not in counts and first.grid.size == value.grid.size:
+        raise Raises("step-raises", text)
+    context.may_fail(UNSURE, Raises("step-raises", text, key))
 
 
 def after_pile(context: Context, key: Hashable, value: Value, pile: Sequence[World]) -> Grid:
@@ -54,7 +57,8 @@ def after_pile(context: Context, key: Hashable, value: Value, pile: Sequence[Wor
     skipping = next((step.index for step, _, skips in outcomes if skips), None)
     if _mixes_ranks(outcomes):
         text = "RuntimeError: mat1 and mat2 shapes cannot be multiplied (3x3 and 4x4), in a lazy 2D pipeline"
-        severity: Severity = "note" if grid.overrated is None else "error"
+        sure = _mixes_ranks([(step, *_outcomes(step.transform, world, surely=True)) for step, world in steps])
+        severity: Severity = "error" if sure and grid.overrated is not None else "note"
         context.note("step-raises", severity, key, raises=text, at=skipping, origin=DRAW)
     elif unequal := [step.index for step, fires, skips in outcomes if fires and _may_only_reorder(step, skips)]:
         text = "RuntimeError: stack expects each tensor to be equal size, on the affines of a lazy 2D pipeline"
@@ -78,12 +82,13 @@ def _may_only_reorder(step: PlanStep, skips: bool) -> bool:
     return step.known_as == "RandZoomd" or (skips and not interpolates(step.transform))
 
 
-def _outcomes(transform: Any, world: World) -> tuple[bool, bool]:
+def _outcomes(transform: Any, world: World, surely: bool = False) -> tuple[bool, bool]:
     """Whether a step can leave a matrix of its own, and whether it can leave none."""
     chance = getattr(transform, "prob", 1)
     if hasattr(transform, "rand_affine") and world.previous:  # it resamples to a new size even when it does not fire
-        size = next(world.previous.values[key].grid.size for key in transform.keys if key in world.previous.values)
+        given = (world.previous.values.get(key, UNKNOWN) for key in transform.keys)
+        size = next(value.grid.size for value in given if value.is_array)
         wanted = sizes_or(transform.rand_affine.spatial_size, size)
-        if surely_differ(size, wanted):
+        if size != wanted if surely else surely_differ(size, wanted):
             return True, False
     return chance > 0, chance < 1

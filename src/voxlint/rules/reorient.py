@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from functools import lru_cache, reduce
+from math import cos, pi
 from typing import Any
 
 from nibabel.orientations import axcodes2ornt
 
-from voxlint.model.affine import directions, flattened, reordering
+from voxlint.model.affine import IDENTITY, compose, directions, flattened, reordering, translation
 from voxlint.model.event import Raises, Unusual
 from voxlint.model.grid import AXES, CERTAIN, OFFSET, SIGNS, WILD, Grid
 from voxlint.model.size import UNSURE, either, origin_of
@@ -64,7 +65,15 @@ def _quarter_turned(grid: Grid, given: Any, turns: int) -> Change:
     if turns % 2:
         axes[first], axes[second] = second, first
     flipped[first], flipped[second] = turns % 4 in (1, 2), turns % 4 in (2, 3)
-    return _reordered(grid, axes, flipped)
+    made = _reordered(grid, axes, flipped)
+    # MONAI's cosine of a quarter turn is not quite 0, which decides a tie in a later Spacingd.
+    quarter, move = list(IDENTITY), translation([(1 - n) / 2 for n in made.grid.usual])
+    quarter[5 * first] = quarter[5 * second] = cos(pi / 2)
+    quarter[4 * first + second], quarter[4 * second + first] = 1.0, -1.0
+    for _ in range(turns % 4):
+        move = compose(tuple(quarter), move)
+    move = compose(translation([(n - 1) / 2 for n in grid.usual]), move)
+    return made._replace(grid=made.grid._replace(affine=compose(grid.affine, move)))
 
 
 @rule("Rotate90d", resizes=True)

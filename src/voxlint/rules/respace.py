@@ -70,7 +70,7 @@ def respace(transform: Any, context: Context) -> None:
     def inspect(key: Hashable, value: Value) -> None:
         note_lost_geometry(context, key, value, "spacing")
         seen.append((value, stored_grid(context.before, key) if value.pending else value.grid))
-        if transform.ensure_same_shape and len(seen) > 1 and len(value.grid.size) == 2:
+        if transform.ensure_same_shape and len(seen) > 1:
             require_equal_counts(context, key, seen[0][0], value)
 
     def takes_first_size(grid: Grid) -> bool:
@@ -188,14 +188,24 @@ def _respaced(
     elif not upright:
         move = maps.compose(maps.translation(_first_voxel(rows, move, usual, size)), move)
     if grid.stretch is RIGID and not origin_of(grid.size) and not (diagonal and grid.doubt == AXES):
-        unsettled = tied if grid.doubt and not all(_is_exact(affine, axis, target[axis]) for axis in tied) else ()
-        # Such a tie falls as the rounding errors of an unknown offset have it.
+        unsettled = (
+            tied
+            if tied and _is_blurred(grid) and not all(_is_exact(affine, axis, target[axis]) for axis in tied)
+            else ()
+        )
+        # Such a tie falls as rounding errors have it.
         return tuple(
             span(int(extent), int(extent) + 1, UNSURE | DRAW, context.index, extent, n) if axis in unsettled else n
             for axis, (extent, n) in enumerate(zip(extents, size))
         ), move
     stretch = WILD if diagonal and grid.doubt == AXES else grid.stretch
     return tuple(_bounds(context, grid, stretch, rows[axis], axis, trim, size[axis]) for axis in range(rank)), move
+
+
+def _is_blurred(grid: Grid) -> bool:
+    """Whether the last bits of MONAI's affine are unknown: after a draw, or a quarter turn and a resampling."""
+    turned = any(0 < abs(entry) < 1e-12 for entry in grid.affine)
+    return bool(grid.doubt) or (turned and not lands_on_voxels(grid.place or IDENTITY))
 
 
 def _is_exact(affine: Affine, axis: int, target: float) -> bool:

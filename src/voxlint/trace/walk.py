@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import chain, islice, permutations, product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -126,7 +126,8 @@ def _plan_shuffle(node: Container, limit: int, lazy: bool) -> _Shuffle:
         every = (product(nodes, repeat=n) if repeats else permutations(nodes, n) for n in range(least, most + 1))
         return list(islice(chain.from_iterable(every), limit + 1))
 
-    sizing = [child for child in children if _may_resize(child)]
+    by_affine = any(step.known_as in ("Spacingd", "Orientationd") for step in node.steps())
+    sizing = [child for child in children if any(_may_resize(step, by_affine) for step in _steps(child))]
     if (sizing or repeats or lazy) and len(orders_of(children, fewest)) <= limit:
         sizing = children
     others = [child for child in children if child not in sizing] if most else []
@@ -162,9 +163,13 @@ def _shuffled(context: Context, node: Container, worlds: list[World], setting: _
     return ends
 
 
-def _may_resize(node: Node) -> bool:
-    steps = node.steps() if isinstance(node, Container) else (node,)
-    return any(step.rule is None or step.rule.resizes(step.transform) for step in steps)
+def _steps(node: Node) -> Iterable[PlanStep]:
+    return node.steps() if isinstance(node, Container) else (node,)
+
+
+def _may_resize(step: PlanStep, by_affine: bool = False) -> bool:
+    """Where sizes follow the affine, any step that changes it counts; those are the ones that can be lazy."""
+    return step.rule is None or step.rule.resizes(step.transform) or (by_affine and step.lazy_capable)
 
 
 def _step(context: Context, step: PlanStep, world: World, setting: _Setting) -> list[World]:
