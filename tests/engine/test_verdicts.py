@@ -1,6 +1,7 @@
 """Silent faults with the step at fault, and the correct idioms that resemble them."""
 
 import monai.transforms as T
+import nibabel as nib
 import numpy as np
 import pytest
 import torch
@@ -173,3 +174,31 @@ def test_one_cause_gives_one_finding(scans, steps, options, expected):
     report = check(steps, [scans.pair(), scans.pair((20, 20, 20))], **options)
     assert alarms(report) == [expected]
     assert report.findings[0].severity == "error"
+
+
+def test_a_stack_of_slices_may_be_made_a_volume_but_colours_may_not(scans):
+    def verdict(planes):
+        slices = [scans.write(scans.image((12, 12))) for _ in range(planes)]
+        return alarms(
+            check(
+                [T.LoadImaged("image"), T.EnsureChannelFirstd("image", channel_dim="no_channel")], [{"image": slices}]
+            )
+        )
+
+    assert (verdict(8), verdict(3)) == ([], [("extra-axis", 1)])
+
+
+def test_a_nan_offset_is_a_bad_file(scans):
+    path, affine = scans.folder / "nan.nii", np.eye(4)
+    affine[0, 3] = np.nan
+    image = nib.Nifti1Image(scans.image((4, 4, 4)), None)
+    image.header.set_sform(affine, 1)
+    nib.save(image, path)
+    assert alarms(check([load("image")], [{"image": path}])) == [("bad-file", 0)]
+
+
+def test_a_size_drawn_for_each_patch_of_nested_lists():
+    crops = [T.RandSpatialCropSamplesd("image", 4, 2, random_size=True), T.RandSpatialCropSamplesd("image", -1, 1)]
+    report = check(crops, [{"image": Spec((1, 9, 9))}], batch_size=1)
+    assert alarms(report) == [("batch-size", 0)]
+    assert report.confirm()

@@ -80,7 +80,12 @@ class Alignment:
         meant = own or parting.at_source
         if found == "view" and (meant or not is_label):
             return None
-        if found == "view" and len({a / b for a, b in sizes}) == 1 and sizes[0][0] % sizes[0][1] == 0:
+        if (
+            found == "view"
+            and all(b for _, b in sizes)
+            and len({a / b for a, b in sizes}) == 1
+            and sizes[0][0] % sizes[0][1] == 0
+        ):
             return "note"  # a coarser image, as a latent is
         context_added = parting.step is not None and pair.plan.steps[parting.step].known_as == "BorderPadd"
         if found == "centre" and (meant or context_added) and all(a <= b for a, b in sizes):

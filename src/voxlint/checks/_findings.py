@@ -83,21 +83,16 @@ def _position(run: Run, finding: Finding) -> int:
 
 
 def _blame(run: Run, key: Hashable) -> int | None:
-    """The last step that changes a key's size or type; for no key, the last that makes a list of patches."""
-    for world in run.first.ends[0].trail():
-        if world.previous is None:
-            break
-        if key is None:
-            if world.patches != world.previous.patches:
-                return world.step
-        elif key in world.writes and key in world.values:
-            before, after = world.previous.values.get(key), world.values[key]
-            step = run.steps[world.step or 0]
-            sizing = step.spatial and step.rule and step.rule.resizes(step.transform) and "Rotate" not in step.known_as
-            if before is None or before.spatial != after.spatial or (sizing and step.known_as != "Orientationd"):
-                return world.step
+    """The last step that changes a key's size; for no key, the first that makes a list of patches."""
     if key is None:
-        return next((index for index, world in run.first.context.visits.items() if world.patches), None)
+        return min((index for index, world in run.first.context.visits.items() if world.patches), default=None)
+    for world in run.first.ends[0].trail():
+        if world.previous and world.step is not None and key in world.writes and key in world.values:
+            before, step = world.previous.values.get(key), run.steps[world.step]
+            # A crop that leaves this case as it is may still be what cuts another short.
+            sizing = step.spatial and any(word in step.known_as for word in ("Crop", "Pad", "Resize", "Spacing"))
+            if before is None or before.spatial != world.values[key].spatial or sizing:
+                return world.step
     return None
 
 

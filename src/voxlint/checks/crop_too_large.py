@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from voxlint.checks._run import Run
 from voxlint.checks._wording import quoted
 from voxlint.model.finding import Edit, Finding
-from voxlint.model.size import origin_of, show, typical
+from voxlint.model.size import VOXELS, origin_of, show, typical
 
 
 def find(run: Run) -> Iterator[Finding]:
@@ -30,7 +30,7 @@ def find(run: Run) -> Iterator[Finding]:
             f"{run.at(step)}, cuts {show(patch)} from {names}, "
             f"which {'is' if 'origin' not in facts else 'may be'} smaller"
         )
-        settle = "" if sure else "; voxels=True tells whether it is needed"
+        settle = "" if sure or not facts["origin"] & VOXELS else "; voxels=True tells whether it is needed"
         fix = f"put SpatialPadd({list(keys)}, {patch}) before step {step}{settle}"
         padded = (*keys, *(key for key in group.keys if key not in keys))
         edits = [Edit("insert-pad", step, key, patch) for key in padded if not origin_of(facts["patch"])]

@@ -24,6 +24,8 @@ _ADVICE = {
     "Unsupported option": "correct the spelling, to one of the options that the error lists",
     "unexpected keyword": "correct the argument that the error names",
     "length equal to one": "give it a label with one channel; this one is already one-hot, or has no channel axis",
+    "lazy 2D pipeline": "set lazy=False: this MONAI release cannot mix fired and skipped random steps in 2D",
+    "could not be broadcast": "give the keys one size before this step, or a call each",
     "bicubic": "use mode 'bilinear' or 'trilinear'; 'bicubic' is for 2D only",
     "already exists": "choose another name, or delete the key first",
     "same type": "convert the keys alike, with EnsureTyped, before joining them",

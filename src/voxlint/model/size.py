@@ -27,6 +27,9 @@ class Span(NamedTuple):
     def __str__(self) -> str:
         return "?" if self.max is None and self.min <= 1 else f"{self.min}..{'' if self.max is None else self.max}"
 
+    def __repr__(self) -> str:
+        return str(self)
+
 
 class Exact(int):
     """A known size, with the ``min`` and ``max`` of a range."""

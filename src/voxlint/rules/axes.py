@@ -8,8 +8,8 @@ from typing import Any
 from voxlint.model.affine import from_matrix, to_matrix
 from voxlint.model.event import Raises, Unusual
 from voxlint.model.grid import OFFSET, Grid
-from voxlint.model.size import UNSURE, Span, highest, lowest, origin_of, show, span
-from voxlint.model.value import ANY, SHAPE_ONLY, UNKNOWN, UNTOLD, Value
+from voxlint.model.size import UNSURE, Span, highest, lowest, origin_of, show, span, typical
+from voxlint.model.value import ANY, MOST_CHANNELS, SHAPE_ONLY, UNKNOWN, UNTOLD, Value
 from voxlint.rules.registry import rule
 from voxlint.trace.context import Context
 from voxlint.trace.plan import MONAI_VERSION
@@ -42,7 +42,9 @@ def channel_first(context: Context, key: Hashable, value: Value, given: Any = No
     if channel is None or first == channel or not value.is_image or value.source is None:
         return moved
     guessed = value.source.header.format in SHAPE_ONLY or value.source.header.format == "spec"
-    if given is not None and guessed and value.shape[channel] != 1 and (first is not None or len(axes) == 3):
+    # A stack of slices or frames becomes a volume; three or four planes are more likely colours.
+    stack = first is None and len(axes) == 3 and (guessed or typical(value.shape[channel]) > MOST_CHANNELS)
+    if given is not None and value.shape[channel] != 1 and (stack or (guessed and first is not None)):
         # The user knows better than a guess from the shape.
         size = tuple(n for axis, n in enumerate(value.usual_shape) if axis != first)
         return moved._replace(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from math import isfinite
 from os import fspath
 from typing import Any
 
@@ -66,7 +67,9 @@ def _loaded(context: Context, loader: Any, key: Hashable, given: Any) -> tuple[V
         files = tuple(map(fspath, given)) if several else (fspath(given),)
         context.inputs[key] = Input(files, None)
         header = reader.header(given)
-        if not abs(determinant(header.affine)) > 1e-30:
+        if 0 in header.shape:
+            raise Unreadable(files[0], "holds no voxels, since one of its axes has length 0")
+        if not abs(determinant(header.affine)) > 1e-30 or not isfinite(sum(header.affine)):
             context.note("bad-file", "warning", key, path=files[0], cause="has a singular or NaN affine", package=None)
     value = from_header(context, key, header, context.index, given, reader, dtype)
     context.inputs[key] = Input(files, header, context.voxels.summary(value.source) if context.voxels else None)

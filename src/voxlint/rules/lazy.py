@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
-from voxlint.model.affine import IDENTITY, Affine, about_centres, compose, scaling
+from voxlint.model.affine import IDENTITY, Affine, about_centres, compose, scaling, spacing
 from voxlint.model.event import Raises
 from voxlint.model.grid import Grid
 from voxlint.model.history import Op
@@ -63,11 +63,12 @@ def _settled(context: Context, pile: list[World], key: Hashable, value: Value, o
             corners = steps[0].transform.affine.resampler.align_corners if corners is None else corners
             grid = _corners_aligned(stored_grid(pile[0], key), grid, move) if corners else grid
     interpolates = step is not None and (bool(grid.draws) or not (move is IDENTITY or lands_on_voxels(move)))
-    if step is not None and (interpolates or context.outlook.example):
+    interpolates = interpolates or (step is not None and context.outlook.example)
+    if interpolates or any(abs(scale - 1) > 1e-3 for scale in spacing(move)):
         mode, padding = options.get("mode", "bilinear"), options.get("padding_mode", "border")
         if error := sampling_error("affine", len(grid.size), mode, padding, bool(corners), None, value.dtype):
             raise Raises("step-raises", error)
-        if not is_nearest(mode):
+        if step is not None and interpolates and not is_nearest(mode):
             history = history.then(Op(step, "blend", key, (str(mode), "lazy")))
     return value._replace(grid=grid, dtype="float32", history=history, pending=None)
 

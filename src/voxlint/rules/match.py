@@ -23,6 +23,8 @@ from voxlint.trace.context import Context
 
 @rule("ResampleToMatchd", resizes=True)
 def match(transform: Any, context: Context) -> None:
+    if not context.present():
+        return
     other = context.read_array(transform.key_dst, "key_dst")
     if not other.is_array:
         context.update(lambda _: UNKNOWN)

@@ -7,10 +7,11 @@ from typing import Any
 
 from voxlint.model.affine import translation
 from voxlint.model.event import Raises, Unusual
-from voxlint.model.size import DRAW, VOXELS, Size, at_most, combined, either, highest, lowest, mapped, span, typical
+from voxlint.model.size import DRAW, VOXELS, Size, at_most, combined, either, highest, mapped, span, typical
 from voxlint.model.value import Value
 from voxlint.rules.channels import fail_on
 from voxlint.rules.geometry import per_axis, wrong_rank
+from voxlint.rules.random_crop import require_fit
 from voxlint.rules.registry import rule
 from voxlint.trace.context import Context
 
@@ -27,13 +28,11 @@ def split_grid(transform: Any, context: Context) -> None:
                 raise wrong_rank("too many values to unpack (expected 3)", 2)
             if wanted is None:
                 tile = tuple(mapped(n, count.__rfloordiv__) for n, count in zip(size, counts))
-                if 0 in tile:
-                    raise Raises("step-raises", "RuntimeError: cannot reshape tensor of 0 elements")
+                needed, text = counts, "RuntimeError: cannot reshape tensor of 0 elements"
             else:
-                tile = per_axis(wanted, 2)
-                if any(lowest(part) > highest(n) for part, n in zip(tile, size)):
-                    text = "ValueError: The image size is smaller than the requested split size"
-                    raise Raises("crop-too-large", text, patch=tile, size=size)
+                tile = needed = per_axis(wanted, 2)
+                text = "ValueError: The image size is smaller than the requested split size"
+            require_fit(context, needed, size, Raises("crop-too-large", text, key, patch=needed, size=size))
         except Raises as failure:
             fail_on(context, failure, key, value)
             continue

@@ -88,7 +88,7 @@ def _drawn_patch(context: Context, cropper: Any, guide: Grid) -> Shape:
     # Two scales of one size keep their order, however that size varies.
     if type(cropper) is RandSpatialCrop or any(typical(a) > typical(b) for a, b in zip(smallest, largest)):
         text = "ValueError: min ROI size is larger than max ROI size"
-        _require_fit(context, smallest, largest, Raises("crop-too-large", text, patch=smallest, size=largest))
+        require_fit(context, smallest, largest, Raises("crop-too-large", text, patch=smallest, size=largest))
     return tuple(
         low
         if low == high
@@ -104,7 +104,7 @@ def _drawn_patch(context: Context, cropper: Any, guide: Grid) -> Shape:
     )
 
 
-def _require_fit(context: Context, patch: Shape, size: Shape, failure: Raises) -> None:
+def require_fit(context: Context, patch: Shape, size: Shape, failure: Raises) -> None:
     pairs = [(part, whole) for part, whole in zip(patch, size) if part != whole]
     if any(lowest(part) > highest(whole) for part, whole in pairs):
         raise failure
@@ -206,7 +206,7 @@ def _guided(context: Context, cropper: Any, how: str, key: Hashable, guide: Valu
         roi: tuple[Size, ...] = sizes_or(cropper.spatial_size, whole.size)
         if not allow_smaller or 0 in whole.size:
             text = "ValueError: The size of the proposed random crop ROI is larger than the image size"
-            _require_fit(context, roi, whole.size, Raises("crop-too-large", text, key, patch=roi, size=whole.size))
+            require_fit(context, roi, whole.size, Raises("crop-too-large", text, key, patch=roi, size=whole.size))
         patch = tuple([at_most(n, part) for n, part in zip(whole.size, roi)]) if allow_smaller else roi
     except Raises as failure:
         fail_on(context, failure, key, guide)

@@ -23,8 +23,7 @@ from voxlint.trace.intake import array_kind, from_object
 from voxlint.trace.sandbox import error_text
 from voxlint.trace.stage import MARK, Outcome, Stage
 
-STAND_IN_SIZES = (10, 11, 12, 13, 14, 15, 16, 17)  # unlike each other, so that a moved axis shows
-LONG_LEAD = 18  # stands for a first axis of this length or more that holds no channels
+SMALL = 10  # longer axes shrink to about this
 MAX_FULL_SIZE = 40_000_000
 MAX_REMEMBERED = 4096
 
@@ -95,21 +94,16 @@ def rehearse(transform: Any, context: Context, manner: Manner, values: Values, s
 def _stand_in_shapes(values: Values, manner: Manner) -> dict[Hashable, tuple[int, ...]]:
     """Small shapes that agree and differ as the real ones do."""
     shapes: dict[Hashable, tuple[int, ...]] = {}
-    first: tuple[Any, tuple[int, ...]] | None = None
-    leads: dict[int, int] = {}
+    small: dict[int, int] = {}
     for key, value in values.items():
-        size = value.grid.size
-        if value.lead is None or manner.full_size or not value.is_image:
-            shapes[key] = value.usual_shape
-            continue
-        small = tuple([min(n if type(n) is int else typical(n), cap) for n, cap in zip(size, STAND_IN_SIZES)])
-        first = first or (size, small)
-        if small == first[1] and size != first[0] and value.grid.usual != tuple(map(typical, first[0])):
-            small = (small[0] + 1, *small[1:])
-        lead = typical(value.lead)
-        if value.channel != 0 and not manner.per_channel and lead >= LONG_LEAD:
-            lead = leads.setdefault(lead, LONG_LEAD + len(leads))
-        shapes[key] = (lead, *small)
+        shape = value.usual_shape
+        if not manner.full_size and value.is_image:
+            kept = 1 if value.channel == 0 or manner.per_channel else 0
+            shape = (
+                *shape[:kept],
+                *[n if n < SMALL else small.setdefault(n, SMALL + len(small)) for n in shape[kept:]],
+            )
+        shapes[key] = shape
     return shapes
 
 

@@ -88,7 +88,8 @@ def resize(transform: Any, context: Context) -> None:
         if value.pending:  # the pending shape does not get the new axis
             raise wrong_rank(f"Sequence must have length {len(value.grid.size)}, got {rank}.", rank)
         if value.channel == 0:
-            context.note("extra-axis", "note", key, why="resized", shape=show(value.shape))
+            stretches = any(n and n > 1 for n in as_tuple(wanted)[len(value.grid.size) :])
+            context.note("extra-axis", "warning" if stretches else "note", key, why="resized", shape=show(value.shape))
 
     variants = list(zip(transform.align_corners, [mode == "area" for mode in transform.mode]))
     regrid(context, change, sampler=sampler_of(transform, "interpolate"), rank=rank, variants=variants, inspect=inspect)

@@ -96,6 +96,8 @@ def affine_randomly(transform: Any, context: Context) -> None:
         if sizes_or(inner.spatial_size, first) == first:
             return Change(grid)
         made = turned(grid, _shared_size(context, grid, inner.spatial_size), IDENTITY)
+        if transform.prob == 0:
+            return made._replace(grid=made.grid.doubted(OFFSET))
         return made._replace(grid=made.grid._replace(doubt=AXES, stretch=WILD))  # MONAI records an earlier draw
 
     rank = rank_of(inner.spatial_size)
