@@ -50,9 +50,9 @@ def memory(folder):
     check(cases_in(folder, 2))
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     seconds = check(cases_in(folder, COUNTS[-1]))
-    growth = [resource.getrusage(who).ru_maxrss - before for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
-    print(f"{COUNTS[-1]:>7,} pairs: {seconds:.1f} s, {growth[0] / 1e3:.0f} MB beyond the imports", end="")
-    print(f", and at most {max(growth[1], 0) / 1e3:.0f} MB in each worker")
+    peak, worker = (resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    print(f"{COUNTS[-1]:>7,} pairs: {seconds:.1f} s, {(peak - before) / 1e3:.0f} MB beyond the imports", end="")
+    print(f"; a worker peaks at {worker / 1e3:.0f} MB, with the pages that it shares")
 
 
 def main():

@@ -148,7 +148,7 @@ def run_cases(
         _require_names(run, "keys", together)
         _require_names(run, "labels", label_keys)
     run.add(examiner.judge(first))
-    for examined in examine_rest(examiner, cases, executor):
+    for examined in examine_rest(examiner, cases, executor, run.cases[0]):
         run.add(examined)
     return run
 

@@ -15,7 +15,7 @@ from voxlint.trace.stage import as_numpy
 
 MOST_LOOKS = 3  # for each key, and more than one only where the first are blank
 FEW_CLASSES = 20
-MOST_SAMPLED = 2_000_000
+MOST_SAMPLED = 250_000
 
 
 class Look(NamedTuple):

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import islice
+from math import prod
 from time import perf_counter
 from typing import Any
 from uuid import uuid4
@@ -25,11 +26,13 @@ from voxlint.analysis.examiner import Examined, Examiner
 from voxlint.arguments import Sample
 from voxlint.data.progress import Progress
 from voxlint.model.event import Event
+from voxlint.model.size import typical
 from voxlint.report.report import Case
 
 SECONDS_ALONE = 0.02  # of work in this process, to learn what a case costs
 SECONDS_TO_SHARE = 0.12  # of work left, below which starting workers costs more than it saves
 SECONDS_A_CHUNK = 0.05
+HEAVY_VOXELS = 10_000_000  # in a case, which then needs no timing
 MOST_WORKERS = 16
 CHUNKS_AHEAD = 256
 
@@ -37,13 +40,17 @@ _examiners: dict[str, Examiner] = {}  # of the running checks, so that workers k
 _samples: dict[str, Sequence[Sample]] = {}  # which forked workers inherit
 
 
-def examine_rest(examiner: Examiner, cases: Sequence[Sample], executor: Executor | None) -> Iterator[Examined]:
-    """All cases but the first, in order."""
+def examine_rest(
+    examiner: Examiner, cases: Sequence[Sample], executor: Executor | None, first: Case
+) -> Iterator[Examined]:
+    """All cases but the ``first``, in order."""
     if len(cases) < 2:
         return
     with Progress(len(cases)) as progress:
         done, started = 1, perf_counter()
-        while executor is None and done < len(cases) and perf_counter() - started < SECONDS_ALONE:
+        first_voxels = sum(prod(map(typical, given.header.shape)) for given in first.inputs.values() if given.header)
+        heavy = examiner.options.voxels and first_voxels > HEAVY_VOXELS
+        while executor is None and not heavy and done < len(cases) and perf_counter() - started < SECONDS_ALONE:
             yield examiner.examine(cases[done])
             done += 1
         each = (perf_counter() - started) / (done - 1) if done > 1 else 0.2 if examiner.options.voxels else 1e-4
