@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import torch
 from engine_tools import KEYS, MODES, alarms, check, load, notes
+from monai.data import list_data_collate
 
-from voxlint import Spec
+from voxlint import Spec, check_pipeline
 
 SIZE = (16, 16, 16)
 SCALE = T.ScaleIntensityd("image")
@@ -202,3 +203,29 @@ def test_a_size_drawn_for_each_patch_of_nested_lists():
     report = check(crops, [{"image": Spec((1, 9, 9))}], batch_size=1)
     assert alarms(report) == [("batch-size", 0)]
     assert report.confirm()
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [load(), T.RandSpatialCropd(KEYS, SIZE)],
+        [load(), T.RandSpatialCropSamplesd(KEYS, 16, 2)],
+        [load(), T.RandCropByPosNegLabeld(KEYS, "label", SIZE)],
+        [T.LoadImaged(KEYS), T.ResizeWithPadOrCropd(KEYS, SIZE)],
+        [load(), T.NormalizeIntensityd(KEYS), T.OneOf([RESIZE, T.Resized(KEYS, SIZE)])],
+    ],
+)
+def test_a_repair_really_runs(scans, steps):
+    cases = [scans.pair(), scans.pair((24, 22, 9))]
+    repaired = check(steps, cases).repaired()
+    assert repaired.changed
+    assert repaired.left == ()
+    batch = list_data_collate([repaired(case) for case in cases])
+    assert batch["label"].shape[1:] == (1, *SIZE)
+    assert set(np.unique(batch["label"])) <= {0, 1}
+
+
+def test_a_lazy_repair_sets_overrides(scans):
+    lazy, case = T.Compose([load(), T.Spacingd(KEYS, 1.3, mode=MODES)], lazy=True), scans.pair()
+    assert set(np.unique(check_pipeline(lazy, KEYS, [case]).repaired()(case)["label"])) == {0, 1}
+    assert lazy.overrides is None

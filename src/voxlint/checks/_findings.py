@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
 
 from voxlint.checks import skipped_resize
+from voxlint.checks._batch_causes import at_divergence, blame, with_padding
 from voxlint.checks._batching import judge_batches
 from voxlint.checks._run import Run
 from voxlint.checks.catalog import codes
 from voxlint.model.finding import SEVERITIES, Finding
-from voxlint.model.size import Size, origin_of
-from voxlint.model.value import UNKNOWN, Value
 
 _CAUSES = ("no-channel", "extra-axis", "bad-file", "empty-label")
 _SYMPTOMS = (
@@ -37,9 +36,9 @@ def _checks() -> list[Callable[[Run], Iterable[Finding]]]:
 def find_all(run: Run) -> list[Finding]:
     names = [f"{step.name} in a {step.within}" if step.within else step.name for step in run.steps]
     batch = judge_batches(
-        run.cases, run.batching, example=run.outlook.example, blame=lambda key: _blame(run, key), step_names=names
+        run.cases, run.batching, example=run.outlook.example, blame=lambda key: blame(run, key), step_names=names
     )
-    findings = skipped_resize.explain(run, [_at_divergence(run, finding) for finding in batch])
+    findings = skipped_resize.explain(run, [with_padding(run, at_divergence(run, finding)) for finding in batch])
     for check in _checks():
         findings += check(run)
     if len(findings) < 2:
@@ -80,48 +79,6 @@ def _without_implied_misalignment(findings: list[Finding]) -> list[Finding]:
 
 def _position(run: Run, finding: Finding) -> int:
     return len(run.steps) if finding.step is None else finding.step
-
-
-def _blame(run: Run, key: Hashable) -> int | None:
-    """The last step that changes a key's size; for no key, the first that makes a list of patches."""
-    if key is None:
-        return min((index for index, world in run.first.context.visits.items() if world.patches), default=None)
-    for world in run.first.ends[0].trail():
-        if world.previous and world.step is not None and key in world.writes and key in world.values:
-            before, step = world.previous.values.get(key), run.steps[world.step]
-            # A crop that leaves this case as it is may still be what cuts another short.
-            sizing = step.spatial and any(word in step.known_as for word in ("Crop", "Pad", "Resize", "Spacing"))
-            if before is None or before.spatial != world.values[key].spatial or sizing:
-                return world.step
-    return None
-
-
-def _at_divergence(run: Run, finding: Finding) -> Finding:
-    """Blames sizes that differ between cases on the step after which an odd and a usual case no longer agree."""
-    odd = set(finding.cases)
-    usual = next((index for index, case in enumerate(run.cases) if case.outputs and index not in odd), None)
-    if finding.code != "batch-size" or usual is None or not finding.keys or run.examiner.options.voxels:
-        return finding
-    trails = (run.trace(case).ends[0].trail() for case in (finding.cases[0], usual))
-    pairs = [
-        (a.step, a.values.get(finding.keys[0], UNKNOWN), b.values.get(finding.keys[0], UNKNOWN))
-        for a, b in zip(*trails)
-    ]
-    _, first, second = pairs[0]
-    if origin_of(first.shape + second.shape) or first.shape == second.shape:
-        return finding
-    in_channels, step = first.spatial == second.spatial, None
-    for earlier, first, second in pairs:
-        if not first.is_array:
-            return replace(finding, step=step) if in_channels else finding
-        if first.shape == second.shape or (in_channels and _channels(first) == _channels(second)):
-            return replace(finding, step=step)
-        step = earlier
-    return finding
-
-
-def _channels(value: Value) -> Size:
-    return 1 if value.channel is None else value.shape[value.channel]
 
 
 def _one_per_cause(run: Run, findings: list[Finding]) -> list[Finding]:

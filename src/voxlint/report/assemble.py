@@ -13,7 +13,7 @@ from voxlint.model.finding import Finding
 from voxlint.model.size import highest, public
 from voxlint.report.report import Memory, Report, Role, Step, Subject
 from voxlint.trace.plan import PlanStep
-from voxlint.trace.walk import Trace
+from voxlint.trace.walk import Trace, trace
 from voxlint.trace.world import World
 
 
@@ -76,7 +76,7 @@ def _memory(run: Run) -> Memory:
         return int(count) if count < inf else None
 
     largest = max(range(len(run.cases)), key=run.cached_bytes.__getitem__)
-    traced = run.trace(largest) if not run.examiner.options.voxels else run.first
+    traced = trace(run.examiner.plan, run.samples[largest], run.outlook) if largest else run.first
     held = {index: bytes_held(world) for index, world in traced.context.visits.items()}
     step = max(held, key=held.__getitem__, default=None)
     layouts = {id(layout): layout for case in run.cases for layout in case.outputs}.values()

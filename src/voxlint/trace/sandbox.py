@@ -200,4 +200,5 @@ def root_cause(error: BaseException) -> BaseException:
 
 def error_text(error: BaseException) -> str:
     cause = root_cause(error)
-    return f"{type(cause).__name__}: {' '.join(str(cause).split())[:300]}"
+    text = " ".join(str(cause).split())
+    return f"{type(cause).__name__}: {text if len(text) <= 300 else text[:300].rpartition(' ')[0] + ' ...'}"

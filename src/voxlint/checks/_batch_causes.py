@@ -1,0 +1,74 @@
+"""Traces a finding about batches back to the step that causes it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+from voxlint.checks._run import Run
+from voxlint.model.finding import Edit, Finding
+from voxlint.model.size import Size, lowest, origin_of
+from voxlint.model.value import UNKNOWN, Value
+from voxlint.rules.geometry import as_tuple
+
+_PATCH_CROPS = (
+    "RandSpatialCropd", "RandSpatialCropSamplesd", "CenterSpatialCropd", "RandWeightedCropd", "RandCropByPosNegLabeld",
+    "RandCropByLabelClassesd",
+)  # fmt: skip
+
+
+def blame(run: Run, key: Hashable) -> int | None:
+    """The last step that changes a key's size; for no key, the first that makes a list of patches."""
+    if key is None:
+        return min((index for index, world in run.first.context.visits.items() if world.patches), default=None)
+    for world in run.first.ends[0].trail():
+        if world.previous and world.step is not None and key in world.writes and key in world.values:
+            before, step = world.previous.values.get(key), run.steps[world.step]
+            # A crop that leaves this case as it is may still be what cuts another short.
+            sizing = step.spatial and any(word in step.known_as for word in ("Crop", "Pad", "Resize", "Spacing"))
+            if before is None or before.spatial != world.values[key].spatial or sizing:
+                return world.step
+    return None
+
+
+def at_divergence(run: Run, finding: Finding) -> Finding:
+    """Blames sizes that differ between cases on the step after which an odd and a usual case no longer agree."""
+    odd = set(finding.cases)
+    usual = next((index for index, case in enumerate(run.cases) if case.outputs and index not in odd), None)
+    if finding.code != "batch-size" or usual is None or not finding.keys or run.examiner.options.voxels:
+        return finding
+    trails = (run.trace(case).ends[0].trail() for case in (finding.cases[0], usual))
+    pairs = [
+        (a.step, a.values.get(finding.keys[0], UNKNOWN), b.values.get(finding.keys[0], UNKNOWN))
+        for a, b in zip(*trails)
+    ]
+    _, first, second = pairs[0]
+    if origin_of(first.shape + second.shape) or first.shape == second.shape:
+        return finding
+    in_channels, step = first.spatial == second.spatial, None
+    for earlier, first, second in pairs:
+        if not first.is_array:
+            return replace(finding, step=step) if in_channels else finding
+        if first.shape == second.shape or (in_channels and _channels(first) == _channels(second)):
+            return replace(finding, step=step)
+        step = earlier
+    return finding
+
+
+def _channels(value: Value) -> Size:
+    return 1 if value.channel is None else value.shape[value.channel]
+
+
+def with_padding(run: Run, finding: Finding) -> Finding:
+    """A patch that comes out short is mended by a pad before its crop."""
+    step = run.steps[finding.step] if finding.code == "batch-size" and finding.step is not None else None
+    if step is None or step.known_as not in _PATCH_CROPS or finding.severity != "error":
+        return finding
+    cropper = getattr(step.transform.cropper, "cropper", step.transform.cropper)
+    patch = as_tuple(getattr(cropper, "spatial_size", None) or cropper.roi_size)
+    before = run.trace(finding.cases[0]).context.visits[step.index].previous
+    sizes = before.values.get(finding.keys[0], UNKNOWN).grid.size if before and finding.keys else ()
+    patch = patch * len(sizes) if len(patch) == 1 else patch
+    if getattr(cropper, "random_size", False) or not any(lowest(n) < (wanted or 0) for n, wanted in zip(sizes, patch)):
+        return finding
+    return replace(finding, edits=tuple(Edit("insert-pad", step.index, key, patch) for key in step.keys))
