@@ -47,6 +47,15 @@ CORNERS = {
         lambda: lazily(T.RandFlipd(BOTH, 0.5), T.Resized(BOTH, (5, 5))), SINCE_1_6),
     "lazy 2D step skipped before a crop": (lambda: lazily(T.RandFlipd(BOTH, 0.5), crop(6)), "runs"),
     "lazy 2D affine that resamples anyway": (lambda: lazily(crop(6), T.RandAffined(BOTH, (4, 4), 0.5, 0.3)), "runs"),
+    "lazy 2D step skipped in some order": (
+        lambda: lazily(T.RandomOrder([
+            T.Rotate90d(BOTH, 2), T.RandRotated(BOTH, prob=0), T.Identityd(BOTH), T.Identityd(BOTH), crop(6),
+        ])), SINCE_1_6),
+    "crop scales inverted after some turns": (
+        lambda: [crop((7, 3)), T.RandRotate90d(BOTH, 0.5), T.RandScaleCropd(BOTH, (1.0, 0.8), 0.8, random_size=True),
+                 T.Resized(BOTH, (4, 4))], "error"),
+    "spline resampling of nothing": (
+        lambda: [crop(4), T.SpatialCropd(BOTH, **OUTSIDE), T.Affined(BOTH, spatial_size=(3, 3), mode=1)], "runs"),
     "lazy crop that leaves nothing": (lambda: lazily(crop(4), T.SpatialCropd(BOTH, **OUTSIDE)), "error"),
     "lazy zoom through an empty size": (lambda: lazily(crop((1, 5)), T.Zoomd(BOTH, 0.5, mode="nearest")), "runs"),
     "lazy resize that adds an axis": (lambda: lazily(crop(6), T.Resized(BOTH, (4, 4, 4))), "error"),
@@ -107,6 +116,29 @@ def test_a_corner(name):
 def test_first_axes_that_differ_and_hold_no_channels():
     steps = [T.SqueezeDimd(BOTH), T.MaskIntensityd("label", mask_key="image")]
     assert agreed(steps, pair((30, 12), (31, 12))) == "error"
+
+
+def test_matching_an_equal_grid_whose_plane_is_singular():
+    on_edge = affine(order=(2, 0, 1))
+    assert agreed([T.ResampleToMatchd("label", "image")], pair(matrix=on_edge)) == "error"
+
+
+def test_separate_draws_can_give_a_key_the_first_keys_respaced_size():
+    sample = pair((7, 7), matrix=affine((3, 1.25, 1)))
+    steps = [T.RandRotate90d("image", 0.5), T.Spacingd(BOTH, 2.0)]
+    report = check_pipeline(steps, None, [sample], batch_size=1)
+    assert all(covers(report.shape("label"), shape) for shape in ((1, 10, 5), (1, 5, 10)))
+
+
+def test_patches_that_are_reoriented_after_a_random_turn_may_not_stack():
+    steps = [patches(), T.RandRotate90d(BOTH, 0.5), T.Resized(BOTH, (4, 6)), T.Orientationd(BOTH, "RA")]
+    report = check_pipeline(steps, None, [pair()], batch_size=1)
+    assert "batch-size" in [finding.code for finding in report.findings]
+
+
+def test_squeezing_every_axis_that_a_draw_may_leave_at_one():
+    steps = [T.RandSpatialCropd(BOTH, (1, 4), (2, 4), random_size=True), T.SqueezeDimd(BOTH, None)]
+    assert agreed(steps, pair()) == "not analysed"
 
 
 def test_reorienting_a_slice_that_stands_on_edge():

@@ -8,7 +8,7 @@ from typing import Any
 from voxlint.model.affine import from_matrix, to_matrix
 from voxlint.model.event import Raises, Unusual
 from voxlint.model.grid import OFFSET, Grid
-from voxlint.model.size import UNSURE, Span, highest, lowest, origin_of, show, span, typical
+from voxlint.model.size import FILE, UNSURE, Span, highest, lowest, origin_of, show, span, typical
 from voxlint.model.value import ANY, MOST_CHANNELS, SHAPE_ONLY, UNKNOWN, UNTOLD, Value
 from voxlint.rules.registry import rule
 from voxlint.trace.context import Context
@@ -108,6 +108,10 @@ def squeeze(transform: Any, context: Context) -> None:
         shape = value.shape
         if inner.dim is None:
             ones = [axis for axis, n in enumerate(value.usual_shape) if n == 1]
+            if any(origin_of(shape[axis : axis + 1]) & ~FILE for axis in ones):
+                why = "the number of axes that it removes hangs on a draw or on the voxels"
+                context.note("not-analysed", "note", *context.step.keys, why=why)
+                return UNKNOWN
             return _without(context, value, ones)._replace(kind="meta")
         axis = _axis(value, inner.dim)
         failure = Raises(

@@ -217,6 +217,8 @@ def _resampled(context: Context, position: int, key: Hashable, value: Value, mad
         field if field is None or isinstance(field, str) else field[position] for field in sampler
     )
     if made.resamples:
+        if isinstance(mode, int) and 0 in value.grid.size:
+            raise Unusual  # SciPy's splines accept an empty image, by order and padding
         _require_voxels(context, key, value.grid.size, made.through)
     if error := sampling_error(family, len(made.grid.size), mode, padding, corners, dtype, value.dtype):
         if made.resamples:

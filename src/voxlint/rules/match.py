@@ -34,9 +34,10 @@ def match(transform: Any, context: Context) -> None:
 
     def change(grid: Grid, _: int) -> Change:
         planar_or_solid(grid)
+        move = _between(grid.affine, goal.affine, same_rank(grid, goal))  # MONAI inverts even an equal affine
         if grid == goal:
             return Change(grid)
-        made = onto(grid, goal.size, _between(grid.affine, goal.affine, same_rank(grid, goal)))
+        made = onto(grid, goal.size, move)
         taken = made.grid._replace(affine=goal.affine, doubt=goal.doubt, stretch=goal.stretch, draws=goal.draws)
         return made._replace(grid=taken, mixes=made.mixes or goal.stretch is not RIGID)
 

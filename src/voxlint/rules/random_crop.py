@@ -86,7 +86,8 @@ def _drawn_patch(context: Context, cropper: Any, guide: Grid) -> Shape:
     if not cropper.random_size:
         return smallest
     # Two scales of one size keep their order, however that size varies.
-    if type(cropper) is RandSpatialCrop or any(typical(a) > typical(b) for a, b in zip(smallest, largest)):
+    inverted = any(at(a) > at(b) for a, b in zip(smallest, largest) for at in (typical, highest))
+    if type(cropper) is RandSpatialCrop or inverted:
         text = "ValueError: min ROI size is larger than max ROI size"
         require_fit(context, smallest, largest, Raises("crop-too-large", text, patch=smallest, size=largest))
     return tuple(

@@ -12,7 +12,7 @@ from nibabel.orientations import axcodes2ornt
 from voxlint.model.affine import IDENTITY, compose, directions, flattened, reordering, translation
 from voxlint.model.event import Raises, Unusual
 from voxlint.model.grid import AXES, CERTAIN, OFFSET, SIGNS, WILD, Grid
-from voxlint.model.size import UNSURE, either, origin_of
+from voxlint.model.size import DRAW, UNSURE, either, origin_of
 from voxlint.model.value import Value
 from voxlint.rules.geometry import Change, as_tuple, leading_grid, planar_or_solid, regrid, same_rank, wrong_rank
 from voxlint.rules.registry import rule
@@ -136,7 +136,9 @@ def reorient(transform: Any, context: Context) -> None:
         if grid.doubt < AXES:
             return made
         # Any axis may come first after a random turn.
-        size = tuple(reduce(lambda a, b: either(a, b, context.index, UNSURE), grid.size, n) for n in made.grid.size)
+        size = tuple(
+            reduce(lambda a, b: either(a, b, context.index, UNSURE | DRAW), grid.size, n) for n in made.grid.size
+        )
         return made._replace(grid=made.grid._replace(size=size, stretch=WILD))
 
     sources = [getattr(context.values.get(key), "source", None) for key in context.step.keys]

@@ -14,7 +14,20 @@ from voxlint.model import affine as maps
 from voxlint.model.affine import IDENTITY, Affine
 from voxlint.model.event import Raises, Unusual
 from voxlint.model.grid import AXES, CERTAIN, OFFSET, RIGID, WILD, Grid
-from voxlint.model.size import DRAW, FILE, UNSURE, Shape, Size, Span, highest, lowest, origin_of, span
+from voxlint.model.size import (
+    DRAW,
+    FILE,
+    UNSURE,
+    Shape,
+    Size,
+    Span,
+    either,
+    highest,
+    lowest,
+    origin_of,
+    span,
+    surely_differ,
+)
 from voxlint.model.value import Value
 from voxlint.rules.geometry import Change, planar_or_solid, regrid, sampler_of
 from voxlint.rules.lazy import stored_grid
@@ -78,6 +91,13 @@ def respace(transform: Any, context: Context) -> None:
         alike = grid.size == first.grid.size and value.kind == first.kind == "meta"
         return transform.ensure_same_shape and alike and _near(stored, first_stored, len(grid.size))
 
+    def may_take_first_size(grid: Grid) -> bool:
+        """Separate draws can give two keys the same size and voxel size."""
+        first, value = seen[0][0], seen[-1][0]
+        drawn = grid.draws != first.grid.draws and (grid.stretch, first.grid.stretch) != (RIGID, RIGID)
+        alike = value.kind == first.kind == "meta" and not surely_differ(grid.size, first.grid.size)
+        return transform.ensure_same_shape and drawn and alike
+
     def change(grid: Grid, position: int) -> Change:
         rank = planar_or_solid(grid)
         affine = maps.flattened(grid.affine, rank)
@@ -95,6 +115,8 @@ def respace(transform: Any, context: Context) -> None:
                 context.note("inconsistent-spacing", "warning", *context.step.keys, spacing=by_world)
         elif takes_first_size(grid):
             size = first_size[0]
+        elif may_take_first_size(grid):
+            size = tuple(either(own, first, context.index, UNSURE | DRAW) for own, first in zip(size, first_size[0]))
         made = onto(grid, size, move)
         result = made.grid
         if grid.stretch is not RIGID and min(pixdim) > 0 and not limited:

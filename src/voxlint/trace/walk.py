@@ -126,7 +126,7 @@ def _plan_shuffle(node: Container, limit: int, lazy: bool) -> _Shuffle:
         every = (product(nodes, repeat=n) if repeats else permutations(nodes, n) for n in range(least, most + 1))
         return list(islice(chain.from_iterable(every), limit + 1))
 
-    by_affine = any(step.known_as in ("Spacingd", "Orientationd") for step in node.steps())
+    by_affine = lazy or any(step.known_as in ("Spacingd", "Orientationd") for step in node.steps())
     sizing = [child for child in children if any(_may_resize(step, by_affine) for step in _steps(child))]
     if (sizing or repeats or lazy) and len(orders_of(children, fewest)) <= limit:
         sizing = children
@@ -168,7 +168,7 @@ def _steps(node: Node) -> Iterable[PlanStep]:
 
 
 def _may_resize(step: PlanStep, by_affine: bool = False) -> bool:
-    """Where sizes follow the affine, any step that changes it counts; those are the ones that can be lazy."""
+    """Where sizes follow the affine or moves pile up, any step that changes it counts: those that can be lazy."""
     return step.rule is None or step.rule.resizes(step.transform) or (by_affine and step.lazy_capable)
 
 
