@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 from rules.chain_judge import judge
 from rules.rule_cases import BOTH, OBLIQUE, TILTED, UPRIGHT
-from rules.rule_oracle import affine, covers, held, saved, voxels
+from rules.rule_oracle import affine, covers, held, really, saved, voxels
 
 from voxlint import check_pipeline
 from voxlint.trace.plan import MONAI_VERSION
@@ -56,6 +56,9 @@ CORNERS = {
                  T.Resized(BOTH, (4, 4))], "error"),
     "spline resampling of nothing": (
         lambda: [crop(4), T.SpatialCropd(BOTH, **OUTSIDE), T.Affined(BOTH, spatial_size=(3, 3), mode=1)], "runs"),
+    "rescaling a thin patch of the foreground": (
+        lambda: [T.CropForegroundd(BOTH, "label"), T.RandCropByPosNegLabeld(BOTH, "label", (5, 1), allow_smaller=True),
+                 T.ScaleIntensityd("image")], "runs"),
     "lazy crop that leaves nothing": (lambda: lazily(crop(4), T.SpatialCropd(BOTH, **OUTSIDE)), "error"),
     "lazy zoom through an empty size": (lambda: lazily(crop((1, 5)), T.Zoomd(BOTH, 0.5, mode="nearest")), "runs"),
     "lazy resize that adds an axis": (lambda: lazily(crop(6), T.Resized(BOTH, (4, 4, 4))), "error"),
@@ -139,6 +142,24 @@ def test_patches_that_are_reoriented_after_a_random_turn_may_not_stack():
 def test_squeezing_every_axis_that_a_draw_may_leave_at_one():
     steps = [T.RandSpatialCropd(BOTH, (1, 4), (2, 4), random_size=True), T.SqueezeDimd(BOTH, None)]
     assert agreed(steps, pair()) == "not analysed"
+
+
+@pytest.mark.parametrize(
+    "shrink",
+    [
+        [
+            T.RandZoomd(BOTH, 1, 0.6, 1.5, "nearest", keep_size=False),
+            T.RandCropByPosNegLabeld(BOTH, "label", (1, 8), allow_smaller=True),
+            T.RandZoomd(BOTH, 1, 0.6, 1.5, "nearest", keep_size=False),
+        ],
+        [T.RandSpatialCropd(BOTH, 1, random_size=True), T.Spacingd(BOTH, 2.5, scale_extent=True)],
+    ],
+)
+def test_a_drawn_size_that_may_shrink_to_nothing(shrink):
+    pipeline, sample = T.Compose(shrink), pair((8, 12), matrix=affine())
+    assert any(really(pipeline, sample, seed).error for seed in range(50))
+    report = check_pipeline(pipeline, None, [sample], batch_size=1)
+    assert any("greater than 0" in (finding.raises or "") for finding in report.findings)
 
 
 def test_reorienting_a_slice_that_stands_on_edge():

@@ -51,7 +51,7 @@ def span(low: int, high: float | None, origin: int, step: int, name: Hashable, t
         return low
     bound = None if high is None or high == float("inf") else int(high)
     if typical is None:
-        typical = max(low, 128) if bound is None else (low + 3 * bound) // 4
+        typical = max(low, 128) if bound is None else max((low + 3 * bound) // 4, 1)
     return Span(low, bound, typical, origin, step, hash((step, name)))
 
 

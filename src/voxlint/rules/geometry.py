@@ -13,7 +13,7 @@ from voxlint.model.affine import IDENTITY, Affine, compose
 from voxlint.model.event import Raises, Unusual
 from voxlint.model.grid import Grid
 from voxlint.model.history import History, Op
-from voxlint.model.size import UNSURE, Shape, lowest, origin_of, typical
+from voxlint.model.size import UNSURE, VOXELS, Shape, lowest, origin_of, typical
 from voxlint.model.value import Pending, Value
 from voxlint.rules.borders import Border, Padder, filled, padded
 from voxlint.rules.channels import fail_on, note_missing_channel
@@ -241,5 +241,5 @@ def _require_voxels(context: Context, key: Hashable, old: Shape, new: Shape) -> 
     failure = Raises("step-raises", "RuntimeError: Input and output sizes should be greater than 0", key)
     if (0 in old or 0 in new) and not context.lazy:  # pending moves may pass through an empty size
         raise failure
-    if all(map(lowest, old)) and origin_of(new):
+    if origin_of(new) and (all(map(lowest, old)) or not origin_of(old) & VOXELS):  # empty foregrounds are told apart
         context.may_fail(origin_of(new) | UNSURE, failure)

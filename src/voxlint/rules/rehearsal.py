@@ -96,7 +96,7 @@ def _stand_in_shapes(values: Values, manner: Manner) -> dict[Hashable, tuple[int
     shapes: dict[Hashable, tuple[int, ...]] = {}
     small: dict[int, int] = {}
     for key, value in values.items():
-        shape = value.usual_shape
+        shape = tuple([n.typical or 1 if isinstance(n, Span) else n for n in value.shape])  # empty only if surely so
         if not manner.full_size and value.is_image:
             kept = 1 if value.channel == 0 or manner.per_channel else 0
             shape = (

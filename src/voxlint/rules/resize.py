@@ -61,6 +61,8 @@ def _resized(grid: Grid, size: Shape, mode: Any, corners: Any, draw: int | None 
 
 def _stretch(old: Shape, new: Shape) -> tuple[float, float]:
     pairs = [(o, n, typical(o) / max(typical(n), 1)) for o, n in zip(old, new) if o != n]
+    if not pairs:
+        return RIGID
     if not all(usual for _, _, usual in pairs):
         return WILD
     low = min(max(lowest(o), 1) / max(highest(n), 1) / usual for o, n, usual in pairs)

@@ -118,6 +118,8 @@ def respace(transform: Any, context: Context) -> None:
         elif may_take_first_size(grid):
             size = tuple(either(own, first, context.index, UNSURE | DRAW) for own, first in zip(size, first_size[0]))
         made = onto(grid, size, move)
+        if transform.scale_extent[position]:  # only then can an axis shrink to nothing
+            made = made._replace(through=size)
         result = made.grid
         if grid.stretch is not RIGID and min(pixdim) > 0 and not limited:
             result = result._replace(stretch=RIGID)
@@ -270,7 +272,7 @@ def _bounds(
     if (stretch is not RIGID or not spans) and not origin & FILE:
         origin |= UNSURE | DRAW
     bound = None if not high < WILD[1] else max(round(high + 1e-9), usual)
-    smallest = min(max(round(low - 1e-9), 1), usual) if all(lowest(n) for n in grid.size) else 0
+    smallest = min(max(round(low - 1e-9), trim), usual) if all(lowest(n) for n in grid.size) else 0
     if smallest == bound:
         return smallest
     step = spans[0].step if spans else context.index
