@@ -131,7 +131,8 @@ def run_cases(
     blind: bool = False,
 ) -> Run:
     arguments.require_transform(transform)
-    arguments.require_batching(batching)
+    arguments.require_count("batch_size", batching.batch_size)
+    arguments.require_collate(batching.collate_fn)
     arguments.require_executor(executor)
     together, label_keys, shapes = (
         arguments.key_list(keys),

@@ -9,7 +9,6 @@ from typing import Any
 
 from voxlint.checks._wording import quoted
 from voxlint.checks.missing_key import nearest
-from voxlint.model.layout import Batching
 
 Sample = Mapping[Any, Any]
 
@@ -74,11 +73,14 @@ def require_known(name: str, keys: Iterable[Hashable], known: Sequence[Hashable]
             raise ValueError(f"{name} names '{key}', which is in no sample and which no step makes; {hint}")
 
 
-def require_batching(batching: Batching) -> None:
-    if not isinstance(batching.batch_size, Integral) or batching.batch_size < 1:
-        raise ValueError(f"batch_size must be a positive integer, not {batching.batch_size!r}")
-    if batching.collate_fn is not None and not callable(batching.collate_fn):
-        raise TypeError(f"collate_fn must be a function, not {_described(batching.collate_fn)}")
+def require_count(name: str, count: Any) -> None:
+    if not isinstance(count, Integral) or int(count) < 1:
+        raise ValueError(f"{name} must be a positive integer, not {count!r}")
+
+
+def require_collate(collate_fn: Any) -> None:
+    if collate_fn is not None and not callable(collate_fn):
+        raise TypeError(f"collate_fn must be a function, not {_described(collate_fn)}")
 
 
 def require_executor(executor: Any) -> None:

@@ -24,7 +24,7 @@ from torch.utils.data import (
     default_convert,
 )
 
-from voxlint import api
+from voxlint import api, arguments
 from voxlint.checks import _scrambled_items, frozen_randomness, item_raises, wrong_dataset
 from voxlint.checks._batching import judge_batches
 from voxlint.checks.catalog import Ignored
@@ -68,7 +68,6 @@ def check_dataset(
         max_items: check only the first items. By default all, or 1,000 of an ``IterableDataset``.
     """
     _validate(dataset_or_loader, collate_fn, batch_size=batch_size, max_items=max_items)
-    ignore = (ignore,) if isinstance(ignore, str) else tuple(ignore)
     ignored = Ignored(ignore)
     loader = dataset_or_loader if isinstance(dataset_or_loader, DataLoader) else None
     dataset = dataset_or_loader if loader is None else loader.dataset
@@ -88,7 +87,7 @@ def check_dataset(
         options: dict[str, Any] = {
             "labels": labels,
             "expect": expect,
-            "ignore": ignore,
+            "ignore": ignored.entries,
             "voxels": voxels,
             "executor": executor,
         }
@@ -127,10 +126,9 @@ class _Uncached(Dataset):
 
 def _validate(given: Any, collate_fn: Any, **counts: Any) -> None:
     for name, count in counts.items():
-        if count is not None and (not isinstance(count, Integral) or int(count) < 1):
-            raise ValueError(f"{name} is a positive integer; got {count!r}")
-    if collate_fn is not None and not callable(collate_fn):
-        raise TypeError(f"collate_fn is a function of a list of items; got a {type(collate_fn).__name__}")
+        if count is not None:
+            arguments.require_count(name, count)
+    arguments.require_collate(collate_fn)
     if isinstance(given, type | Dataset | DataLoader):
         return
     steps = given if isinstance(given, list | tuple) and given else [given]

@@ -47,9 +47,6 @@ class Census:
     def cases(self, numbers: Iterable[int]) -> tuple[int, ...]:
         return tuple(sorted({case for number in numbers for case in self._members[number]}))
 
-    def first_case(self, number: int) -> int:
-        return self._members[number][0]
-
     def count(self, numbers: Sequence[int]) -> int:
         members = self._members
         return len(members[numbers[0]]) if len(numbers) == 1 else sum(len(members[number]) for number in numbers)
