@@ -28,6 +28,8 @@ def judge(pipeline, sample) -> Verdict:
     by_voxels = any(step.name == "CropForegroundd" for step in report.steps)
     with _thin_foregrounds(pipeline) as thin:
         runs = _until_a_crash(pipeline, sample, 1 if not random else SEEDS_TO_REPRODUCE if errors else SEEDS)
+        if errors and random and not runs[-1].error:
+            runs += _until_a_crash(pipeline, sample, SEEDS_TO_REPRODUCE, extreme=True)
     crash = runs[-1].error
     if errors:
         if not crash and not all(_holds_unproven(error, by_voxels, runs) for error in errors):
@@ -45,10 +47,10 @@ def judge(pipeline, sample) -> Verdict:
     return Verdict("error" if errors else "noted" if crash else "runs", faults, report)
 
 
-def _until_a_crash(pipeline, sample, seeds):
+def _until_a_crash(pipeline, sample, seeds, extreme=False):
     runs = []
     while len(runs) < seeds and not (runs and runs[-1].error):
-        runs.append(really(pipeline, sample, len(runs)))
+        runs.append(really(pipeline, sample, len(runs), extreme))
     return runs
 
 

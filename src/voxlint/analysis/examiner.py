@@ -14,7 +14,7 @@ from voxlint.data.scan import CaseVoxels
 from voxlint.data.structure import leaves
 from voxlint.model.event import Event
 from voxlint.model.layout import Layout, Leaf
-from voxlint.model.size import highest, show
+from voxlint.model.size import Span, highest, show
 from voxlint.model.spec import Spec
 from voxlint.model.value import ARRAY_KINDS, SHAPE_ONLY, UNKNOWN, Value
 from voxlint.report.report import Case
@@ -113,7 +113,7 @@ class Examiner:
                 found += self._shared_leaves(key, value.literal)
             else:
                 found += leaves("a path" if isinstance(value.literal, Spec) else value.literal, (key,))
-        return Layout(tuple(found), end.patches)
+        return Layout(tuple(found), end.patches, _shared_ranges(end) if end.patches else frozenset())
 
     def _shared_leaves(self, key: Hashable, held: Any) -> tuple[Leaf, ...]:
         """Readers give one metadata dictionary for all files of one structure."""
@@ -122,6 +122,11 @@ class Examiner:
                 self._dictionaries.clear()
             self._dictionaries[key, id(held)] = (held, leaves(held, (key,)))
         return self._dictionaries[key, id(held)][1]
+
+
+def _shared_ranges(end: World) -> frozenset[int]:
+    whole = next(world for world in end.trail() if not world.patches)
+    return frozenset(size.step for value in whole.values.values() for size in value.shape if isinstance(size, Span))
 
 
 def _stray_axes(end: World) -> Iterator[Event]:

@@ -24,7 +24,7 @@ from math import prod
 from voxlint.checks._batch_fault import MOST_GROUPS, Batches, Fault
 from voxlint.model.finding import Severity
 from voxlint.model.layout import Layout
-from voxlint.model.size import DRAW, FILE, SPEC, UNSURE, VOXELS, Shape, Size, Span, highest, lowest, show, typical
+from voxlint.model.size import DRAW, FILE, LIST, SPEC, UNSURE, VOXELS, Shape, Size, Span, highest, lowest, show, typical
 from voxlint.report.phrases import counted
 from voxlint.trace.collate_census import Place
 from voxlint.trace.collate_stand_ins import ARRAYS
@@ -74,12 +74,12 @@ def _ranged(batches: Batches, place: Place, shapes: Shapes, axes: int | None, ac
     census = batches.census
     found: dict[Severity, list[int]] = {"error": [], "note": []}
     first: dict[Severity, tuple[Shape, Span]] = {}
-    split = None if across else batches.blame(None)
     for shape, numbers in shapes.items():
         for size in shape[:axes]:
             if isinstance(size, Span) and (verdict := span_verdict(size)):
-                held = numbers if across else [n for n in numbers if _per_patch(size, census.layouts[n], split)]
+                held = numbers if across else [n for n in numbers if _per_patch(size, census.layouts[n])]
                 if held:
+                    verdict = "note" if size.origin & LIST and not across else verdict
                     found[verdict] += held
                     first.setdefault(verdict, (shape, size))
     if not first:
@@ -103,11 +103,11 @@ def _ranged(batches: Batches, place: Place, shapes: Shapes, axes: int | None, ac
     return Fault(CODE, severity, f"range at {step}", place, cases, step, message, fix, details, raises, (witness,))
 
 
-def _per_patch(size: Span, layout: Layout, split: int | None) -> bool:
+def _per_patch(size: Span, layout: Layout) -> bool:
     """Whether the size is settled after the case is split into patches, and so differs among them."""
     if not layout.patches or highest(layout.patches[0]) < 2 or not size.origin & (DRAW | VOXELS):
         return False
-    return not size.capped if split is None else size.step >= split
+    return size.step not in layout.shared
 
 
 def _source(size: Span, step: str) -> str:

@@ -14,7 +14,7 @@ from voxlint.model.size import origin_of
 from voxlint.model.value import Value
 from voxlint.rules.geometry import per_axis
 from voxlint.trace.plan import flatten
-from voxlint.trace.real import data_before
+from voxlint.trace.real import can_run, data_before
 from voxlint.trace.sandbox import only_outputs, runnable_copy, sandbox
 
 if TYPE_CHECKING:
@@ -46,8 +46,7 @@ def foreground_box(context: Context, value: Value, array: np.ndarray, cropper: A
         hits = None if lazy else _hits(context, value, array, cropper)
         if hits is not None:
             return _box(hits, cropper)
-        data = data_before(context)
-        source = data and (_lazy_source(context) if lazy else data[context.step.transform.source_key])
+        source = _lazy_source(context) if lazy else (data_before(context) or {}).get(context.step.transform.source_key)
         if source is None:
             return None
         with sandbox():
@@ -59,6 +58,8 @@ def foreground_box(context: Context, value: Value, array: np.ndarray, cropper: A
 
 def _lazy_source(context: Context) -> Any:
     """Lazy steps resample once and with other modes, so a copy of the pipeline itself runs as far as the crop."""
+    if not can_run(context):
+        return None
     pipeline, seen = runnable_copy(context.plan.transform), []
 
     def stop(img: Any) -> None:

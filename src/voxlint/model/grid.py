@@ -75,13 +75,13 @@ class Grid(NamedTuple):
         stale = step if self.stale is None else self.stale
         return self._replace(affine=IDENTITY, doubt=CERTAIN, stretch=RIGID, stale=stale, overrated=False)
 
-    def joined(self, other: Grid, step: int, draw: Hashable) -> Grid:
+    def joined(self, other: Grid, step: int, draw: Hashable, origin: int = DRAW) -> Grid:
         """This grid or ``other``, by a draw. The typical run takes this one."""
         if self == other:
             return self
         size = self.size
         if size != other.size:
-            size = tuple(either(mine, theirs, step, DRAW) for mine, theirs in zip(size, other.size))
+            size = tuple(either(mine, theirs, step, origin) for mine, theirs in zip(size, other.size))
         doubt, stretch = _difference(self, other)
         parted = self.whereabouts != other.whereabouts and draw not in self.draws
         draws = (*self.draws, draw) if parted else self.draws

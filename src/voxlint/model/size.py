@@ -11,6 +11,7 @@ FILE = 2  # it follows a file that was not shown
 VOXELS = 4  # it hangs on voxel values
 DRAW = 8  # it hangs on a random draw
 UNSURE = 16  # the bounds hold, but the size may not vary at all
+LIST = 32  # a draw for a whole list of patches bears on it
 
 
 class Span(NamedTuple):

@@ -1,7 +1,7 @@
 """From 1.6, MONAI counts the spatial axes of an image apart from its shape, and miscounts in 2D.
 
 A lazy step that does not fire leaves a 4x4 matrix among the 3x3 ones, and their product raises. The exception is an
-image that was loaded without a channel axis and has been assigned a 4x4 affine since: it counts as 3D.
+image that was loaded without a channel axis, and still has none or has been assigned a 4x4 affine: it counts as 3D.
 """
 
 from __future__ import annotations
@@ -50,7 +50,7 @@ def require_equal_counts(context: Context, key: Hashable, first: Value, value: V
 def after_pile(context: Context, key: Hashable, value: Value, pile: Sequence[World]) -> Grid:
     """Record what comes of matrices of two sizes among the pending moves, and give the grid once they are applied."""
     grid = value.grid
-    if len(grid.size) != 2 or grid.overrated:
+    if len(grid.size) != 2 or grid.overrated or (is_miscounted(value) and value.channel is None):
         return grid
     steps = [(context.plan.steps[world.step], world) for world in pile if world.step is not None]
     outcomes = [(step, *_outcomes(step.transform, world)) for step, world in steps]

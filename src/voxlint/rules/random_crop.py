@@ -19,6 +19,7 @@ from voxlint.model.size import (
     Size,
     Span,
     at_most,
+    either,
     highest,
     lowest,
     origin_of,
@@ -120,6 +121,11 @@ def _anywhere(context: Context, cropper: Any, grid: Grid, guide: Grid) -> Change
     if cropper.random_center:
         return _window(context, grid, guide, tuple([at_most(n, part) for n, part in zip(guide.size, patch)]))
     same_rank(grid, guide)
+    # A patch of size 0, which an empty first key gives, stands for the whole axis.
+    patch = tuple(
+        part if lowest(part) or n == whole else n if part == 0 else either(part, n, context.index, UNSURE | DRAW)
+        for part, n, whole in zip(patch, grid.size, guide.size)
+    )
     change = centred(grid, patch)
     return cut(grid, change.grid.size, change.move[3::4], context.index) if cropper.random_size else change
 

@@ -15,7 +15,7 @@ from monai.data import get_track_meta
 from voxlint.data.structure import leaves
 from voxlint.model.event import Raises, Unusual
 from voxlint.model.history import Effect, Op
-from voxlint.model.size import UNSURE, VOXELS, Span, origin_of, show, span, typical
+from voxlint.model.size import UNSURE, VOXELS, Span, highest, origin_of, show, span, typical
 from voxlint.model.spec import Spec, dtype_name
 from voxlint.model.value import ANY, UNKNOWN, UNTOLD, Value, literal
 from voxlint.trace.context import Context
@@ -96,7 +96,7 @@ def _stand_in_shapes(values: Values, manner: Manner) -> dict[Hashable, tuple[int
     shapes: dict[Hashable, tuple[int, ...]] = {}
     small: dict[int, int] = {}
     for key, value in values.items():
-        shape = tuple([n.typical or 1 if isinstance(n, Span) else n for n in value.shape])  # empty only if surely so
+        shape = tuple([_picked(n, axis, values) if isinstance(n, Span) else n for axis, n in enumerate(value.shape)])
         if not manner.full_size and value.is_image:
             kept = 1 if value.channel == 0 or manner.per_channel else 0
             shape = (
@@ -105,6 +105,17 @@ def _stand_in_shapes(values: Values, manner: Manner) -> dict[Hashable, tuple[int
             )
         shapes[key] = shape
     return shapes
+
+
+def _picked(size: Span, axis: int, values: Values) -> int:
+    """One size from a range: never an empty one, and one that fits the other images unless it is known to differ."""
+    sizes = {value.shape[axis] for value in values.values() if value.is_image and axis < len(value.shape)}
+    if size.origin & UNSURE and len(sizes) > 1:
+        sure = [typical(n) for n in sizes if not origin_of((n,)) & UNSURE]
+        wanted = max(sure) if sure else min(max(map(typical, sizes)), *map(highest, sizes))
+        if max(size.min, 1) <= wanted <= highest(size):
+            return int(wanted)
+    return size.typical or 1
 
 
 def _signature(key: Hashable, value: Value, shape: tuple[int, ...], manner: Manner) -> Hashable:

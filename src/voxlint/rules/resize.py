@@ -8,10 +8,12 @@ from math import floor
 from typing import Any
 
 from voxlint.model.affine import compose, stretching
-from voxlint.model.event import Unusual
+from voxlint.model.event import Raises, Unusual
 from voxlint.model.grid import CERTAIN, OFFSET, RIGID, WILD, Grid
 from voxlint.model.size import (
     DRAW,
+    UNSURE,
+    VOXELS,
     Shape,
     Size,
     Span,
@@ -43,20 +45,38 @@ from voxlint.rules.registry import rule
 from voxlint.trace.context import Context
 from voxlint.trace.plan import MONAI_VERSION
 
+_INVERTING = ("Spacingd", "Orientationd", "ResampleToMatchd", "SpatialResampled")
 
-def _resized(grid: Grid, size: Shape, mode: Any, corners: Any, draw: int | None = None) -> Change:
-    if size == grid.size:
+
+def _resized(context: Context, grid: Grid, size: Shape, position: int, draw: int | None = None) -> Change:
+    transform = context.step.transform
+    mode, corners = transform.mode[position], transform.align_corners[position] and MONAI_VERSION >= (1, 6)
+    if corners:
+        _note_collapse(context, transform.keys[position], grid.size + size)
+    # Unlike a resize, a zoom records a move even where it keeps the size.
+    if size == grid.size and not (corners and 1 in size and context.step.known_as != "Resized"):
         return Change(grid)
     through = () if mode == "area" and 0 in size else size  # only this mode can give an empty image
     if mode != "area":
         size = tuple([at_least(n, 1) if isinstance(n, Span) else n for n in size])
     old, new = grid.usual, tuple(map(typical, size))
-    move = stretching(old, new, bool(corners) and MONAI_VERSION >= (1, 6))
+    move = stretching(old, new, bool(corners))
     varies = origin_of(grid.size + size)
     repeats = mode == "area" and not varies and all(o and n % o == 0 for o, n in zip(old, new))
     stretch = _stretch(grid.size, size) if varies else RIGID
     moved = grid.moved(size, move, OFFSET if varies else CERTAIN, stretch, draw)
     return Change(moved, move, True, not repeats, through=through)
+
+
+def _note_collapse(context: Context, key: Hashable, sizes: Shape) -> None:
+    """With its corners aligned, an axis of one voxel gets a voxel size of 0, so the affine has no inverse."""
+    origin = origin_of(n for n in sizes if lowest(n) <= 1)
+    if not origin or origin & VOXELS:
+        return
+    later = (step for step in context.plan.steps if step.index > context.index or step.within)
+    if any(step.known_as in _INVERTING and key in step.keys for step in later):
+        text = "an error about a singular affine in a later step, if align_corners meets an axis of one voxel"
+        context.may_fail(origin | UNSURE, Raises("step-raises", text, key))
 
 
 def _stretch(old: Shape, new: Shape) -> tuple[float, float]:
@@ -82,7 +102,7 @@ def resize(transform: Any, context: Context) -> None:
             grid = grid._replace(size=grid.size + (1,) * (rank - len(grid.size)))
         planar_or_solid(grid)
         size = _longest(context, grid.size, wanted) if longest else sizes_or(wanted, grid.size)
-        return _resized(grid, size, transform.mode[position], transform.align_corners[position])
+        return _resized(context, grid, size, position)
 
     def inspect(key: Hashable, value: Value) -> None:
         if rank is None or rank <= len(value.grid.size):
@@ -124,8 +144,10 @@ def _times(factor: float, size: int) -> int:
     return floor(float(size) * factor)
 
 
-def _zoomed(grid: Grid, size: Shape, keep_size: bool, mode: Any, corners: Any, draw: int | None = None) -> Change:
-    made = _resized(grid, size, mode, corners, draw)._replace(resamples=True)
+def _zoomed(
+    context: Context, grid: Grid, size: Shape, keep_size: bool, position: int, draw: int | None = None
+) -> Change:
+    made = _resized(context, grid, size, position, draw)._replace(resamples=True)
     if not keep_size or size == grid.size:
         return made
     # Padding and cropping back to the old size are judged on the typical run.
@@ -148,7 +170,7 @@ def zoom(transform: Any, context: Context) -> None:
 
     def change(grid: Grid, position: int) -> Change:
         size = _zoomed_size(grid.size, per_axis(inner.zoom, planar_or_solid(grid)))
-        return _zoomed(grid, size, inner.keep_size, transform.mode[position], transform.align_corners[position])
+        return _zoomed(context, grid, size, inner.keep_size, position)
 
     _zoom_keys(transform, inner, context, change)
 
@@ -170,7 +192,7 @@ def zoom_randomly(transform: Any, context: Context) -> None:
         largest = _zoomed_size(grid.size, [high if high == low else high - 1e-12 for low, high in ends])
         size = tuple(either(low, high, context.index, DRAW) for low, high in zip(smallest, largest))
         draw = None if smallest == largest and transform.prob == 1 else context.index
-        made = _zoomed(grid, size, inner.keep_size, transform.mode[position], transform.align_corners[position], draw)
+        made = _zoomed(context, grid, size, inner.keep_size, position, draw)
         if transform.prob < 1 and made.grid is not grid:
             made = made._replace(grid=made.grid.doubted(OFFSET)._replace(stretch=WILD))
         return made

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from itertools import product
-from math import frexp, isnan, sqrt
+from math import isnan, sqrt
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ from voxlint.model.size import (
 )
 from voxlint.model.value import Value
 from voxlint.rules.geometry import Change, planar_or_solid, regrid, sampler_of
+from voxlint.rules.last_bits import is_exact, monais_affine
 from voxlint.rules.lazy import stored_grid
 from voxlint.rules.planar import require_equal_counts
 from voxlint.rules.registry import rule
@@ -106,7 +107,8 @@ def respace(transform: Any, context: Context) -> None:
             raise Raises("step-raises", "NotImplementedError: recompute_affine is not supported with lazy evaluation")
         # In another run, another voxel size may fall inside or outside the limits.
         given = grid._replace(stretch=WILD) if limited and grid.stretch is not RIGID else grid
-        size, move = _respaced(context, given, affine, target, inner.diagonal, transform.scale_extent[position])
+        key, whole_voxels = transform.keys[position], transform.scale_extent[position]
+        size, move = _respaced(context, key, given, target, inner.diagonal, whole_voxels)
         if not first_size:
             first_size.append(size)
             if len(set(target)) > 1 and _reoriented_only_later(context):
@@ -118,7 +120,7 @@ def respace(transform: Any, context: Context) -> None:
         elif may_take_first_size(grid):
             size = tuple(either(own, first, context.index, UNSURE | DRAW) for own, first in zip(size, first_size[0]))
         made = onto(grid, size, move)
-        if transform.scale_extent[position]:  # only then can an axis shrink to nothing
+        if whole_voxels:  # only then can an axis shrink to nothing
             made = made._replace(through=size)
         result = made.grid
         if grid.stretch is not RIGID and min(pixdim) > 0 and not limited:
@@ -189,10 +191,11 @@ def _index_map(affine: Affine, target: Sequence[float], diagonal: bool) -> Rows:
 
 
 def _respaced(
-    context: Context, grid: Grid, affine: Affine, target: Sequence[float], diagonal: bool, whole_voxels: bool
+    context: Context, key: Hashable, grid: Grid, target: Sequence[float], diagonal: bool, whole_voxels: bool
 ) -> tuple[Shape, Affine]:
     """MONAI's ``zoom_affine`` and ``compute_shape_offset`` in closed form."""
     rank, usual = len(grid.size), grid.usual
+    affine = maps.flattened(grid.affine, rank)
     rows = _index_map(affine, target, diagonal)
     trim = 0 if whole_voxels else 1
     (p, q, r), (s, t, u), (v, w, x) = rows
@@ -204,41 +207,27 @@ def _respaced(
         extents = [sum(abs(scale) * (n - trim) for scale, n in zip(row, usual)) + trim for row in rows[:rank]]
         move = maps.inverse((p, q, r, 0.0, s, t, u, 0.0, v, w, x, 0.0))
     size = [round(extent) for extent in extents]
-    tied = [axis for axis, extent in enumerate(extents) if abs(extent % 1 - 0.5) < 1e-9]
-    if move is None or min(size) < 1:
+    near = 1e-4 if grid.doubt == AXES else 1e-9  # random turns are drawn in float32
+    tied = [axis for axis, extent in enumerate(extents) if abs(extent % 1 - 0.5) < near]
+    unsettled = [axis for axis in tied if not is_exact(grid, axis, target[axis])]
+    by_monai = whole_voxels or unsettled or (tied and not upright)
+    if unsettled and not origin_of(grid.size) and (precise := monais_affine(context, key)):
+        affine, unsettled = maps.flattened(precise, rank), []
+    if move is None or not all(usual):
         raise Unusual
-    if whole_voxels or (tied and not (upright and all(_is_exact(affine, axis, target[axis]) for axis in tied))):
+    if by_monai:
         size, move = _as_monai_rounds(affine, usual, target, diagonal, whole_voxels)
     elif not upright:
         move = maps.compose(maps.translation(_first_voxel(rows, move, usual, size)), move)
-    if grid.stretch is RIGID and not origin_of(grid.size) and not (diagonal and grid.doubt == AXES):
-        unsettled = (
-            tied
-            if tied and _is_blurred(grid) and not all(_is_exact(affine, axis, target[axis]) for axis in tied)
-            else ()
-        )
-        # Such a tie falls as rounding errors have it.
-        return tuple(
-            span(int(extent), int(extent) + 1, UNSURE | DRAW, context.index, extent, n) if axis in unsettled else n
-            for axis, (extent, n) in enumerate(zip(extents, size))
-        ), move
+    sizes: list[Size] = list(size)
     stretch = WILD if diagonal and grid.doubt == AXES else grid.stretch
-    return tuple(_bounds(context, grid, stretch, rows[axis], axis, trim, size[axis]) for axis in range(rank)), move
-
-
-def _is_blurred(grid: Grid) -> bool:
-    """Whether the last bits of MONAI's affine are unknown: after a draw, or a quarter turn and a resampling."""
-    turned = any(0 < abs(entry) < 1e-12 for entry in grid.affine)
-    return bool(grid.doubt) or (turned and not lands_on_voxels(grid.place or IDENTITY))
-
-
-def _is_exact(affine: Affine, axis: int, target: float) -> bool:
-    """Whether MONAI's arithmetic on this axis is free of rounding errors, so that a tie goes to the even size."""
-    column = [(abs(affine[4 * row + axis]), affine[4 * row + 3]) for row in range(3) if affine[4 * row + axis]]
-    (scale, offset), *others = column
-    return (
-        not others and frexp(target)[0] == 0.5 and scale * (1 / scale) == 1 and (offset + 2.0**13) - 2.0**13 == offset
-    )
+    if stretch is not RIGID or origin_of(grid.size):
+        sizes = [_bounds(context, grid, stretch, rows[axis], axis, trim, size[axis]) for axis in range(rank)]
+    for axis in unsettled:  # such a tie falls as rounding errors have it
+        if not isinstance(sizes[axis], Span):
+            below = int(extents[axis])
+            sizes[axis] = span(below, below + 1, UNSURE | DRAW, context.index, extents[axis], size[axis])
+    return tuple(sizes), move
 
 
 def _as_monai_rounds(
@@ -246,7 +235,10 @@ def _as_monai_rounds(
 ) -> tuple[list[int], Affine]:
     old = to_affine_nd(len(size), maps.to_matrix(affine))
     new = zoom_affine(old, target, diagonal=diagonal)
-    shape, new[:-1, -1] = compute_shape_offset(size, old, new, whole_voxels)
+    with np.errstate(all="ignore"):
+        shape, new[:-1, -1] = compute_shape_offset(size, old, new, whole_voxels)
+    if min(shape) < 1:
+        raise Unusual
     return shape.tolist(), maps.from_matrix(np.linalg.solve(old, new))
 
 

@@ -29,6 +29,8 @@ def turned(grid: Grid, size: Shape, linear: Affine, draw: int | None = None, rig
         return Change(grid, resamples=True)
     varies = origin_of(grid.size)
     moved = grid.moved(size, move, AXES if draw is not None else OFFSET if varies else CERTAIN, draw=draw)
+    if grid.stretch is not RIGID and sum(abs(entry) > 1e-9 for entry in linear[:3] + linear[4:7] + linear[8:11]) > 3:
+        moved = moved.doubted(AXES)  # the new axes mix old ones whose lengths vary
     if draw is not None or grid.stretch is not RIGID:
         spacing = maps.spacing(grid.affine)[: len(size)]
         if not (rigid and grid.stretch is RIGID and max(spacing) - min(spacing) < 1e-9):

@@ -86,10 +86,12 @@ def affine_randomly(transform: Any, context: Context) -> None:
     def change(grid: Grid, _: int) -> Change:
         size = _shared_size(context, grid, inner.spatial_size)
         linear, rigid = context.step.remembered(len(size), lambda: _typical_affine(inner.rand_affine_grid, len(size)))
-        made = turned(grid, size, linear, None if linear == IDENTITY else context.index, rigid)
-        if size != sizes_or(inner.spatial_size, grid.size):  # the affine is written for the key's own size
-            made = made._replace(grid=made.grid.doubted(OFFSET))
-        return made
+        return as_recorded(turned(grid, size, linear, None if linear == IDENTITY else context.index, rigid), grid)
+
+    def as_recorded(made: Change, grid: Grid) -> Change:
+        """The affine is written for the size that the key would get alone."""
+        alike = made.grid.size == sizes_or(inner.spatial_size, grid.size)
+        return made if alike else made._replace(grid=made.grid.doubted(OFFSET))
 
     def skipped(grid: Grid) -> Change:
         first = leading_grid(context).size
@@ -97,7 +99,7 @@ def affine_randomly(transform: Any, context: Context) -> None:
             return Change(grid)
         made = turned(grid, _shared_size(context, grid, inner.spatial_size), IDENTITY)
         if transform.prob == 0:
-            return made._replace(grid=made.grid.doubted(OFFSET))
+            return as_recorded(made, grid)
         return made._replace(grid=made.grid._replace(doubt=AXES, stretch=WILD))  # MONAI records an earlier draw
 
     rank = rank_of(inner.spatial_size)

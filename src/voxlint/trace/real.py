@@ -7,21 +7,29 @@ from typing import Any
 
 from voxlint.model.spec import Spec
 from voxlint.trace.context import Context
+from voxlint.trace.plan import PlanStep
 from voxlint.trace.sandbox import only_outputs
 from voxlint.trace.stage import call
 
 
+def _earlier_steps(context: Context) -> list[PlanStep]:
+    steps = [context.plan.steps[world.step] for world in context.before.trail() if world.step is not None]
+    return [step for step in reversed(steps) if not only_outputs(step.transform)]
+
+
+def can_run(context: Context) -> bool:
+    """Whether there is a real sample, and no step so far unpickles or has a registered rule, which is never run."""
+    if context.outlook.blind or any(isinstance(held, Spec) for held in context.sample.values()):
+        return False
+    return not any(_unpickles(step.transform) or (step.rule and not step.known_as) for step in _earlier_steps(context))
+
+
 def data_before(context: Context) -> dict[Hashable, Any] | None:
     """The dictionary that the current step would be given, or ``None`` where it cannot be had."""
-    data = dict(context.sample)
-    if context.outlook.blind or any(isinstance(held, Spec) for held in data.values()):
+    if not can_run(context):
         return None
-    steps = [context.plan.steps[world.step] for world in context.before.trail() if world.step is not None]
-    for step in reversed(steps):
-        if only_outputs(step.transform):
-            continue
-        if _unpickles(step.transform) or (step.rule and not step.known_as):  # a registered step is never run
-            return None
+    data = dict(context.sample)
+    for step in _earlier_steps(context):
         item = call(step.transform, data, fire=None).item
         if not isinstance(item, Mapping):
             return None

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from voxlint.model.history import Op
-from voxlint.model.size import Shape, either
+from voxlint.model.size import DRAW, LIST, Shape, either
 from voxlint.model.value import Value
 
 MAX_WORLDS = 16
@@ -41,7 +41,7 @@ def join(worlds: Sequence[World], step: int, draw: Hashable, opened: int) -> lis
             alike.setdefault(detail(world), []).append(world)
         if len(alike) <= MAX_WORLDS:
             break
-    return [_merge(group, step, draw) for group in alike.values()]
+    return [_merge(group, step, draw, DRAW | LIST * (len(group[0].patches) > opened)) for group in alike.values()]
 
 
 def _outline(world: World) -> Hashable:
@@ -70,7 +70,7 @@ def _disarray(world: World) -> tuple[int, int]:
     return len({grid.whereabouts for grid in grids}), sum(len(grid.draws) + len(grid.warps) for grid in grids)
 
 
-def _merge(group: list[World], step: int, draw: Hashable) -> World:
+def _merge(group: list[World], step: int, draw: Hashable, origin: int) -> World:
     """The typical run takes the branch that parts the keys most, so that no misalignment hides behind another."""
     if len(group) == 1:
         return group[0]
@@ -80,17 +80,17 @@ def _merge(group: list[World], step: int, draw: Hashable) -> World:
         if other is not typical:
             patches = tuple(either(mine, theirs, step) for mine, theirs in zip(patches, other.patches))
             for key, value in values.items():
-                values[key] = _merge_values(key, value, other.values[key], step, draw)
+                values[key] = _merge_values(key, value, other.values[key], step, draw, origin)
     return typical._replace(values=values, patches=patches)
 
 
-def _merge_values(key: Hashable, first: Value, second: Value, step: int, draw: Hashable) -> Value:
+def _merge_values(key: Hashable, first: Value, second: Value, step: int, draw: Hashable, origin: int) -> Value:
     if first is second or not first.is_array:
         return first
     history = first.history
     if history is not second.history:
         history = history.then(Op(step, "choice", key, second.history))
-    lead = None if first.lead is None or second.lead is None else either(first.lead, second.lead, step)
+    lead = None if first.lead is None or second.lead is None else either(first.lead, second.lead, step, origin)
     pending = first.pending if first.pending and first.pending.blamed is not None else second.pending
-    grid = first.grid.joined(second.grid, step, draw)
+    grid = first.grid.joined(second.grid, step, draw, origin)
     return first._replace(lead=lead, grid=grid, history=history, pending=pending)
