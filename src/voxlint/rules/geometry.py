@@ -241,5 +241,6 @@ def _require_voxels(context: Context, key: Hashable, old: Shape, new: Shape) -> 
     failure = Raises("step-raises", "RuntimeError: Input and output sizes should be greater than 0", key)
     if (0 in old or 0 in new) and not context.lazy:  # pending moves may pass through an empty size
         raise failure
-    if origin_of(new) and (all(map(lowest, old)) or not origin_of(old) & VOXELS):  # empty foregrounds are told apart
+    thin_foreground = origin_of(old) & VOXELS and not all(map(lowest, old)) and all(map(typical, new))
+    if origin_of(new) and not thin_foreground:  # those are told apart, with voxels=True
         context.may_fail(origin_of(new) | UNSURE, failure)

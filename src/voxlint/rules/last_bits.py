@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from functools import reduce
 from math import frexp
 from typing import NamedTuple
 
@@ -64,9 +63,10 @@ def monais_affine(context: Context, key: Hashable, world: World | None = None) -
     moves = _moves(context, world, key)
     if not moves:
         return None if moves is None else grid.affine
+    rank = len(grid.size)
     with sandbox():
-        found = maps.from_matrix(_replayed(context, moves))
-    return found if np.allclose(found, maps.flattened(grid.affine, len(grid.size)), atol=1e-4) else None
+        found = maps.from_matrix(to_affine_nd(rank, _replayed(context, moves)))
+    return found if np.allclose(found, maps.flattened(grid.affine, rank), atol=1e-4) else None
 
 
 def _moves(context: Context, last: World, key: Hashable) -> list[_Move] | None:
@@ -100,20 +100,29 @@ def _recomputes(step: PlanStep) -> bool:
 def _replayed(context: Context, moves: list[_Move]) -> torch.Tensor:
     """MONAI's own matrices, multiplied in the order in which it multiplies them."""
     rank = len(moves[-1].after.grid.size)
-    stored, pending = _matrix(moves[0].before.grid.affine, rank), list[torch.Tensor]()
+    stored, pending = _matrix(moves[0].before.grid.affine, 3), list[torch.Tensor]()
     for move, following in zip(moves, [*moves[1:], None]):
-        current = reduce(torch.matmul, pending, stored)
+        current = to_affine_nd(rank, _times(stored, pending))
         matrices = [to_affine_nd(rank, matrix).double() for matrix in _matrices(context, move, current)]
         if not move.lazy:
-            stored = reduce(torch.matmul, matrices, stored)
+            stored = _times(stored, matrices, by_numpy=move.step.known_as not in ("Flipd", "RandFlipd", "Spacingd"))
             continue
         pending += matrices
         if (following.before if following else move.after).pending is None:
-            whole, pending = reduce(torch.matmul, pending), []
+            whole, start, pending = _times(pending[0], pending[1:]), to_affine_nd(rank, stored), []
             if requires_interp(whole) is None:  # the resampler works the move out anew
-                whole = torch.as_tensor(np.linalg.solve(stored.numpy(), (stored @ whole).numpy()))
-            stored = stored @ whole
-    return reduce(torch.matmul, pending, stored)
+                stored = _times(stored, [torch.as_tensor(np.linalg.solve(start.numpy(), (start @ whole).numpy()))])
+            else:
+                stored = start @ whole
+    return _times(stored, pending)
+
+
+def _times(first: torch.Tensor, others: list[torch.Tensor], by_numpy: bool = False) -> torch.Tensor:
+    """In the size of the first matrix, and by the library that holds the step's: each rounds in its own way."""
+    for other in others:
+        matrix = to_affine_nd(len(first) - 1, other)
+        first = first @ (matrix.numpy() if by_numpy else matrix)
+    return first
 
 
 def _matrix(affine: Affine, rank: int) -> torch.Tensor:

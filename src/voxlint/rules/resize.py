@@ -63,7 +63,7 @@ def _resized(context: Context, grid: Grid, size: Shape, position: int, draw: int
     move = stretching(old, new, bool(corners))
     varies = origin_of(grid.size + size)
     repeats = mode == "area" and not varies and all(o and n % o == 0 for o, n in zip(old, new))
-    stretch = _stretch(grid.size, size) if varies else RIGID
+    stretch = _stretch(grid.size, size, bool(corners)) if varies else RIGID
     moved = grid.moved(size, move, OFFSET if varies else CERTAIN, stretch, draw)
     return Change(moved, move, True, not repeats, through=through)
 
@@ -79,15 +79,16 @@ def _note_collapse(context: Context, key: Hashable, sizes: Shape) -> None:
         context.may_fail(origin | UNSURE, Raises("step-raises", text, key))
 
 
-def _stretch(old: Shape, new: Shape) -> tuple[float, float]:
-    pairs = [(o, n, typical(o) / max(typical(n), 1)) for o, n in zip(old, new) if o != n]
+def _stretch(old: Shape, new: Shape, trim: int) -> tuple[float, float]:
+    """``trim`` is 1 where the corners are aligned, so that the gaps between voxels count."""
+    pairs = [(o, n, (typical(o) - trim) / max(typical(n) - trim, 1)) for o, n in zip(old, new) if o != n]
     if not pairs:
         return RIGID
-    if not all(usual for _, _, usual in pairs):
+    if not all(usual > 0 for _, _, usual in pairs):
         return WILD
-    low = min(max(lowest(o), 1) / max(highest(n), 1) / usual for o, n, usual in pairs)
-    high = max(highest(o) / max(lowest(n), 1) / usual for o, n, usual in pairs)
-    return (min(low, 1.0) * 0.9, max(high, 1.0) * 1.1)  # the margin covers align_corners
+    low = min(max(lowest(o) - trim, 1) / max(highest(n) - trim, 1) / usual for o, n, usual in pairs)
+    high = max((highest(o) - trim) / max(lowest(n) - trim, 1) / usual for o, n, usual in pairs)
+    return (min(low, 1.0), max(high, 1.0))
 
 
 @rule("Resized", resizes=True)

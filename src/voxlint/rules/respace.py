@@ -256,15 +256,15 @@ def _bounds(
 ) -> Size:
     used = [(abs(scale), n) for scale, n in zip(row, grid.size) if abs(scale) > 1e-12]
     low = stretch[0] * sum(scale * (max(lowest(n), 1) - trim) for scale, n in used) + trim
-    high = stretch[1] * sum(scale * (highest(n) - trim) for scale, n in used) + trim if stretch != WILD else WILD[1]
+    high = stretch[1] * sum(scale * max(highest(n) - trim, trim - lowest(n)) for scale, n in used) + trim if stretch != WILD else WILD[1]
     spans = [n for scale, n in used if isinstance(n, Span) and scale > 1e-4]
     if not spans and stretch is RIGID and round(low) == round(high):
         return usual
     origin = origin_of(spans)
     if (stretch is not RIGID or not spans) and not origin & FILE:
         origin |= UNSURE | DRAW
-    bound = None if not high < WILD[1] else max(round(high + 1e-9), usual)
-    smallest = min(max(round(low - 1e-9), trim), usual) if all(lowest(n) for n in grid.size) else 0
+    bound = None if not high < WILD[1] else max(round(high * (1 + 1e-7)), usual)
+    smallest = min(max(round(low * (1 - 1e-7)), trim), usual) if all(lowest(n) for n in grid.size) else 0
     if smallest == bound:
         return smallest
     step = spans[0].step if spans else context.index
