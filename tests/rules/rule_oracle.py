@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Mapping
 from copy import deepcopy
-from math import factorial
 from typing import Any, NamedTuple
 
 import nibabel as nib
@@ -24,7 +23,7 @@ from voxlint.trace.context import Outlook
 from voxlint.trace.intake import array_kind
 from voxlint.trace.plan import Plan
 from voxlint.trace.sandbox import error_text, parts
-from voxlint.trace.walk import MAX_ORDERS, trace
+from voxlint.trace.walk import trace
 
 
 def affine(spacing=(1, 1, 1), angles=(0, 0, 0), offset=(0, 0, 0), order=(0, 1, 2), shear=0.0):
@@ -94,7 +93,6 @@ def really(pipeline: Compose, sample, seed=0, extreme=False) -> Real:
 
 
 class Prediction(NamedTuple):
-    plan: Plan
     report: Any
     ends: list
     bugs: list[str]  # exceptions that a rule did not mean to raise
@@ -123,7 +121,7 @@ def predict(pipeline, sample, read_voxels=False) -> Prediction:
     ends = trace(plan, sample, Outlook(), CaseVoxels() if read_voxels else None).ends
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return Prediction(plan, check_pipeline(pipeline, None, [sample], batch_size=1, voxels=read_voxels), ends, bugs)
+        return Prediction(check_pipeline(pipeline, None, [sample], batch_size=1, voxels=read_voxels), ends, bugs)
 
 
 def covers(predicted, actual):
@@ -152,25 +150,20 @@ def _value_fault(key, value, actual):
     return None
 
 
-def _world_faults(world, real, item, others):
+def _world_faults(world, real, item):
     if not covers(world.patches, real.patches):
         yield f"patches: {show(world.patches)}, really {real.patches}"
     if set(world.values) != set(item) and all(value.kind != "unknown" for value in world.values.values()):
         yield f"keys: {list(world.values)}, really {list(item)}"
     for key, value in world.values.items():
         if key in item and (fault := _value_fault(key, value, item[key])):
-            retyped = (not _value_fault(key, other.values[key], item[key]) for other in others if key in other.values)
-            if not (fault.startswith("type") and any(retyped)):
-                yield f"{fault} ({key})"
+            yield f"{fault} ({key})"
 
 
 def output_faults(prediction: Prediction, real: Real):
     """How a real output differs from the nearest predicted one, and from the report's shapes."""
-    # A shuffle of many steps is traced for the types that each key can have, not for every combination of them.
-    shuffled = sum(step.within in ("RandomOrder", "SomeOf") for step in prediction.plan.steps)
-    others = prediction.ends if factorial(shuffled) > MAX_ORDERS else ()
     for item in real.items:
-        yield from min((list(_world_faults(world, real, item, others)) for world in prediction.ends), key=len)
+        yield from min((list(_world_faults(world, real, item)) for world in prediction.ends), key=len)
         for key, actual in item.items():
             if array_kind(actual) and all(key in world.values for world in prediction.ends):
                 shape = prediction.report.shape(key)

@@ -107,7 +107,11 @@ class Examiner:
     def _layout(self, end: World) -> Layout:
         found: list[Leaf] = []
         for key, value in end.values.items():
-            if value.kind != "object":
+            if value.batched and value.kind == "array":
+                found.append(value.batched[0]._replace(path=(key,), shape=value.shape))
+            elif value.batched and value.kind == "object":
+                found += [leaf._replace(path=(key, *leaf.path)) for leaf in value.batched]
+            elif value.kind != "object":
                 found.append(Leaf((key,), value.kind, value.dtype, value.shape))
             elif isinstance(value.literal, dict):
                 found += self._shared_leaves(key, value.literal)

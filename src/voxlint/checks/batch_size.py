@@ -38,6 +38,7 @@ _ADVICE = {  # by the step that makes the size vary
     "ToIndicesd": "pass <> to the crop as its indices key, which removes <it|them>, or delete <it|them>",
     "GridPatchd": "set num_patches, without a threshold",
 }
+_ROWS = "pad or sample <> to one length, or pass a collate_fn that keeps <it|them> in a list"
 Shapes = dict[Shape, list[int]]
 
 
@@ -177,7 +178,7 @@ def _difference(batches: Batches, place: Place, usual: Shape, odd: list[Shape]) 
         return "rank", "give every case the same axes, adding or squeezing one in the odd cases, or leave them out"
     if len(usual) < 3:
         if batches.step_names or len(usual) < 2 or all(shape[1:] == usual[1:] for shape in odd):
-            return "rows", "pad or sample <> to one length, or pass a collate_fn that keeps <it|them> in a list"
+            return "rows", _ROWS
     elif all(_apart(usual, shape, 1) and not _apart(usual[1:], shape[1:], None) for shape in odd):
         if any("GridPatchd" in name for name in batches.step_names):
             return "patches", _ADVICE["GridPatchd"]
@@ -193,6 +194,8 @@ def _fix(batches: Batches, place: Place, shape: Shape, short: bool) -> str:
     if batches.style == "pad" and is_padded(batches, place):
         return "give <> one number of channels; the collate pads only the axes after the first"
     size = tuple(size.max if isinstance(size, Span) and size.max else typical(size) for size in shape[1:])
+    if len(shape) < 3 and isinstance(shape[0], Span):
+        return _ROWS
     if not batches.step_names:
         fix = "resize, pad or crop <> to one size in the data set"
     elif short:

@@ -26,6 +26,7 @@ _ADVICE = {
     "length equal to one": "give it a label with one channel; this one is already one-hot, or has no channel axis",
     "lazy 2D pipeline": "set lazy=False: this MONAI release cannot mix fired and skipped random steps in 2D",
     "could not be broadcast": "give the keys one size before this step, or a call each",
+    "is negative": "call .copy() on the array after flipping or rotating it with NumPy",
     "bicubic": "use mode 'bilinear' or 'trilinear'; 'bicubic' is for 2D only",
     "already exists": "choose another name, or delete the key first",
     "same type": "convert the keys alike, with EnsureTyped, before joining them",

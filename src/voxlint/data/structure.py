@@ -23,6 +23,7 @@ REVERSED = "NumPy array with negative strides"
 SWAPPED = "NumPy array in a foreign byte order"
 WORDS = "NumPy array of strings or objects"
 SPARSE = "sparse or nested tensor"
+AS_REVERSED = (Leaf((), "other", REVERSED),)
 
 _SCALARS: dict[type, Kind] = {str: "text", bytes: "text", int: "number", float: "number", bool: "number"}
 _dtype_name = cache(dtype_name)
@@ -108,4 +109,8 @@ def _flaw(array: np.ndarray) -> str:
         return WORDS
     if not array.dtype.isnative:
         return SWAPPED
-    return REVERSED if min(array.strides, default=0) < 0 else ""
+    return REVERSED if is_reversed(array) else ""
+
+
+def is_reversed(held: Any) -> bool:
+    return isinstance(held, np.ndarray) and min(held.strides, default=0) < 0

@@ -97,9 +97,9 @@ def _difference(first: Grid, second: Grid) -> tuple[int, tuple[float, float]]:
     pairs = [(a, b) for a, b, entry in zip(first.affine, second.affine, range(12)) if entry % 4 != 3 and a != b]
     if not pairs:
         return doubt, (low, high)
-    if all(a == -b for a, b in pairs) and not _is_skewed(first.affine):
+    if all(a == -b for a, b in pairs) and not is_skewed(first.affine):
         return max(doubt, SIGNS), (low, high)
-    if _is_skewed(first.affine) or _is_skewed(second.affine):
+    if is_skewed(first.affine) or is_skewed(second.affine):
         return AXES, WILD
     ratios = [round(b / a, 9) if a else 1.0 for a, b in zip(spacing(first.affine), spacing(second.affine))]
     scaled_only = all(
@@ -111,6 +111,6 @@ def _difference(first: Grid, second: Grid) -> tuple[int, tuple[float, float]]:
     return (doubt if scaled_only else AXES), bounds
 
 
-def _is_skewed(affine: Affine) -> bool:
+def is_skewed(affine: Affine) -> bool:
     a, b, c, _, e, f, g, _, i, j, k, _ = affine
     return abs(a * b + e * f + i * j) + abs(a * c + e * g + i * k) + abs(b * c + f * g + j * k) > 1e-5

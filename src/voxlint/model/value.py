@@ -10,6 +10,7 @@ from voxlint.model.affine import IDENTITY, Affine, reordering
 from voxlint.model.grid import Grid
 from voxlint.model.header import Header
 from voxlint.model.history import History, Op
+from voxlint.model.layout import Leaf
 from voxlint.model.size import Shape, Size, typical
 from voxlint.model.spec import Spec
 
@@ -52,6 +53,7 @@ class Value(NamedTuple):
     literal: Any = None  # an "object" itself
     pending: Pending | None = None
     copied: bool = False
+    batched: tuple[Leaf, ...] = ()  # what the collate sees, where the kind and shape, or the literal, do not tell
 
     @property
     def is_array(self) -> bool:
@@ -90,13 +92,13 @@ class Value(NamedTuple):
 
     def on(self, grid: Grid, dtype: str, history: History, kind: Any = "meta") -> Value:
         """The same array after a step. Faster than ``_replace``."""
-        return Value(kind, self[1], grid, dtype, history, *self[5:])
+        return Value(kind, self[1], grid, dtype, history, *self[5:-1])
 
     def after(self, op: Op) -> Value:
         return self.on(self.grid, self.dtype, self.history.then(op), self.kind)
 
     def shaped(self, shape: Shape) -> Value:
-        return self._replace(lead=shape[0] if shape else None, grid=self.grid._replace(size=shape[1:]))
+        return self._replace(lead=shape[0] if shape else None, grid=self.grid._replace(size=shape[1:]), batched=())
 
     def rearranged(self, order: Sequence[int | None], channel: int | None, step: int) -> Value:
         """Axis ``i`` becomes old axis ``order[i]``, or a new one of length 1. MONAI's affine is left as it was."""
@@ -105,7 +107,7 @@ class Value(NamedTuple):
         was_spatial = [axis for axis in range(len(old)) if axis != self.channel]
         ranks = [was_spatial.index(a) if a in was_spatial else None for i, a in enumerate(order) if i != channel]
         grid = self.grid.displaced(shape[1:], None if self.told == ANY else axis_move(ranks), step)
-        return self._replace(lead=shape[0] if shape else None, grid=grid, channel=channel)
+        return self._replace(lead=shape[0] if shape else None, grid=grid, channel=channel, batched=())
 
 
 UNKNOWN = Value("unknown")

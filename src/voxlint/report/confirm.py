@@ -21,8 +21,9 @@ from voxlint.report.confirm_specs import TooLarge, has_spec, made_real
 from voxlint.report.phrases import counted, inert, label
 from voxlint.report.report import Report
 from voxlint.trace.collate import collate_error, style_of
+from voxlint.trace.plan import flatten
 from voxlint.trace.preserve import preserved
-from voxlint.trace.sandbox import SideEffect, Uncopyable, error_text, root_cause, runnable_copy, sandbox
+from voxlint.trace.sandbox import SideEffect, Uncopyable, error_text, only_outputs, root_cause, runnable_copy, sandbox
 
 SEEDS = 12
 WITNESSES = 2  # cases of a finding
@@ -107,7 +108,14 @@ def _outcome(report: Report, finding: Finding) -> Outcome:
         isinstance(held, Spec) and None in held.shape for held in report.subject.samples[0].values()
     ):
         return Outcome(finding, "not run", "there is no sample of known size to run")
-    batched = finding.code.startswith(("batch-", "skipped-", "wrong-dataset")) or "stack exp" in (finding.raises or "")
+    if (
+        finding.step is not None
+        and report.subject.transform is not None
+        and only_outputs(flatten(report.subject.transform)[finding.step])
+    ):
+        return Outcome(finding, "not run", "steps that write files are left out")
+    stacks = "stack exp" in (finding.raises or "") and finding.code not in ("size-mismatch", "step-raises")
+    batched = stacks or finding.code.startswith(("batch-", "skipped-", "wrong-dataset"))
     witnesses = _witnesses(report, finding, batched)
     varies = any(step.random or step.basis != "rule" for step in report.steps) or report.subject.transform is None
     specs = report.subject.transform is not None and any(has_spec(report.subject.samples[i]) for i in witnesses)

@@ -7,11 +7,9 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Literal
 
-from rich.console import Console
-from rich.text import Text
-
 from voxlint.report import export, github, markup, text
 from voxlint.report.privacy import shareable
+from voxlint.report.rich_text import Console, Text
 
 if TYPE_CHECKING:
     from voxlint.report.report import Report

@@ -7,13 +7,11 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import TYPE_CHECKING
 
-from rich.cells import cell_len
-from rich.text import Text
-
 from voxlint.model.finding import Finding
 from voxlint.report import phrases
 from voxlint.report.grid import Grid, Row, grid, loose_faults, severity
 from voxlint.report.phrases import inert
+from voxlint.report.rich_text import Text, cell_len
 
 if TYPE_CHECKING:
     from voxlint.report.report import Report

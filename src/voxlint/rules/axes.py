@@ -32,6 +32,8 @@ def channel_first(context: Context, key: Hashable, value: Value, given: Any = No
             return value
         text = "Unknown original_channel_dim" if value.kind == "meta" else "Metadata not available and channel_dim=None"
         raise Raises("no-channel", f"ValueError: {text}", untold=True, lost=value.grid.stale)
+    if value.batched and value.kind == "array":
+        raise Raises("step-raises", "ValueError: At least one stride in the given numpy array is negative")
     _, lead, grid, dtype, history, channel, _, *rest = value
     if told is None and channel is None and lead is not None:
         return Value("meta", 1, Grid((lead, *grid.size), *grid[1:]), dtype, history, 0, None, *rest)  # type: ignore[arg-type]

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from math import ceil
+from math import ceil, prod
 from typing import Any
 
+import numpy as np
 from monai.transforms import CenterScaleCrop, CenterSpatialCrop, SpatialCrop
 
 from voxlint.model.affine import translation
@@ -32,6 +33,8 @@ from voxlint.rules.borders import Border, Padder
 from voxlint.rules.geometry import Change, per_axis, rank_of, regrid, same_rank, sizes_or
 from voxlint.rules.registry import rule
 from voxlint.trace.context import Context
+from voxlint.trace.preserve import is_library, preserved
+from voxlint.trace.stage import stand_in
 
 
 def cut(grid: Grid, size: Shape, start: Sequence[float], draw: Any = None) -> Change:
@@ -107,6 +110,8 @@ def crop_foreground(transform: Any, context: Context) -> None:
     source = context.read_array(transform.source_key, "source_key")
     coordinates = UNKNOWN
     if source.is_array:
+        if not is_library(getattr(cropper.select_fn, "__module__", None)) and _fails_to_select(context, source):
+            raise Unusual  # real voxels may do better
         change = _foreground(cropper, source, context)
         for key in context.step.keys:
             context.use("guide", transform.source_key, key)
@@ -118,6 +123,23 @@ def crop_foreground(transform: Any, context: Context) -> None:
     for key in (transform.start_coord_key, transform.end_coord_key):
         if key is not None:
             context.write(key, coordinates)
+
+
+def _fails_to_select(context: Context, source: Value) -> bool:
+    def fails() -> bool:
+        shape = (typical(source.lead or 1), *[4] * len(source.grid.size))
+        image, select = (
+            stand_in(source, np.arange(prod(shape)).reshape(shape)),
+            context.step.transform.cropper.select_fn,
+        )
+        try:
+            with preserved(select):
+                select(image)
+        except Exception:
+            return True
+        return False
+
+    return bool(context.step.remembered((source.kind, source.dtype, len(source.shape)), fails))
 
 
 def _foreground(cropper: Any, source: Value, context: Context) -> Callable[[Grid, int], Change]:

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from voxlint.data.structure import leaves
 from voxlint.model.affine import from_matrix, to_matrix
 from voxlint.model.event import Raises, Unusual
 from voxlint.model.history import Op
-from voxlint.model.size import FILE, UNSURE, combined, origin_of, show, surely_differ
+from voxlint.model.layout import Leaf
+from voxlint.model.size import FILE, UNSURE, combined, origin_of, show, span, surely_differ
 from voxlint.model.spec import dtype_name
 from voxlint.model.value import UNKNOWN, UNTOLD, Value, literal
 from voxlint.rules.channels import note_missing_channel
@@ -21,6 +23,8 @@ from voxlint.rules.registry import rule
 from voxlint.trace.context import Context
 from voxlint.trace.intake import from_object
 from voxlint.trace.sandbox import error_text
+
+_TERSE_WHEN_SKIPPED = ("RandFlipd", "RandAxisFlipd", "RandRotate90d", "RandRotated", "RandZoomd")
 
 
 @rule("CopyItemsd", resizes=True)
@@ -30,7 +34,7 @@ def copy(transform: Any, context: Context) -> None:
             value = context.read(key)
             if name in context.values:
                 context.fail(Raises("step-raises", f"KeyError: Key {name} already exists in data", name))
-            context.write(name, value._replace(copied=True) if value.is_array else value)
+            context.write(name, value._replace(copied=True, batched=()) if value.is_array else value)
 
 
 @rule("SelectItemsd", resizes=True)
@@ -124,6 +128,7 @@ def _promoted(parts: dict[Hashable, Value]) -> str:
 
 @rule("FromMetaTensord")
 def strip_meta(transform: Any, context: Context) -> None:
+    unfired: dict[Hashable, Value] = {}
     for position, key, value in context.arrays():
         if value.kind != "meta":
             raise Unusual
@@ -133,7 +138,32 @@ def strip_meta(transform: Any, context: Context) -> None:
         kind: Any = "tensor" if transform.as_tensor_output[position] else "array"
         context.write(key, value._replace(kind=kind, grid=value.grid.without_affine(context.index), told=UNTOLD))
         context.write(f"{key}_meta_dict", literal(meta))
-        context.write(f"{key}_transforms", UNKNOWN)
+        usual, *others = _records(context, key)
+        context.write(f"{key}_transforms", usual)
+        unfired.update({f"{key}_transforms": other for other in others})
+    if unfired:
+        context.forks.append({**context.values, **unfired})
+
+
+def _records(context: Context, key: Hashable) -> list[Value]:
+    """What the list of a key's applied operations can be, as far as a collate cares."""
+    steps = [step for step in context.plan.steps[: context.index] if step.lazy_capable and key in step.keys]
+    chances = [(step, getattr(step.transform, "prob", 1)) for step in steps]
+    records: list[dict[str, Any]] = []
+    if any(
+        chance
+        and "Flipd" in step.known_as
+        and step.known_as != "RandAxisFlipd"
+        and step.transform.flipper.spatial_axis is None
+        for step, chance in chances
+    ):
+        records = [{"axes": None}]
+    elif any(0 < chance < 1 and step.known_as in _TERSE_WHEN_SKIPPED for step, chance in chances):
+        records = [{"class": ""}, {}]
+    elif drawn := [step.index for step in steps if step.within or step.known_as in ("RandAffined", "RandZoomd")]:
+        return [literal([])._replace(batched=(Leaf((), "list", "list", (span(0, None, UNSURE, drawn[0], 0, 2),)),))]
+    lists = ([{"extra_info": record}] for record in records)
+    return [literal(held)._replace(batched=leaves(held)) for held in lists] or [UNKNOWN]
 
 
 @rule("ToMetaTensord")

@@ -15,6 +15,7 @@ from monai.data import get_track_meta
 from voxlint.data.structure import leaves
 from voxlint.model.event import Raises, Unusual
 from voxlint.model.history import Effect, Op
+from voxlint.model.layout import Leaf
 from voxlint.model.size import UNSURE, VOXELS, Span, highest, origin_of, show, span, typical
 from voxlint.model.spec import Spec, dtype_name
 from voxlint.model.value import ANY, UNKNOWN, UNTOLD, Value, literal
@@ -96,7 +97,7 @@ def _stand_in_shapes(values: Values, manner: Manner) -> dict[Hashable, tuple[int
     shapes: dict[Hashable, tuple[int, ...]] = {}
     small: dict[int, int] = {}
     for key, value in values.items():
-        shape = tuple([_picked(n, axis, values) if isinstance(n, Span) else n for axis, n in enumerate(value.shape)])
+        shape = _full_shape(value, values)
         if not manner.full_size and value.is_image:
             kept = 1 if value.channel == 0 or manner.per_channel else 0
             shape = (
@@ -107,6 +108,10 @@ def _stand_in_shapes(values: Values, manner: Manner) -> dict[Hashable, tuple[int
     return shapes
 
 
+def _full_shape(value: Value, values: Values) -> tuple[int, ...]:
+    return tuple([_picked(n, axis, values) if isinstance(n, Span) else n for axis, n in enumerate(value.shape)])
+
+
 def _picked(size: Span, axis: int, values: Values) -> int:
     """One size from a range: never an empty one, and one that fits the other images unless it is known to differ."""
     sizes = {value.shape[axis] for value in values.values() if value.is_image and axis < len(value.shape)}
@@ -115,7 +120,7 @@ def _picked(size: Span, axis: int, values: Values) -> int:
         wanted = max(sure) if sure else min(max(map(typical, sizes)), *map(highest, sizes))
         if max(size.min, 1) <= wanted <= highest(size):
             return int(wanted)
-    return size.typical or 1
+    return int(max(size.typical, min(highest(size), 2 if axis else 1)))  # one voxel would broadcast
 
 
 def _signature(key: Hashable, value: Value, shape: tuple[int, ...], manner: Manner) -> Hashable:
@@ -169,7 +174,7 @@ def _learn(transform: Any, context: Context, values: Values, shapes: Any) -> _Le
     attempts = [shapes]
     if unknown := [key for key, value in values.items() if isinstance(value.lead, Span) and value.channel == 0]:
         attempts += [{**shapes, **{key: (count, *shapes[key][1:]) for key in unknown}} for count in (3, 4, 2)]
-    full = {key: value.usual_shape for key, value in values.items()}
+    full = {key: _full_shape(value, values) for key, value in values.items()}
     if full != shapes and all(prod(shape) <= MAX_FULL_SIZE for shape in full.values()):
         attempts.append(full)
     for tried in attempts:
@@ -181,7 +186,7 @@ def _learn(transform: Any, context: Context, values: Values, shapes: Any) -> _Le
         return _blame(transform, values, tried, outcome)
     outputs, unfired = _outputs(transform, values, outcome), None
     if 0 < getattr(transform, "prob", 1) < 1:
-        unfired = _outputs(transform, values, stage.run(fire=False))
+        unfired = _outputs(transform, values, stage.run(seed=0, fire=False))
         unfired = None if [out[3:] for out in unfired] == [out[3:] for out in outputs] else unfired
     return _Lesson(outputs, unfired, shapes=tried)
 
@@ -262,6 +267,9 @@ def _value(context: Context, manner: Manner, output: _Output, parent: Value, op:
 
 
 def _counted(context: Context, output: _Output, made: Value) -> Value:
+    if isinstance(made.literal, list):
+        length = span(0, None, VOXELS, context.index, output.key, len(made.literal) or 1)
+        return made._replace(batched=(Leaf((), "list", "list", (length,)),))
     if not made.is_array or made.lead is None:
         return UNKNOWN
     return made._replace(lead=span(0, None, VOXELS, context.index, output.key, typical(made.lead)), source=None)

@@ -256,7 +256,11 @@ def _bounds(
 ) -> Size:
     used = [(abs(scale), n) for scale, n in zip(row, grid.size) if abs(scale) > 1e-12]
     low = stretch[0] * sum(scale * (max(lowest(n), 1) - trim) for scale, n in used) + trim
-    high = stretch[1] * sum(scale * max(highest(n) - trim, trim - lowest(n)) for scale, n in used) + trim if stretch != WILD else WILD[1]
+    high = (
+        stretch[1] * sum(scale * max(highest(n) - trim, trim - lowest(n)) for scale, n in used) + trim
+        if stretch != WILD
+        else WILD[1]
+    )
     spans = [n for scale, n in used if isinstance(n, Span) and scale > 1e-4]
     if not spans and stretch is RIGID and round(low) == round(high):
         return usual

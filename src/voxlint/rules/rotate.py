@@ -14,7 +14,7 @@ from monai.transforms import create_rotate
 from voxlint.model import affine as maps
 from voxlint.model.affine import IDENTITY, Affine
 from voxlint.model.event import Raises, Unusual
-from voxlint.model.grid import AXES, CERTAIN, OFFSET, RIGID, WILD, Grid
+from voxlint.model.grid import AXES, CERTAIN, OFFSET, RIGID, SIGNS, WILD, Grid, is_skewed
 from voxlint.model.size import DRAW, FILE, Shape, combined, highest, lowest, origin_of, span, typical
 from voxlint.rules.geometry import Change, per_axis, regrid, sampler_of
 from voxlint.rules.registry import rule
@@ -29,9 +29,12 @@ def turned(grid: Grid, size: Shape, linear: Affine, draw: int | None = None, rig
         return Change(grid, resamples=True)
     varies = origin_of(grid.size)
     moved = grid.moved(size, move, AXES if draw is not None else OFFSET if varies else CERTAIN, draw=draw)
-    if grid.stretch is not RIGID and sum(abs(entry) > 1e-9 for entry in linear[:3] + linear[4:7] + linear[8:11]) > 3:
-        moved = moved.doubted(AXES)  # the new axes mix old ones whose lengths vary
-    if draw is not None or grid.stretch is not RIGID:
+    mixes_axes = sum(abs(entry) > 1e-9 for entry in linear[:3] + linear[4:7] + linear[8:11]) > 3
+    if mixes_axes and (grid.stretch is not RIGID or grid.doubt >= SIGNS):  # their lengths or their signs vary
+        moved = moved.doubted(AXES)
+    if is_skewed(grid.affine) and (draw is not None or (mixes_axes and grid.doubt >= SIGNS)):
+        moved = moved._replace(stretch=WILD)
+    elif draw is not None or grid.stretch is not RIGID:
         spacing = maps.spacing(grid.affine)[: len(size)]
         if not (rigid and grid.stretch is RIGID and max(spacing) - min(spacing) < 1e-9):
             moved = moved._replace(stretch=WILD)

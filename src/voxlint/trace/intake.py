@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from monai.data import MetaTensor
 
+from voxlint.data.structure import AS_REVERSED, is_reversed
 from voxlint.model.affine import IDENTITY, Affine, compose, from_matrix, scaling, spacing
 from voxlint.model.grid import Grid
 from voxlint.model.header import Header
@@ -141,7 +142,7 @@ def from_object(context: Context, key: Hashable, held: Any, step: int | None) ->
     header = Header(shape, dtype_name(held.dtype), actual, channel, "memory", kind == "meta", False, space)
     value = from_header(context, key, header, step, held)
     grid = value.grid if actual is believed else value.grid._replace(affine=believed, stale=step or 0)
-    return value._replace(kind=kind, grid=grid, told=told)
+    return value._replace(kind=kind, grid=grid, told=told, batched=AS_REVERSED if is_reversed(held) else ())
 
 
 def _with_stated_spacing(affine: Affine, held: Any) -> Affine:

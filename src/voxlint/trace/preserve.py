@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import islice
+from operator import is_not
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from voxlint.trace.sandbox import only_outputs, random_states, sandbox
 
 MOST_LOOKED_AT = 256  # entries of one container; longer ones hold data, not transforms
 MAX_DEPTH = 12
+_CONTAINERS = (dict, list, set)
 
 
 class _Generator(NamedTuple):
@@ -30,7 +32,7 @@ class _Generator(NamedTuple):
 
 @contextmanager
 def preserved(holder: Any, seed: int = 0) -> Iterator[Callable[[], bytes]]:
-    """The sandbox, which also puts back the attributes and random generators that ``holder`` reaches.
+    """The sandbox, which also puts back the attributes, containers and random generators that ``holder`` reaches.
 
     Yields a function whose value changes whenever a random number is drawn.
     """
@@ -42,6 +44,8 @@ def preserved(holder: Any, seed: int = 0) -> Iterator[Callable[[], bytes]]:
                 restore.callback(generator.set_state, generator.get_state())
                 for _ in range(seed % 101):  # advanced, not reseeded, so that generators in step stay in step
                     generator.draw()
+            elif isinstance(part, _CONTAINERS):
+                restore.callback(_refill, part, part.copy())
             elif isinstance(getattr(part, "__dict__", None), dict):
                 restore.callback(_reset, vars(part), dict(vars(part)))
                 _disarm(part)
@@ -65,7 +69,8 @@ def held_objects(root: Any) -> Iterator[Any]:
         ):
             continue
         seen.add(id(item))
-        if isinstance(item, list | tuple | dict):
+        if isinstance(item, list | tuple | dict | set):
+            yield item
             inner = list(islice(item.values() if isinstance(item, dict) else item, MOST_LOOKED_AT))
         elif isinstance(item, MethodType):
             inner = [item.__self__]
@@ -78,7 +83,9 @@ def held_objects(root: Any) -> Iterator[Any]:
         else:
             yield item
             methods = (vars(type(item)).get(name) for name in ("__call__", "__getitem__"))
-            inner = [*getattr(item, "__dict__", {}).values(), *methods]
+            own = {} if is_library(type(item).__module__) else vars(type(item))
+            shared = (entry for name, entry in own.items() if isinstance(entry, _CONTAINERS) and name[:2] != "__")
+            inner = [*getattr(item, "__dict__", {}).values(), *methods, *shared]
         pending += [(entry, depth + 1) for entry in inner]
 
 
@@ -87,7 +94,7 @@ def is_library(module: str | None) -> bool:
 
 
 def _captured(function: FunctionType) -> list[Any]:
-    """What a user's function reaches through its closure, and the generators and transforms among its globals."""
+    """What a user's function reaches through its closure and globals: generators, transforms and containers."""
     if is_library(function.__module__):
         return []
     held = []
@@ -95,7 +102,7 @@ def _captured(function: FunctionType) -> list[Any]:
         with suppress(ValueError):  # not yet assigned
             held.append(cell.cell_contents)
     held += (function.__globals__.get(name) for name in function.__code__.co_names)
-    return [item for item in held if callable(item) or _generator(item)]
+    return [item for item in held if callable(item) or _generator(item) or isinstance(item, _CONTAINERS)]
 
 
 def _generator(part: Any) -> _Generator | None:
@@ -107,6 +114,14 @@ def _generator(part: Any) -> _Generator | None:
         bits = part.bit_generator
         return _Generator(partial(getattr, bits, "state"), partial(setattr, bits, "state"), part.random)
     return _Generator(part.getstate, part.setstate, part.random) if type(part) is random.Random else None
+
+
+def _refill(container: Any, saved: Any) -> None:
+    """A cache of the user's must not keep a stand-in under the name of a real file."""
+    entries = [held.values() if isinstance(held, dict) else held for held in (container, saved)]
+    if len(container) != len(saved) or any(map(is_not, *entries)):
+        container.clear()
+        (container.extend if isinstance(container, list) else container.update)(saved)
 
 
 def _reset(fields: dict[str, Any], saved: dict[str, Any]) -> None:

@@ -11,6 +11,7 @@ import torch
 from monai.data import MetaTensor
 from monai.transforms import LazyTrait
 
+from voxlint.data.structure import is_reversed
 from voxlint.model.affine import spacing, to_matrix
 from voxlint.model.value import ANY, UNTOLD, Value
 from voxlint.trace.intake import array_kind
@@ -21,6 +22,9 @@ MARK = "voxlint_stand_in"  # in a stand-in's metadata, to show whether the metad
 
 Shapes = Mapping[Hashable, tuple[int, ...]]
 Painter = Callable[[Hashable, Value, tuple[int, ...]], np.ndarray]
+Draw = tuple[int, bool | None]  # a seed, and whether random steps are made to fire or not to
+
+FIRST_DRAW: Draw = (0, True)
 
 
 class Outcome(NamedTuple):
@@ -28,6 +32,7 @@ class Outcome(NamedTuple):
     output: Any
     error: BaseException | None
     drew: bool  # it used a global random state
+    draw: Draw = FIRST_DRAW
 
     @property
     def item(self) -> Any:
@@ -87,10 +92,22 @@ def known_numbers(value: Value) -> np.ndarray | None:
     return numbers if numbers.dtype.kind in "biuf" and numbers.size <= 4096 else None
 
 
+def bands(palette: Sequence[float], value: Value, shape: tuple[int, ...]) -> np.ndarray:
+    """Each of some values in an equal share of the voxels."""
+    plane = tuple(1 if axis == value.channel else size for axis, size in enumerate(shape))
+    shares = np.arange(np.prod(plane, dtype=int)) * len(palette) // np.prod(plane, dtype=int)
+    return np.broadcast_to(np.asarray(palette, np.float32)[shares].reshape(plane), shape)
+
+
+def _reversed_view(array: np.ndarray) -> np.ndarray:
+    """The same values, with negative strides."""
+    return np.flip(np.flip(array).copy())
+
+
 def stand_in(value: Value, painted: np.ndarray, exact_dtype: bool = True) -> Any:
     dtype = value.dtype if exact_dtype else "float32"
     if value.kind == "array":
-        return painted.astype(dtype)
+        return _reversed_view(painted.astype(dtype)) if value.batched else painted.astype(dtype)
     tensor = torch.from_numpy(np.array(painted)).to(getattr(torch, dtype))
     if value.kind == "tensor":
         return tensor
@@ -122,17 +139,20 @@ def call(transform: Any, data: dict[Hashable, Any], seed: int = 0, fire: bool | 
             if fire is False:
                 copy.prob = 0.0
             given = deepcopy(data)
+            given.update({key: _reversed_view(held) for key, held in data.items() if is_reversed(held)})
             output = copy(given, lazy=False) if isinstance(copy, LazyTrait) else copy(given)
         except (Exception, SystemExit) as error:
-            return Outcome(data, None, error, False)
-        return Outcome(data, output, None, is_users and fingerprint() != states)
+            return Outcome(data, None, error, False, (seed, fire))
+        return Outcome(data, output, None, is_users and fingerprint() != states, (seed, fire))
 
 
 class Stage:
     """A step, and the values whose stand-ins it is run on."""
 
-    def __init__(self, transform: Any, values: Mapping[Hashable, Value], shapes: Shapes) -> None:
-        self.transform, self.values, self.shapes = transform, values, shapes
+    def __init__(
+        self, transform: Any, values: Mapping[Hashable, Value], shapes: Shapes, draw: Draw = FIRST_DRAW
+    ) -> None:
+        self.transform, self.values, self.shapes, self.draw = transform, values, shapes, draw
 
     def data(
         self, shapes: Shapes | None = None, paint: Painter = marker, exact_dtype: bool = True
@@ -149,21 +169,22 @@ class Stage:
 
         return {key: held(key, value) for key, value in self.values.items() if value.kind != "unknown"}
 
+    def call(self, data: dict[Hashable, Any]) -> Outcome:
+        return call(self.transform, data, *self.draw)
+
     def run(
-        self, shapes: Shapes | None = None, paint: Painter = marker, seed: int = 0, fire: bool | None = True
+        self, shapes: Shapes | None = None, paint: Painter = marker, seed: int | None = None, fire: bool | None = True
     ) -> Outcome:
-        return call(self.transform, self.data(shapes, paint), seed, fire)
+        """Without a seed, in the stage's own draw."""
+        data = self.data(shapes, paint)
+        return self.call(data) if seed is None else call(self.transform, data, seed, fire)
 
     def value_map(self, given: Hashable, taken: Hashable) -> Callable[..., np.ndarray | None]:
         """What the step makes of ``taken`` when ``given`` holds bands of some values; ``None`` where it raises."""
 
         def run(palette: Sequence[float], seed: int = 0) -> np.ndarray | None:
             def paint(key: Hashable, value: Value, shape: tuple[int, ...]) -> np.ndarray:
-                if key != given:
-                    return marker(key, value, shape)
-                plane = tuple(1 if axis == value.channel else size for axis, size in enumerate(shape))
-                bands = np.arange(np.prod(plane, dtype=int)) * len(palette) // np.prod(plane, dtype=int)
-                return np.broadcast_to(np.asarray(palette, np.float32)[bands].reshape(plane), shape)
+                return bands(palette, value, shape) if key == given else marker(key, value, shape)
 
             item = self.run(paint=paint, seed=seed).item
             return as_numpy(item[taken]) if isinstance(item, Mapping) and array_kind(item.get(taken)) else None

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from itertools import chain, islice, permutations, product
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from monai.transforms import Compose, OneOf, RandomOrder, SomeOf
+from monai.transforms import Compose, OneOf, RandomOrder
 
 from voxlint.model.event import Raises
 from voxlint.model.value import UNKNOWN
@@ -16,15 +15,15 @@ from voxlint.trace.context import Context, Outlook
 from voxlint.trace.intake import take_in
 from voxlint.trace.plan import MONAI_VERSION, Container, Plan, PlanStep
 from voxlint.trace.probe import probe
+from voxlint.trace.shuffle import Node, draws_of, may_resize, plan_shuffle
 from voxlint.trace.world import MAX_WORLDS, World, join
 
 if TYPE_CHECKING:
     from voxlint.data.scan import CaseVoxels
 
 MAX_ORDERS = 64  # of one shuffle
+MOST_BY_SUBSETS = 6  # steps in a shuffle that has more orders
 MAX_NESTED_ORDERS = 1024  # of shuffles within each other, which multiply
-
-Node = PlanStep | Container
 
 
 class Trace(NamedTuple):
@@ -106,43 +105,18 @@ def _any_of(
     return _joined(context, ends, step, draw, setting)
 
 
-class _Shuffle(NamedTuple):
-    """How a ``SomeOf`` or a ``RandomOrder`` is traced."""
-
-    orders: list[tuple[Node, ...]]  # each is traced
-    others: list[Node]  # where there are too many orders: steps that keep sizes, traced before and after the rest
-    optional: bool  # a draw may leave out any of the others
-    complete: bool  # no order of the steps that can change a size is left out
-
-
-def _plan_shuffle(node: Container, limit: int, lazy: bool) -> _Shuffle:
-    holder, children = node.transform, node.children
-    fewest, most, repeats = len(children), len(children), False
-    if node.kind is SomeOf:
-        children = [child for child, weight in zip(children, holder.weights or [1] * len(children)) if weight > 0]
-        fewest, most, repeats = holder.min_num_transforms, holder.max_num_transforms, holder.replace
-
-    def orders_of(nodes: list[Node], least: int) -> list[tuple[Node, ...]]:
-        every = (product(nodes, repeat=n) if repeats else permutations(nodes, n) for n in range(least, most + 1))
-        return list(islice(chain.from_iterable(every), limit + 1))
-
-    by_affine = lazy or any(step.known_as in ("Spacingd", "Orientationd") for step in node.steps())
-    sizing = [child for child in children if any(_may_resize(step, by_affine) for step in _steps(child))]
-    if (sizing or repeats or lazy) and len(orders_of(children, fewest)) <= limit:
-        sizing = children
-    others = [child for child in children if child not in sizing] if most else []
-    orders = orders_of(sizing, 0 if repeats and others else max(0, fewest - len(others))) or [()]
-    complete = len(orders) <= limit
-    if not complete:
-        orders[-2:] = [tuple(sizing[::-1][:most])]
-    return _Shuffle(orders, others, repeats or fewest < len(children), complete)
-
-
 def _shuffled(context: Context, node: Container, worlds: list[World], setting: _Setting) -> list[World]:
     limit = min(setting.orders, MAX_ORDERS)
-    orders, others, optional, complete = _plan_shuffle(node, limit, setting.lazy is not False)
+    orders, others, optional, _ = planned = plan_shuffle(node, limit, setting.lazy is not False)
     inner = setting._replace(orders=max(1, setting.orders // (2 * len(orders))))
-    blamed = next((step.index for step in node.steps() if _may_resize(step)), node.first)
+    blamed = next((step.index for step in node.steps() if may_resize(step)), node.first)
+    if (
+        planned.is_partial
+        and setting.lazy is False
+        and max(len(node.children), draws_of(node).most) <= MOST_BY_SUBSETS
+        and limit == MAX_ORDERS
+    ):
+        return _by_subsets(context, node, worlds, setting, blamed)
 
     def shuffle(worlds: list[World]) -> list[World]:
         return _any_of(context, orders, worlds, inner, blamed, node)
@@ -157,19 +131,27 @@ def _shuffled(context: Context, node: Container, worlds: list[World], setting: _
     ends = each(others, shuffle(worlds))
     if others and limit > 1 and (any(orders) or sum(step.spatial for step in node.steps()) > 1):
         ends = _joined(context, ends + shuffle(each(others[::-1], worlds)), blamed, node, setting)
-    if not complete:
+    if planned.is_partial:
         why = f"its {node.kind.__name__} allows more orders than the {len(orders)} that were traced"
         context.note("not-analysed", "note", at=node.first, why=why)
     return ends
 
 
-def _steps(node: Node) -> Iterable[PlanStep]:
-    return node.steps() if isinstance(node, Container) else (node,)
-
-
-def _may_resize(step: PlanStep, by_affine: bool = False) -> bool:
-    """Where sizes follow the affine or moves pile up, any step that changes it counts: those that can be lazy."""
-    return step.rule is None or step.rule.resizes(step.transform) or (by_affine and step.lazy_capable)
+def _by_subsets(context: Context, node: Container, worlds: list[World], setting: _Setting, step: int) -> list[World]:
+    """Every order at the cost of every subset: orders that have run the same steps so far are joined."""
+    children, fewest, most, repeats = draws_of(node)
+    inner = setting._replace(orders=max(1, setting.orders // MAX_ORDERS))
+    level, ends = {frozenset[Node](): worlds}, [] if fewest else list(worlds)
+    for count in range(1, most + 1):
+        reached: dict[frozenset[Node], list[World]] = {}
+        for done, given in level.items():
+            for child in (child for child in children if child not in done):
+                reached.setdefault(done if repeats else done | {child}, []).extend(
+                    _finished(context, [child], given, inner)
+                )
+        level = {done: _joined(context, found, step, node, setting) for done, found in reached.items()}
+        ends += [world for found in level.values() for world in found] if count >= fewest else []
+    return _joined(context, ends, step, node, setting) if ends else worlds
 
 
 def _step(context: Context, step: PlanStep, world: World, setting: _Setting) -> list[World]:

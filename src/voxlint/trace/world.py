@@ -54,8 +54,8 @@ def _outline(world: World) -> Hashable:
 
 def _typed(world: World) -> Hashable:
     entries = frozenset(
-        (key, value.kind, value.dtype, len(value.shape), value.channel, value.pending is None, type(value.literal))
-        for key, value in world.values.items()
+        (key, v.kind, v.dtype, len(v.shape), v.channel, v.pending is None, type(v.literal), v.batched)
+        for key, v in world.values.items()
     )
     return entries, len(world.patches)
 

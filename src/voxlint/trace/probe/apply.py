@@ -6,24 +6,27 @@ from collections.abc import Hashable, Mapping
 from copy import copy
 from typing import Any
 
-from voxlint.data.structure import leaves
+from voxlint.data.structure import AS_REVERSED, leaves
 from voxlint.model.affine import IDENTITY
 from voxlint.model.grid import AXES, WILD
-from voxlint.model.size import UNSURE, VOXELS, Shape, origin_of, show, span, typical
+from voxlint.model.size import UNSURE, Shape, origin_of, show, span, typical
 from voxlint.model.spec import Spec
 from voxlint.model.value import ANY, UNKNOWN, Value
 from voxlint.rules.registry import PROBED
 from voxlint.trace.context import Context, Use
 from voxlint.trace.intake import from_object
+from voxlint.trace.probe.doubts import Classes, are_kept, fails_on_real, known_classes, run_on_classes
 from voxlint.trace.probe.on_real import probe_entries, probe_real, unsure
-from voxlint.trace.probe.sizes import Failed, Variables
-from voxlint.trace.probe.study import Raised, Study, Written
+from voxlint.trace.probe.outputs import as_dictionary
+from voxlint.trace.probe.sizes import Failed, Path, Variables
+from voxlint.trace.probe.study import MOST_FORMS, Raised, Study, Written, gave_item, sizes_in
 from voxlint.trace.stage import Outcome, known_numbers
 
 MAX_VARIANTS = 8  # studies of one structure, for different paths, numbers or strings
 MAX_STUDIES = 32
 
 Values = Mapping[Hashable, Value]
+Shapes = Mapping[Path, Shape]
 
 
 class _Studies:
@@ -53,14 +56,48 @@ def probe(context: Context) -> None:
     try:
         if study is None or any(values[key].dtype == "stand-in" or _is_spec(values[key]) for key in study.reads):
             raise Failed
-        shapes = study.sizes.predict(variables.sizes, step.index)
+        forms = [study, *study.other_forms]
+        shapes = [form.sizes.predict(variables.sizes, step.index) for form in forms]
     except Failed:
         if incomplete and not own_keys_only:
             return _lose(context, own_keys_only)
         return probe_real(context, list(values), studies.failure)
     step.random = step.random or study.random
-    _apply(context, study, values, shapes, exact)
+    classes = known_classes(context, study, values)
+    if fails_on_real(context, study, values, classes):
+        return None
+    _note_limits(context, study, exact)
+    context.patches += study.patches
+    before, outcomes = context.values, []
+    for form, predicted in zip(forms, shapes):
+        context.values = before.copy()
+        _apply(context, form, values, _counted(form, values, classes, predicted), exact)
+        outcomes.append(context.values)
+    context.values, *context.forks = outcomes
     return None
+
+
+def _note_limits(context: Context, study: Study, exact: bool) -> None:
+    for reached, why in (
+        (not exact, f"it was run on the files, strings and numbers of {MAX_VARIANTS} cases only"),
+        (not study.complete, f"its draws give more sets of keys and types than the {MOST_FORMS} that were traced"),
+        (study.draws_files, "it draws among files, and only one of them was traced"),
+    ):
+        if reached:
+            context.note("not-analysed", "note", why=why)
+
+
+def _counted(study: Study, values: Values, classes: Classes, shapes: Shapes) -> Shapes:
+    """Sizes that count a label's classes are exact where those are known."""
+    places = study.counted_places
+    painted = run_on_classes(study, classes) if places and all(are_kept(values[key]) for key in classes) else None
+    if painted is None or not gave_item(painted):
+        return shapes
+    found = sizes_in(painted.item, study.writes)
+    return {
+        path: tuple(found.get((path, axis), n) if (path, axis) in places else n for axis, n in enumerate(shape))
+        for path, shape in shapes.items()
+    }
 
 
 def _is_run_on_each_case(context: Context, study: Study, values: Values) -> bool:
@@ -72,6 +109,7 @@ def _is_run_on_each_case(context: Context, study: Study, values: Values) -> bool
     return (
         real
         and bool(study.plain)
+        and not study.draws_files
         and (not study.makes_images or context.voxels is not None)
         and not context.outlook.general
     )
@@ -91,7 +129,7 @@ def _lose(context: Context, own_keys_only: bool) -> None:
 
 def _structure(value: Value, pattern: Hashable) -> Any:
     if value.is_array:
-        return (value.kind, value.dtype, value.channel, pattern)
+        return (value.kind, value.dtype, value.channel, pattern, value.batched)
     return type(value.literal)
 
 
@@ -106,6 +144,8 @@ def _content(study: Study, values: Values) -> Hashable:
             parts.append(numbers.tobytes())
         elif study.needs_affine:
             parts.append(value.grid.affine[:3] + value.grid.affine[4:7] + value.grid.affine[8:11])
+        if study.needs_name and value.source and value.source.reader:
+            parts.append(str(value.source.given))
     return tuple(parts)
 
 
@@ -124,7 +164,7 @@ def _study(context: Context, studies: _Studies, values: Values, own_keys_only: b
         transform = copy(transform)
         transform.allow_missing_keys = True
     try:
-        study = Study(step, transform, values, own_keys_only)
+        study = _new_study(context, transform, values, own_keys_only)
     except Raised as raised:
         studies.failure = raised.outcome
         return None, False
@@ -132,13 +172,18 @@ def _study(context: Context, studies: _Studies, values: Values, own_keys_only: b
     return study, True
 
 
-def _apply(context: Context, study: Study, values: Values, shapes: Mapping[Hashable, Shape], exact: bool) -> None:
-    context.reads += study.reads
-    context.patches += study.patches
-    if not exact:
-        context.note(
-            "not-analysed", "note", why=f"it was run on the files, strings and numbers of {MAX_VARIANTS} cases only"
-        )
+def _new_study(context: Context, transform: Any, values: Values, own_keys_only: bool) -> Study:
+    try:
+        return Study(context.step, transform, values, own_keys_only)
+    except Raised as raised:
+        is_last = context.step is context.plan.steps[-1] and not context.step.within
+        if not (wrapped := is_last and as_dictionary(transform, values, raised.outcome)):
+            raise
+    return Study(context.step, wrapped, values, own_keys_only)
+
+
+def _apply(context: Context, study: Study, values: Values, shapes: Shapes, exact: bool) -> None:
+    context.reads += [key for key in study.reads if key not in context.reads]
     for key in study.removed:
         context.values.pop(key, None)
     # Sizes may come from numbers that the stand-ins did not have.
@@ -146,7 +191,7 @@ def _apply(context: Context, study: Study, values: Values, shapes: Mapping[Hasha
         v.is_array and not v.is_image and known_numbers(v) is None for v in map(values.__getitem__, study.reads)
     )
     for key, written in study.written.items():
-        parent, shape = values[written.parent], shapes[key]
+        parent, shape = values[written.parent], shapes[key,]
         if (
             (guessed or not exact)
             and shape[1:] != parent.grid.size
@@ -171,11 +216,19 @@ def _apply(context: Context, study: Study, values: Values, shapes: Mapping[Hasha
             value = unsure(context, value)
         elif not from_files and value.source and any(values[read].is_array for read in study.reads):
             value = value._replace(source=None)  # computed from stand-ins, so its numbers mean nothing
-        if key in study.ragged and value.is_array and value.lead is not None:
-            value = value._replace(
-                lead=span(0, None, VOXELS if not study.random else UNSURE, context.index, key, typical(value.lead))
-            )
+        value = _sized(key, value, shapes) if not from_files else value
+        if guessed and study.reads_images and value.is_array and value.lead is not None:  # such as boxes that are kept
+            value = value._replace(lead=span(0, None, UNSURE, context.index, "rows", typical(value.lead) or 1))
         context.write(key, UNKNOWN if value.is_file and not exact else value)
+
+
+def _sized(key: Hashable, value: Value, shapes: Shapes) -> Value:
+    """A table, list or dictionary that the code made from stand-ins, with the sizes that it has in this case."""
+    if value.is_array:
+        return value.shaped(shapes.get((key,), ()))._replace(batched=value.batched)
+    seen = leaves(value.literal)
+    sized = tuple(leaf._replace(shape=shapes.get((key, *leaf.path), leaf.shape)) for leaf in seen)
+    return value if sized == seen else value._replace(batched=sized)
 
 
 def _made(context: Context, key: Hashable, parent: Value, written: Written, shape: Shape) -> Value:
@@ -210,7 +263,7 @@ def _made(context: Context, key: Hashable, parent: Value, written: Written, shap
         "kind": written.kind,
         "dtype": written.dtype,
         "channel": move.channel,
-        "copied": parent.copied,
+        "batched": AS_REVERSED if written.reversed else (),
     }
     told = parent.told if written.keeps_meta or parent.told == ANY else written.told
     lead = (

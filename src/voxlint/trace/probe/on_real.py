@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from voxlint.data.structure import is_reversed
 from voxlint.model.affine import IDENTITY
 from voxlint.model.event import Raises
 from voxlint.model.size import UNSURE, origin_of, span, typical
@@ -18,6 +19,7 @@ from voxlint.trace.sandbox import REFUSAL, SideEffect, Uncopyable, error_text, r
 from voxlint.trace.stage import Outcome, Stage, call
 
 MAX_REAL_RUNS = 4
+REAL_SEEDS = 6
 
 
 class _Seen(NamedTuple):
@@ -46,22 +48,43 @@ def probe_real(context: Context, keys: Sequence[Hashable], on_stand_ins: Outcome
     affected = [key for key in step.keys if key in context.values] or keys
     if on_stand_ins and on_stand_ins.error and _writes(on_stand_ins.error):
         return context.give_up(REFUSAL, *affected)
-    runs = step.memo.get("real runs", 0)
-    data = data_before(context) if runs < MAX_REAL_RUNS and not context.outlook.general else None
+    if (
+        on_stand_ins
+        and "is negative" in str(on_stand_ins.error)
+        and any(map(is_reversed, on_stand_ins.inputs.values()))
+    ):
+        return fail(context, on_stand_ins, affected)  # a real run may draw no flip
+    data = real_data(context)
     if data is None:
         if "seen" in step.memo:
             context.note("not-analysed", "note", why=f"it needs real values, and was run on {MAX_REAL_RUNS} cases only")
             return _apply(context, step.memo["seen"], exact=False)
         if on_stand_ins and step.rule and on_stand_ins.error and not context.outlook.blind:
-            return _fail(context, on_stand_ins, affected)  # MONAI's own steps fail by shapes and types, not values
+            return fail(context, on_stand_ins, affected)  # MONAI's own steps fail by shapes and types, not values
         why = (
             "it gives no dictionary" if on_stand_ins and not on_stand_ins.error else "it could not be run on stand-ins"
         )
         if on_stand_ins and on_stand_ins.error:
             why += f" ({error_text(on_stand_ins.error)})"
         return context.give_up(why, *affected)
-    step.memo["real runs"] = runs + 1
-    return _learn_from(context, call(step.transform, data), affected)
+    outcome = call(step.transform, data)
+    others = (call(step.transform, data, seed) for seed in range(1, REAL_SEEDS if outcome.drew or step.random else 1))
+    return _learn_from(context, outcome if is_fault(outcome) else next(filter(is_fault, others), outcome), affected)
+
+
+def real_data(context: Context) -> dict[Hashable, Any] | None:
+    """The real input of the step, for its first few cases."""
+    runs = context.step.memo.get("real runs", 0)
+    data = data_before(context) if runs < MAX_REAL_RUNS and not context.outlook.general else None
+    context.step.memo["real runs"] = runs + (data is not None)
+    return data
+
+
+def is_fault(outcome: Outcome) -> bool:
+    """Whether the code raised for a reason of its own, or returned nothing."""
+    if outcome.error is None:
+        return outcome.output is None
+    return not (_writes(outcome.error) or _is_about_this_machine(outcome.error))
 
 
 def probe_entries(context: Context, transform: Any, values: Mapping[Hashable, Value]) -> None:
@@ -73,10 +96,10 @@ def probe_entries(context: Context, transform: Any, values: Mapping[Hashable, Va
 
 def _learn_from(context: Context, outcome: Outcome, affected: Sequence[Hashable], remember: bool = True) -> None:
     step, data = context.step, outcome.inputs
-    if outcome.error is not None and (_writes(outcome.error) or _is_about_this_machine(outcome.error)):
+    if is_fault(outcome):
+        return fail(context, outcome, affected)
+    if outcome.error is not None:
         return context.give_up(f"it could not be run here ({error_text(outcome.error)})", *affected)
-    if outcome.error is not None or outcome.output is None:
-        return _fail(context, outcome, affected)
     item = outcome.item
     if not isinstance(item, Mapping):
         return context.give_up("it gives no dictionary", *context.values)
@@ -101,7 +124,7 @@ def _is_about_this_machine(error: BaseException) -> bool:
     return "CUDA" in text or "NVIDIA" in text or isinstance(error, MemoryError | Uncopyable)
 
 
-def _fail(context: Context, outcome: Outcome, keys: Sequence[Hashable]) -> None:
+def fail(context: Context, outcome: Outcome, keys: Sequence[Hashable]) -> None:
     context.unseen_keys = True
     if outcome.error is None:
         context.fail(

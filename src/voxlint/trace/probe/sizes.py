@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect, insort
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
+from operator import ne
 from typing import NamedTuple
 
 from voxlint.model.size import FILE, UNSURE, Shape, Size, at_least, mapped, origin_of, span, typical
@@ -21,7 +22,8 @@ class Varying(NamedTuple):
     usual: int
 
 
-Place = tuple[Hashable, int]  # a key and one of its axes
+Path = tuple[Hashable, ...]  # a key, and the way into the lists or dictionaries that it holds
+Place = tuple[Path, int]  # with one of its axes
 Measured = Mapping[Place, int | Varying]
 
 
@@ -56,7 +58,8 @@ class Variables:
 class SizeModel:
     """Runs the code with one axis at a time away from ``base``, which is cheap, and interpolates between those runs.
 
-    An output size that stays, or moves in step with its input, between two runs is taken to do so throughout.
+    An output size that stays between two runs, or moves in step with its input voxel by voxel, is taken to do so
+    throughout. Where axes act together, as in a crop to the shorter side, it is run at each case's own size.
     """
 
     def __init__(self, base: tuple[int, ...], measure: Callable[[tuple[int, ...]], Measured | None]) -> None:
@@ -64,18 +67,21 @@ class SizeModel:
         self._measured = {base: measure(base)}
         self.at_base: Measured = self._measured[base] or {}
         self._tried = [[n] for n in base]
+        self._steps: dict[tuple[int, Place], bool] = {}
         self._axis_runs = self._exact_runs = 0
 
-    def predict(self, sizes: Shape, step: int) -> dict[Hashable, Shape]:
+    def predict(self, sizes: Shape, step: int) -> dict[Path, Shape]:
         """Raises ``Failed`` where the code raises at these sizes."""
         usual = tuple(map(typical, sizes))
-        measured = self._measured.get(usual) or self._by_axes(usual)
+        measured = self._measured.get(usual)
+        if measured is None and (sum(map(ne, usual, self._base)) < 2 or self._separable):
+            measured = self._by_axes(usual)
         if measured is None and not origin_of(sizes) and (usual in self._measured or self._exact_runs < MAX_EXACT_RUNS):
             self._exact_runs += usual not in self._measured
             measured = self._at(usual)
             if measured is None:
                 raise Failed
-        shapes: dict[Hashable, Shape] = {}
+        shapes: dict[Path, Shape] = {}
         for place in self.at_base:
             shapes[place[0]] = (*shapes.get(place[0], ()), self._size(place, measured, sizes, step))
         return shapes
@@ -88,11 +94,34 @@ class SizeModel:
 
     def _at(self, sizes: tuple[int, ...]) -> Measured | None:
         if sizes not in self._measured:
-            measured = self._measure(sizes)
-            self._measured[sizes] = (
-                measured if measured is not None and measured.keys() == self.at_base.keys() else None
-            )
+            self._measured[sizes] = self._measure(sizes)
         return self._measured[sizes]
+
+    @cached_property
+    def _levelled(self) -> tuple[int, ...]:
+        """Longer on every axis and, where that is cheap, equal on all: this upsets any order among them."""
+        return tuple(min(max(self._base) + 8, max(n + 8, 128)) for n in self._base)
+
+    @cached_property
+    def _separable(self) -> bool:
+        together, apart = self._at(self._levelled), self._by_axes(self._levelled)
+        return together is not None and apart is not None and not any(self._unlike(together, apart))
+
+    @staticmethod
+    def _unlike(first: Measured, second: Measured) -> list[Place]:
+        return [
+            place
+            for place, n in first.items()
+            if n != second[place] and not (isinstance(n, Varying) and isinstance(second[place], Varying))
+        ]
+
+    def _in_step(self, variable: int, place: Place, n: int) -> bool:
+        """Whether one voxel more gives one more, unlike rounding to a multiple. Asked once for each place."""
+        if (variable, place) not in self._steps:
+            short, long = (self._varied(variable, size) for size in (n, n + 1))
+            sizes = (short[place], long[place]) if short and long else (None, None)
+            self._steps[variable, place] = isinstance(sizes[0], int) and sizes[1] == sizes[0] + 1
+        return self._steps[variable, place]
 
     def _by_axes(self, sizes: tuple[int, ...]) -> Measured | None:
         """``None`` where an output size hangs on several axes, or a run failed."""
@@ -139,10 +168,12 @@ class SizeModel:
             other = second[place]
             if isinstance(size, Varying) and isinstance(other, Varying):
                 result[place] = self.at_base[place] if isinstance(self.at_base[place], Varying) else size
-            elif isinstance(size, Varying) or isinstance(other, Varying) or other - size not in (0, high - low):
-                return None
+            elif size == other:
+                result[place] = size
+            elif isinstance(size, int) and other == size + high - low and self._in_step(variable, place, low):
+                result[place] = size + n - low
             else:
-                result[place] = size if size == other else size + n - low
+                return None
         return result
 
     @cached_property
@@ -154,7 +185,11 @@ class SizeModel:
             for place, size in self.at_base.items():
                 if longer is None or longer[place] != size:
                     in_step = longer is not None and isinstance(size, int) and longer[place] == size + 8
-                    found[place] = (variable, in_step and place not in found)
+                    found[place] = (variable, in_step and place not in found and self._in_step(variable, place, n))
+        for variable, n in enumerate(self._base):  # sizes that are rounded to a multiple, or follow several axes
+            for farther in (self._varied(variable, n + min(n, 64) + 1), self._at(self._levelled)):
+                for place in self._unlike(farther, self.at_base) if farther else ():
+                    found.setdefault(place, (variable, False))
         return found
 
     def _size(self, place: Place, measured: Measured | None, sizes: Shape, step: int) -> Size:
@@ -165,9 +200,9 @@ class SizeModel:
             return n
         variable, in_step = self._follows.get(place, (0, False))
         given = sizes[variable]
-        if measured is not None and not origin_of((given,)) and in_step:
+        if measured is not None and not origin_of((given,)) and in_step and self._separable:
             return n
-        if measured is not None and in_step:
+        if measured is not None and in_step and self._separable:
             offset = n - typical(given)
             return at_least(mapped(given, offset.__add__), 0) if offset else given
         usual = n + typical(given) - self._base[variable] if in_step else n
