@@ -1,5 +1,8 @@
 import pickle
 import random
+import subprocess
+import sys
+from typing import ClassVar
 
 import monai.transforms as T
 import numpy as np
@@ -88,3 +91,35 @@ def test_what_a_function_has_captured_is_put_back(scans):
     assert check([load(), T.Lambdad("image", jitter)], [scans.pair()]).steps[1].random
     assert pickle.dumps((noise, generator)) == before
     assert torch.is_grad_enabled()
+
+
+CACHE = {}
+
+
+class Cached:
+    shared: ClassVar[dict] = {}
+
+    def __call__(self, data):
+        return {**data, "image": self.shared.setdefault(data["image"].meta["filename_or_obj"], data["image"] + 1)}
+
+
+def test_no_cache_of_the_users_keeps_a_stand_in(scans):
+    own = {"kept": 1}
+
+    def remember(image):
+        name = image.meta["filename_or_obj"]
+        return own.setdefault(name, CACHE.setdefault(name, image + 1))
+
+    assert check([load(), T.Lambdad("image", remember), Cached()], [scans.pair()])
+    assert (own, CACHE, Cached.shared) == ({"kept": 1}, {}, {})
+
+
+def test_the_first_report_of_a_process_draws_nothing():
+    script = """
+import random
+from voxlint import check_pipeline
+report, state = check_pipeline([], None, [{"x": 1}]), random.getstate()
+report.print()
+assert str(report) and random.getstate() == state
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)

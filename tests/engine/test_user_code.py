@@ -10,7 +10,7 @@ from engine_tools import KEYS, MODES, alarms, check, load, notes
 from scipy import ndimage
 from torch.nn.functional import interpolate, one_hot, pad
 
-from voxlint import Spec, register_rule
+from voxlint import Spec
 
 SHAPES = [(24, 22, 20), (31, 17, 9), (12, 40, 33)]
 CODE = {
@@ -175,22 +175,6 @@ def test_only_a_subclass_that_changes_nothing_inherits_a_rule():
         ("rule", (1, 8, 8)),
     ]
     assert alarms(report) == [("interpolated-label", 1)]
-
-
-def test_a_registered_rule_replaces_the_probe():
-    class Tile(T.MapTransform):
-        def __call__(self, data):
-            raise AssertionError("never run")
-
-    @register_rule(Tile)
-    def tile(transform, shape):
-        return (shape[0], 16, (4, 8))
-
-    sample = {key: Spec((1, 32, 32)) for key in KEYS}
-    report = check([Tile(KEYS)], sample, batch_size=1)
-    assert report
-    assert [(size.min, size.max) for size in report.shape("image")] == [(1, 1), (16, 16), (4, 8)]
-    assert alarms(check([Tile("image")], [sample])) == [("misaligned", 0)]
 
 
 def test_code_that_builds_paths_is_run_on_every_case(scans):

@@ -205,6 +205,13 @@ def test_a_size_drawn_for_each_patch_of_nested_lists():
     assert report.confirm()
 
 
+def test_confirming_a_step_that_stacks_and_one_that_writes(scans, tmp_path):
+    votes = {"a": np.zeros((1, 8, 8)), "b": np.zeros((1, 8, 9))}
+    assert [outcome.status for outcome in check([T.VoteEnsembled(["a", "b"], "c")], [votes]).confirm()] == ["confirmed"]
+    report = check([load(), T.SaveImaged("pred", output_dir=tmp_path)], [scans.pair()])
+    assert [outcome.status for outcome in report.confirm()] == ["not run"]
+
+
 @pytest.mark.parametrize(
     "steps",
     [

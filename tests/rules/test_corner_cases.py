@@ -104,6 +104,34 @@ CORNERS = {
     "repeating a drawn number of channels": (
         lambda: [T.OneOf([T.RepeatChanneld(BOTH, 2), T.Identityd(BOTH)]), T.RepeatChanneld(BOTH, 2)], "runs"),
     "repeating without a channel axis": (lambda: [T.SqueezeDimd(BOTH), T.RepeatChanneld(BOTH, 2)], "runs"),
+    "a branch that makes patches, and a later split": (
+        lambda: T.Compose([T.OneOf([patches(), T.Resized(BOTH, (6, 7)), T.Identityd(BOTH)]),
+                           T.RandWeightedCropd(BOTH, "label", (2, -1), 2)], map_items=2),
+        "runs" if MONAI_VERSION >= (1, 5) else "error"),
+    "a weighted patch that may or may not be cut short": (
+        lambda: [T.SpatialCropd("image", roi_start=(0, 0), roi_end=(10, 11)),
+                 T.RandWeightedCropd(BOTH, "label", (3, 3)), T.MaskIntensityd("image", mask_key="label")], "runs"),
+    "a scale that varies before a turn": (
+        lambda: [T.CropForegroundd(BOTH, "label"), T.Resized(BOTH, (6, 5)), T.Rotated(BOTH, -1.2),
+                 T.Spacingd(BOTH, 2.0)], "runs"),
+    "a random flip of a sheared grid before a turn": (
+        lambda: [T.Rotated(BOTH, 0.5), T.RandAxisFlipd(BOTH, 1.0), T.Rotated(BOTH, 0.4), T.Spacingd(BOTH, 0.3)],
+        "runs"),
+    "a mode that respacing never needs": (
+        lambda: [T.CropForegroundd(BOTH, "label"), T.Spacingd(BOTH, -1.0, padding_mode="edge")], "runs"),
+    "a skipped affine that follows the first key": (
+        lambda: [T.CropForegroundd("image", "label", margin=3), crop((11, 1)), T.RandAffined(BOTH, (11, 1), 0.01)],
+        "runs"),
+    "a mode that only a lazy run ignores, before a foreground": (
+        lambda: lazily(T.Spacingd(BOTH, 1.3, mode="area"), T.CropForegroundd(BOTH, "label")), "runs"),
+    "copies among many orders": (
+        lambda: [T.RandomOrder([T.CopyItemsd(BOTH), T.RandAdjustContrastd(BOTH, 0.5), crop(8), T.ToNumpyd(BOTH),
+                                T.ScaleIntensityd(BOTH)])], "runs"),
+    "squeezing a drawn number of channels": (
+        lambda: [T.OneOf([T.RepeatChanneld(BOTH, 2), T.Identityd(BOTH)]), T.SqueezeDimd(BOTH, None)], "not analysed"),
+    "records of a step that is sometimes skipped": (lambda: [T.RandFlipd(BOTH, 0.5), T.FromMetaTensord(BOTH)], "error"),
+    "a foreground that cannot be selected": (
+        lambda: [T.CropForegroundd(BOTH, "label", lambda x: x > x.quantile(1.5))], "error"),
     "a mask that broadcasts the image": (
         lambda: [T.CenterSpatialCropd("image", (-1, 1)), T.MaskIntensityd("image", mask_key="label")], "runs"),
 }
@@ -139,6 +167,15 @@ def test_patches_that_are_reoriented_after_a_random_turn_may_not_stack():
     assert "batch-size" in [finding.code for finding in report.findings]
 
 
+@pytest.mark.skipif(MONAI_VERSION < (1, 6), reason="earlier releases leave the corners out of the affine")
+def test_aligned_corners_on_a_drawn_size_of_one():
+    zoom = T.Zoomd(BOTH, 0.5, "bilinear", align_corners=True)
+    pipeline = T.Compose([T.OneOf([crop((8, 2)), crop(8)]), zoom, T.Spacingd(BOTH, 1.0)])
+    assert any(really(pipeline, pair(), seed).error for seed in range(10))
+    report = check_pipeline(pipeline, None, [pair()], batch_size=1)
+    assert any(finding.raises for finding in report.findings)
+
+
 def test_squeezing_every_axis_that_a_draw_may_leave_at_one():
     steps = [T.RandSpatialCropd(BOTH, (1, 4), (2, 4), random_size=True), T.SqueezeDimd(BOTH, None)]
     assert agreed(steps, pair()) == "not analysed"
@@ -153,6 +190,7 @@ def test_squeezing_every_axis_that_a_draw_may_leave_at_one():
             T.RandZoomd(BOTH, 1, 0.6, 1.5, "nearest", keep_size=False),
         ],
         [T.RandSpatialCropd(BOTH, 1, random_size=True), T.Spacingd(BOTH, 2.5, scale_extent=True)],
+        [T.CropForegroundd(BOTH, "label"), crop((4, 1)), T.RandZoomd(BOTH, 1, 0.6, 1.5, "nearest")],
     ],
 )
 def test_a_drawn_size_that_may_shrink_to_nothing(shrink):
@@ -169,7 +207,7 @@ def test_reorienting_a_slice_that_stands_on_edge():
 
 def test_turns_count_as_resizing_among_many_orders_with_a_reorientation():
     turns = [T.Rotated(BOTH, 1.2), T.Rotated(BOTH, -0.9), T.Flipd(BOTH), T.Zoomd(BOTH, 2)]
-    assert agreed([T.RandomOrder([*turns, T.Orientationd(BOTH, "RA")])], pair()) == "not analysed"
+    assert agreed([T.RandomOrder([*turns, T.Orientationd(BOTH, "RA")])], pair()) == "runs"
 
 
 def test_respacing_keys_of_two_ranks():
@@ -182,9 +220,7 @@ def test_a_tie_in_respacing_after_a_quarter_turn(turns):
     steps = [T.Rotate90d(BOTH, turns), T.Spacingd(BOTH, 2.0)]
     assert agreed(steps, sample) == "runs"
     twice = T.Compose([steps[0], T.Spacingd(BOTH, (1.5, 1.0, 2.0)), T.Spacingd(BOTH, (2.0, 2.0, 1.5))])
-    shape = check_pipeline(twice, None, [sample], batch_size=1).shape("image")
-    assert covers(shape, twice(sample)["image"].shape)
-    assert all(size.max - size.min <= 1 for size in shape)
+    assert agreed(twice, sample) == "runs"
 
 
 def test_random_affine_on_keys_of_two_sizes():
@@ -231,10 +267,10 @@ def test_a_grey_picture_without_a_channel_axis(step, severity, tmp_path):
 
 
 def test_too_many_orders_are_said_even_at_the_first_step():
-    shuffle = T.RandomOrder([T.BorderPadd(BOTH, width) for width in range(1, 6)])
+    shuffle = T.RandomOrder([T.BorderPadd(BOTH, width) for width in range(1, 8)])
     report = check_pipeline(shuffle, None, [pair()], batch_size=1)
     assert [finding.code for finding in report.findings] == ["not-analysed"]
-    assert report.shape("image") == (1, 40, 42)
+    assert report.shape("image") == (1, 66, 68)
 
 
 def test_many_drawn_types_lose_no_size():

@@ -13,7 +13,7 @@ from monai.data.utils import compute_shape_offset, to_affine_nd, zoom_affine
 from voxlint.model import affine as maps
 from voxlint.model.affine import IDENTITY, Affine
 from voxlint.model.event import Raises, Unusual
-from voxlint.model.grid import AXES, CERTAIN, OFFSET, RIGID, WILD, Grid
+from voxlint.model.grid import AXES, CERTAIN, OFFSET, RIGID, SIGNS, WILD, Grid
 from voxlint.model.size import (
     DRAW,
     FILE,
@@ -222,6 +222,9 @@ def _respaced(
     sizes: list[Size] = list(size)
     stretch = WILD if diagonal and grid.doubt == AXES else grid.stretch
     if stretch is not RIGID or origin_of(grid.size):
+        is_fixed = stretch is RIGID and not origin_of(grid.size) & FILE and not (diagonal and grid.doubt >= SIGNS)
+        if is_fixed and all(abs(a - b) < 1e-9 for a, b in zip(move, IDENTITY)):
+            return grid.size, move
         sizes = [_bounds(context, grid, stretch, rows[axis], axis, trim, size[axis]) for axis in range(rank)]
     for axis in unsettled:  # such a tie falls as rounding errors have it
         if not isinstance(sizes[axis], Span):

@@ -11,7 +11,7 @@ from voxlint.model import affine as maps
 from voxlint.model.affine import IDENTITY, Affine
 from voxlint.model.event import Unusual
 from voxlint.model.grid import AXES, OFFSET, WILD, Grid
-from voxlint.model.size import Shape, typical
+from voxlint.model.size import DRAW, UNSURE, Shape, surely_differ, typical
 from voxlint.model.value import Value
 from voxlint.rules.geometry import (
     Change,
@@ -98,6 +98,8 @@ def affine_randomly(transform: Any, context: Context) -> None:
         if sizes_or(inner.spatial_size, first) == first:
             return Change(grid)
         made = turned(grid, _shared_size(context, grid, inner.spatial_size), IDENTITY)
+        if grid.size != first and not surely_differ(sizes_or(inner.spatial_size, first), first):
+            made = made._replace(grid=made.grid.joined(grid, context.index, context.index, DRAW | UNSURE))
         if transform.prob == 0:
             return as_recorded(made, grid)
         return made._replace(grid=made.grid._replace(doubt=AXES, stretch=WILD))  # MONAI records an earlier draw

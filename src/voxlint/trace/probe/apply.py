@@ -8,7 +8,7 @@ from typing import Any
 
 from voxlint.data.structure import AS_REVERSED, leaves
 from voxlint.model.affine import IDENTITY
-from voxlint.model.grid import AXES, WILD
+from voxlint.model.grid import AXES, CERTAIN, OFFSET, WILD
 from voxlint.model.size import UNSURE, Shape, origin_of, show, span, typical
 from voxlint.model.spec import Spec
 from voxlint.model.value import ANY, UNKNOWN, Value
@@ -251,7 +251,7 @@ def _made(context: Context, key: Hashable, parent: Value, written: Written, shap
         doubt, stretch = (
             (AXES, WILD)
             if move.warp or affine is None or origin_of(grid.size) or shape[1:] == grid.size
-            else (0, grid.stretch)
+            else (OFFSET if written.op.random else CERTAIN, grid.stretch)
         )
         grid = grid.moved(shape[1:], affine, draw=move.warp) if affine else grid._replace(size=shape[1:], place=None)
         grid = grid._replace(doubt=max(doubt, grid.doubt), stretch=stretch, stale=None)

@@ -35,9 +35,7 @@ def as_dictionary(transform: Any, values: Mapping[Hashable, Value], outcome: Out
     names: dict[int, Hashable] = {}
     for key, held in data.items():
         if array_kind(held):
-            changed = _entries(
-                stage.call({**data, key: held[..., list(range(held.shape[-1]))[::-1]] if held.ndim else held}).output
-            )
+            changed = _entries(stage.call({**data, key: 3 * held + 1}).output)
             following = (
                 at for at, pair in enumerate(zip(usual, changed)) if len(usual) == len(changed) and differs(*pair)
             )

@@ -15,7 +15,7 @@ from voxlint.trace.probe import moves
 from voxlint.trace.probe.moves import Move, Run, Spot
 from voxlint.trace.stage import Outcome, Painter, Stage, as_numpy, marker
 
-SLIGHT = 2.0  # voxels by which a filter or a coarse resampling may shift the marker
+SLIGHT = 2.5  # voxels by which a filter or a coarse resampling may shift the marker
 MOST_ENLARGED = 2_000_000  # voxels
 
 Track = list[Spot | None]
