@@ -89,7 +89,9 @@ def test_ranges_that_exclude_each_other_are_an_error_whatever_their_origin():
 
 @pytest.mark.parametrize(("drawn_at", "count"), [(1, 0), (3, 1)])
 def test_patches_of_one_case_differ_only_by_a_draw_after_the_split(drawn_at, count):
-    patches = layout((1, 8, span(4, 8, DRAW, drawn_at, "x")), patches=(4,))._replace(shared=frozenset({1}))
+    patches = layout((1, 8, span(4, 8, DRAW, drawn_at, "x")), patches=(4,))._replace(
+        shared=frozenset({span(4, 8, DRAW, 1, "y").cause})
+    )
     assert len(judge([patches], batch_size=1)) == count
     assert judge([patches], batch_size=1, collate_fn=default_collate) == []
 

@@ -28,8 +28,8 @@ def judge(pipeline, sample) -> Verdict:
     by_voxels = any(step.name == "CropForegroundd" for step in report.steps)
     with _thin_foregrounds(pipeline) as thin:
         runs = _until_a_crash(pipeline, sample, 1 if not random else SEEDS_TO_REPRODUCE if errors else SEEDS)
-        if errors and random and not runs[-1].error:
-            runs += _until_a_crash(pipeline, sample, SEEDS_TO_REPRODUCE, extreme=True)
+        if random and not runs[-1].error and not all(_holds_unproven(error, by_voxels, runs) for error in errors):
+            runs += _until_a_crash(pipeline, sample, 10 * SEEDS_TO_REPRODUCE, extreme=True)
     crash = runs[-1].error
     if errors:
         if not crash and not all(_holds_unproven(error, by_voxels, runs) for error in errors):

@@ -132,6 +132,18 @@ CORNERS = {
     "records of a step that is sometimes skipped": (lambda: [T.RandFlipd(BOTH, 0.5), T.FromMetaTensord(BOTH)], "error"),
     "a foreground that cannot be selected": (
         lambda: [T.CropForegroundd(BOTH, "label", lambda x: x > x.quantile(1.5))], "error"),
+    "a turn that evens out the axes that a draw has swapped": (
+        lambda: [patches((6, 5)), T.RandRotate90d(BOTH, 0.5), T.Rotated(BOTH, -1.2, keep_size=False)], "runs"),
+    "quarter turns of patches that a draw has cut short": (
+        lambda: [T.RandSpatialCropd(BOTH, 2, 3, random_size=True), patches(3), T.RandRotate90d(BOTH, 0.5)], "error"),
+    "splines onto an empty grid": (
+        lambda: [T.SpatialCropd("label", roi_start=(0, 12), roi_end=(4, 14)),
+                 T.ResampleToMatchd("image", "label", mode=1)], "runs"),
+    "an affine that one order makes singular": (
+        lambda: [T.OneOf([crop(6), crop((6, 1))]), T.Spacingd(BOTH, -1.0, align_corners=True, recompute_affine=True),
+                 T.Orientationd(BOTH, "RA")], "noted" if MONAI_VERSION >= (1, 6) else "runs"),
+    "an argmax gives back the classes that were encoded": (
+        lambda: [T.AsDiscreted("label", to_onehot=12), T.AsDiscreted("label", argmax=True, to_onehot=3)], "runs"),
     "a mask that broadcasts the image": (
         lambda: [T.CenterSpatialCropd("image", (-1, 1)), T.MaskIntensityd("image", mask_key="label")], "runs"),
 }

@@ -128,9 +128,9 @@ class Examiner:
         return self._dictionaries[key, id(held)][1]
 
 
-def _shared_ranges(end: World) -> frozenset[int]:
+def _shared_ranges(end: World) -> frozenset[Hashable]:
     whole = next(world for world in end.trail() if not world.patches)
-    return frozenset(size.step for value in whole.values.values() for size in value.shape if isinstance(size, Span))
+    return frozenset(size.cause for value in whole.values.values() for size in value.shape if isinstance(size, Span))
 
 
 def _stray_axes(end: World) -> Iterator[Event]:

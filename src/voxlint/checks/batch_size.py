@@ -108,7 +108,7 @@ def _per_patch(size: Span, layout: Layout) -> bool:
     """Whether the size is settled after the case is split into patches, and so differs among them."""
     if not layout.patches or highest(layout.patches[0]) < 2 or not size.origin & (DRAW | VOXELS):
         return False
-    return size.step not in layout.shared
+    return size.cause not in layout.shared
 
 
 def _source(size: Span, step: str) -> str:

@@ -11,7 +11,7 @@ from math import inf
 from typing import NamedTuple
 
 from voxlint.model.affine import IDENTITY, Affine, compose, spacing
-from voxlint.model.size import DRAW, Shape, either, typical
+from voxlint.model.size import DRAW, JOINED, Shape, either, typical
 
 # What may differ between the affines of two runs. Each level includes those before it.
 CERTAIN, OFFSET, SIGNS, AXES = range(4)
@@ -81,7 +81,7 @@ class Grid(NamedTuple):
             return self
         size = self.size
         if size != other.size:
-            size = tuple(either(mine, theirs, step, origin) for mine, theirs in zip(size, other.size))
+            size = tuple(either(mine, theirs, step, origin | JOINED) for mine, theirs in zip(size, other.size))
         doubt, stretch = _difference(self, other)
         parted = self.whereabouts != other.whereabouts and draw not in self.draws
         draws = (*self.draws, draw) if parted else self.draws

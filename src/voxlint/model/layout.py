@@ -23,7 +23,7 @@ class Leaf(NamedTuple):
 class Layout(NamedTuple):
     leaves: tuple[Leaf, ...]
     patches: Shape = ()  # the lengths of the lists around the dictionary, outermost first
-    shared: frozenset[int] = frozenset()  # the steps that settled a range of sizes for all patches at once
+    shared: frozenset[Hashable] = frozenset()  # the causes of ranges that were settled for all patches at once
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ VOXELS = 4  # it hangs on voxel values
 DRAW = 8  # it hangs on a random draw
 UNSURE = 16  # the bounds hold, but the size may not vary at all
 LIST = 32  # a draw for a whole list of patches bears on it
+JOINED = 64  # one draw picks it together with the other axes, so their ends need not occur together
 
 
 class Span(NamedTuple):
@@ -24,6 +25,11 @@ class Span(NamedTuple):
     step: int  # the step that made it a range
     token: int  # stands for the unknown size
     capped: bool = False  # a later crop bounds it, so that it varies only for small inputs
+
+    @property
+    def cause(self) -> Hashable:
+        """Stays through steps that only map the size."""
+        return (self.step, self.origin & JOINED)
 
     def __str__(self) -> str:
         return "?" if self.max is None and self.min <= 1 else f"{self.min}..{'' if self.max is None else self.max}"
@@ -78,6 +84,17 @@ def origin_of(sizes: Iterable[Size]) -> int:
             if size.max is None and size.origin & DRAW and not size.origin & FILE:
                 origin |= UNSURE  # probed code: it surely varies, but nothing follows from its bounds
     return origin
+
+
+def origin_together(sizes: Iterable[Size]) -> int:
+    """The origin of a size that is worked out from several others."""
+    spans = [size for size in sizes if isinstance(size, Span)]
+    origin = origin_of(spans)
+    return (
+        origin | UNSURE
+        if sum(bool(n.origin & JOINED) for n in set(spans)) > 1 and not origin & (SPEC | VOXELS)
+        else origin
+    )
 
 
 def surely_differ(first: Shape, second: Shape) -> bool:
@@ -145,7 +162,7 @@ def combined(sizes: Shape, rising: Callable[..., float]) -> Size:
     bound = int(high) if high < float("inf") else None
     capped = all(size.capped for size in spans)
     step = max(size.step for size in spans)
-    return Span(low, bound, usual, origin_of(spans), step, hash((sizes, low, bound)), capped)
+    return Span(low, bound, usual, origin_together(spans), step, hash((sizes, low, bound)), capped)
 
 
 def either(first: Size, second: Size, step: int, origin: int = DRAW) -> Size:
@@ -154,7 +171,8 @@ def either(first: Size, second: Size, step: int, origin: int = DRAW) -> Size:
         return first
     token = hash((step, first, second))
     if isinstance(first, Span) and isinstance(second, Span) and first[:2] == second[:2]:
-        return first._replace(origin=origin_of((first, second)), token=token, capped=first.capped and second.capped)
+        capped = first.capped and second.capped
+        return first._replace(origin=origin_of((first, second)) | origin & JOINED, token=token, capped=capped)
     high = max(highest(first), highest(second))
     bound = None if high == float("inf") else int(high)
     low = min(lowest(first), lowest(second))

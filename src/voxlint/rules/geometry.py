@@ -20,6 +20,8 @@ from voxlint.rules.channels import fail_on, note_missing_channel
 from voxlint.rules.sampling import is_nearest, sampling_error
 from voxlint.trace.context import Context
 
+_INVERTING = ("Spacingd", "Orientationd", "ResampleToMatchd", "SpatialResampled")
+
 
 class Change(NamedTuple):
     grid: Grid
@@ -159,6 +161,17 @@ def _note_near_miss(context: Context, key: Hashable, value: Value, corner: Shape
     text = "an error in a later step, if the crop leaves nothing"
     failure = Raises("crop-too-large", text, key, patch=corner, size=value.grid.size)
     context.may_fail(origin_of(value.grid.size) | UNSURE, failure)
+
+
+def note_collapse(context: Context, key: Hashable, sizes: Shape) -> None:
+    """With its corners aligned, an axis of one voxel gets a voxel size of 0, so the affine has no inverse."""
+    origin = origin_of(n for n in sizes if lowest(n) <= 1)
+    if not origin or origin & VOXELS:
+        return
+    later = (step for step in context.plan.steps if step.index > context.index or step.within)
+    if any(step.known_as in _INVERTING and key in step.keys for step in later):
+        text = "an error about a singular affine in a later step, if align_corners meets an axis of one voxel"
+        context.may_fail(origin | UNSURE, Raises("step-raises", text, key))
 
 
 def _drawn(

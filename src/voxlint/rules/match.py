@@ -12,7 +12,7 @@ from voxlint.model import affine as maps
 from voxlint.model.affine import Affine
 from voxlint.model.event import Unusual
 from voxlint.model.grid import OFFSET, RIGID, Grid
-from voxlint.model.size import FILE, UNSURE, Shape, origin_of, span, typical
+from voxlint.model.size import FILE, UNSURE, Shape, either, lowest, origin_of, span, typical
 from voxlint.model.value import UNKNOWN, UNTOLD, Value
 from voxlint.rules.geometry import Change, planar_or_solid, regrid, same_rank, sampler_of
 from voxlint.rules.planar import is_miscounted
@@ -32,19 +32,25 @@ def match(transform: Any, context: Context) -> None:
     note_lost_geometry(context, transform.key_dst, other, "spacing")
     goal = other.grid
 
-    def change(grid: Grid, _: int) -> Change:
+    def change(grid: Grid, position: int) -> Change:
         planar_or_solid(grid)
         move = _between(grid.affine, goal.affine, same_rank(grid, goal))  # MONAI inverts even an equal affine
         if grid == goal:
             return Change(grid)
-        made = onto(grid, goal.size, move)
+        size = goal.size
+        if isinstance(transform.mode[position], int) and not context.lazy:  # splines keep an axis that should be empty
+            pairs = zip(size, grid.size)
+            size = tuple(
+                n if lowest(n) else own if n == 0 else either(n, own, context.index, UNSURE) for n, own in pairs
+            )
+        made = onto(grid, size, move)
         taken = made.grid._replace(affine=goal.affine, doubt=goal.doubt, stretch=goal.stretch, draws=goal.draws)
         return made._replace(grid=taken, mixes=made.mixes or goal.stretch is not RIGID)
 
     def inspect(key: Hashable, value: Value) -> None:
         note_lost_geometry(context, key, value, "spacing")
 
-    regrid(context, change, sampler=sampler_of(transform, "affine"), inspect=inspect)
+    regrid(context, change, sampler=sampler_of(transform, "affine"), variants=transform.mode, inspect=inspect)
     for key in context.writes:
         if (value := context.values[key]).is_array:  # it takes the other's metadata, after its affine
             overrated = value.grid.overrated if context.lazy else is_miscounted(value)

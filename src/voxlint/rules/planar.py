@@ -7,6 +7,7 @@ image that was loaded without a channel axis, and still has none or has been ass
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from itertools import islice
 from typing import Any
 
 from voxlint.model.event import Raises
@@ -15,7 +16,7 @@ from voxlint.model.grid import Grid
 from voxlint.model.size import DRAW, UNSURE, surely_differ
 from voxlint.model.value import UNKNOWN, Value
 from voxlint.rules.geometry import sizes_or
-from voxlint.rules.sampling import interpolates
+from voxlint.rules.sampling import interpolates, lands_on_voxels
 from voxlint.trace.context import Context
 from voxlint.trace.plan import MONAI_VERSION, PlanStep
 from voxlint.trace.world import World
@@ -60,7 +61,11 @@ def after_pile(context: Context, key: Hashable, value: Value, pile: Sequence[Wor
         sure = _mixes_ranks([(step, *_outcomes(step.transform, world, surely=True)) for step, world in steps])
         severity: Severity = "error" if sure and grid.overrated is not None else "note"
         context.note("step-raises", severity, key, raises=text, at=skipping, origin=DRAW)
-    elif unequal := [step.index for step, fires, skips in outcomes if fires and _may_only_reorder(step, skips)]:
+    elif unequal := [
+        step.index
+        for step, fires, skips in outcomes
+        if fires and (_may_only_reorder(step, skips) or (skips and _was_only_reordered(context, key, pile[0])))
+    ]:
         text = "RuntimeError: stack expects each tensor to be equal size, on the affines of a lazy 2D pipeline"
         context.note("step-raises", "note", key, raises=text, at=unequal[0], origin=DRAW)
     return grid._replace(overrated=None) if skipping is not None and is_miscounted(value) else grid
@@ -80,6 +85,13 @@ def _mixes_ranks(outcomes: Sequence[tuple[PlanStep, bool, bool]]) -> bool:
 def _may_only_reorder(step: PlanStep, skips: bool) -> bool:
     """Moves that need no interpolation leave a 3x3 affine, so that some draws give one and others do not."""
     return step.known_as == "RandZoomd" or (skips and not interpolates(step.transform))
+
+
+def _was_only_reordered(context: Context, key: Hashable, since: World) -> bool:
+    """Whether earlier lazy moves may have left a 3x3 affine, which a step that does not fire makes 4x4 again."""
+    steps = (world.step for world in islice(since.trail(), 1, None) if world.step is not None and key in world.writes)
+    piles = (context.visits[step].values.get(key, UNKNOWN).pending for step in steps)
+    return any(pending and lands_on_voxels(pending.move) for pending in piles)
 
 
 def _outcomes(transform: Any, world: World, surely: bool = False) -> tuple[bool, bool]:

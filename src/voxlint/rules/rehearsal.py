@@ -248,6 +248,8 @@ def _value(context: Context, manner: Manner, output: _Output, parent: Value, op:
         if made.source is not None:
             return made._replace(source=made.source._replace(given=parent.literal))
         return made._replace(dtype="stand-in") if parent.is_image and not isinstance(output.held, dict) else made
+    if manner.kind == "intensity" and output.channels is not None and output.channels >= SMALL:
+        raise Unusual  # it was broadcast along another key's axis, which the stand-in has shrunk
     value = parent.on(parent.grid, output.dtype, parent.history.then(op) if op else parent.history, output.kind)
     if parent.kind == "meta" and not output.keeps_meta:
         value = value._replace(

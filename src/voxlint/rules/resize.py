@@ -8,12 +8,10 @@ from math import floor
 from typing import Any
 
 from voxlint.model.affine import compose, stretching
-from voxlint.model.event import Raises, Unusual
+from voxlint.model.event import Unusual
 from voxlint.model.grid import CERTAIN, OFFSET, RIGID, WILD, Grid
 from voxlint.model.size import (
     DRAW,
-    UNSURE,
-    VOXELS,
     Shape,
     Size,
     Span,
@@ -23,6 +21,7 @@ from voxlint.model.size import (
     lowest,
     mapped,
     origin_of,
+    origin_together,
     show,
     typical,
 )
@@ -32,6 +31,7 @@ from voxlint.rules.geometry import (
     Change,
     as_tuple,
     leading_grid,
+    note_collapse,
     per_axis,
     planar_or_solid,
     regrid,
@@ -45,14 +45,12 @@ from voxlint.rules.registry import rule
 from voxlint.trace.context import Context
 from voxlint.trace.plan import MONAI_VERSION
 
-_INVERTING = ("Spacingd", "Orientationd", "ResampleToMatchd", "SpatialResampled")
-
 
 def _resized(context: Context, grid: Grid, size: Shape, position: int, draw: int | None = None) -> Change:
     transform = context.step.transform
     mode, corners = transform.mode[position], transform.align_corners[position] and MONAI_VERSION >= (1, 6)
     if corners:
-        _note_collapse(context, transform.keys[position], grid.size + size)
+        note_collapse(context, transform.keys[position], grid.size + size)
     # Unlike a resize, a zoom records a move even where it keeps the size.
     if size == grid.size and not (corners and 1 in size and context.step.known_as != "Resized"):
         return Change(grid)
@@ -66,17 +64,6 @@ def _resized(context: Context, grid: Grid, size: Shape, position: int, draw: int
     stretch = _stretch(grid.size, size, bool(corners)) if varies else RIGID
     moved = grid.moved(size, move, OFFSET if varies else CERTAIN, stretch, draw)
     return Change(moved, move, True, not repeats, through=through)
-
-
-def _note_collapse(context: Context, key: Hashable, sizes: Shape) -> None:
-    """With its corners aligned, an axis of one voxel gets a voxel size of 0, so the affine has no inverse."""
-    origin = origin_of(n for n in sizes if lowest(n) <= 1)
-    if not origin or origin & VOXELS:
-        return
-    later = (step for step in context.plan.steps if step.index > context.index or step.within)
-    if any(step.known_as in _INVERTING and key in step.keys for step in later):
-        text = "an error about a singular affine in a later step, if align_corners meets an axis of one voxel"
-        context.may_fail(origin | UNSURE, Raises("step-raises", text, key))
 
 
 def _stretch(old: Shape, new: Shape, trim: int) -> tuple[float, float]:
@@ -131,7 +118,9 @@ def _longest(context: Context, size: Shape, wanted: Any) -> Shape:
         low = round(wanted * least / max([least, *map(highest, others)]) - 1e-9)
         high = round(wanted * min(1.0, most / max([1, *map(lowest, others)])) + 1e-9)
         step = next(other.step for other in size if isinstance(other, Span))
-        result.append(low if low >= high else Span(low, high, usual[axis], origin_of(size), step, hash((size, axis))))
+        result.append(
+            low if low >= high else Span(low, high, usual[axis], origin_together(size), step, hash((size, axis)))
+        )
     return tuple(result)
 
 

@@ -25,11 +25,12 @@ from voxlint.model.size import (
     highest,
     lowest,
     origin_of,
+    origin_together,
     span,
     surely_differ,
 )
 from voxlint.model.value import Value
-from voxlint.rules.geometry import Change, planar_or_solid, regrid, sampler_of
+from voxlint.rules.geometry import Change, note_collapse, planar_or_solid, regrid, sampler_of
 from voxlint.rules.last_bits import is_exact, monais_affine
 from voxlint.rules.lazy import stored_grid
 from voxlint.rules.planar import require_equal_counts
@@ -127,6 +128,8 @@ def respace(transform: Any, context: Context) -> None:
             result = result._replace(stretch=RIGID)
         if inner.recompute_affine:
             corners = transform.align_corners[position] and MONAI_VERSION >= (1, 6)
+            if corners:
+                note_collapse(context, key, grid.size + size)
             affine = maps.stretching(grid.usual, result.usual, corners)
             stretch = WILD if origin_of(grid.size + size) else RIGID
             result = result._replace(affine=affine, stretch=stretch, stale=context.index, overrated=False)
@@ -267,7 +270,7 @@ def _bounds(
     spans = [n for scale, n in used if isinstance(n, Span) and scale > 1e-4]
     if not spans and stretch is RIGID and round(low) == round(high):
         return usual
-    origin = origin_of(spans)
+    origin = origin_together(spans)
     if (stretch is not RIGID or not spans) and not origin & FILE:
         origin |= UNSURE | DRAW
     bound = None if not high < WILD[1] else max(round(high * (1 + 1e-7)), usual)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
+from voxlint.model.affine import determinant, flattened
 from voxlint.model.history import Op
 from voxlint.model.size import DRAW, LIST, Shape, either
 from voxlint.model.value import Value
@@ -52,11 +53,14 @@ def _outline(world: World) -> Hashable:
     return entries, len(world.patches)
 
 
+def _type(value: Value) -> tuple[object, ...]:
+    singular = determinant(flattened(value.grid.affine, len(value.grid.size))) == 0
+    lazy, held = value.pending is not None, type(value.literal)
+    return (value.kind, value.dtype, len(value.shape), value.channel, lazy, held, value.batched, singular)
+
+
 def _typed(world: World) -> Hashable:
-    entries = frozenset(
-        (key, v.kind, v.dtype, len(v.shape), v.channel, v.pending is None, type(v.literal), v.batched)
-        for key, v in world.values.items()
-    )
+    entries = frozenset((key, _type(value)) for key, value in world.values.items())
     return entries, len(world.patches)
 
 

@@ -53,7 +53,9 @@ def _discretised(state: State, op: Op, step: PlanStep) -> State:
     width, threshold = own_argument(step, "to_onehot", op.key), own_argument(step, "threshold", op.key)
     channels = op.detail.channels_before
     if own_argument(step, "argmax", op.key):
-        state = State(distinct(range(max(channels, 2))), exact=channels > 1, harms=state.harms)
+        exact = state.exact and bool(state.encoded) if state.stacked else channels > 1
+        known = state.encoded if state.stacked and channels > 1 else None
+        state = State(known or distinct(range(max(channels, 2))), exact=exact, harms=state.harms)
     if width is not None:
         state = _one_hot(state, op, width)
     if threshold is not None:
@@ -73,7 +75,7 @@ def _one_hot(state: State, op: Op, width: int) -> State:
         state = state.harmed(op, "unexpected-class", "error", text, why="one-hot", found=shown(strays), width=width)
     elif state.exact and state.classes:
         state = cast(state, op, "int64")
-    return state.settled(BINARY)._replace(stacked=True, exclusive=True)
+    return state.settled(BINARY)._replace(stacked=True, exclusive=True, encoded=state.classes)
 
 
 def _thresholded(state: State, op: Op, threshold: float) -> State:

@@ -28,6 +28,7 @@ class State(NamedTuple):
     soft: bool = False  # stacked, and interpolated
     blurs: tuple[Event, ...] = ()  # harms that a threshold may yet undo
     harms: tuple[Event, ...] = ()
+    encoded: Classes | None = None  # the classes that were made one-hot, which an argmax gives back
 
     def harmed(
         self, op: Op, code: str, severity: Severity = "warning", raises: str | None = None, **facts: Any

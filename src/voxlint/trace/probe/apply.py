@@ -9,7 +9,7 @@ from typing import Any
 from voxlint.data.structure import AS_REVERSED, leaves
 from voxlint.model.affine import IDENTITY
 from voxlint.model.grid import AXES, CERTAIN, OFFSET, WILD
-from voxlint.model.size import UNSURE, Shape, origin_of, show, span, typical
+from voxlint.model.size import UNSURE, Shape, Size, origin_of, show, span, typical
 from voxlint.model.spec import Spec
 from voxlint.model.value import ANY, UNKNOWN, Value
 from voxlint.rules.registry import PROBED
@@ -204,7 +204,7 @@ def _apply(context: Context, study: Study, values: Values, shapes: Shapes, exact
         if parent.told == ANY and shape[1:] != parent.grid.size:
             context.give_up("it changes the axes of a file that was not shown", key)
             continue
-        context.write(key, _made(context, key, parent, written, shape))
+        context.write(key, _made(context, key, parent, written, (_lead(study, values, parent, shape[0]), *shape[1:])))
         sources = [read for read in study.reads if values[read].is_image and values[read].grid.size == shape[1:]]
         if len(sources) > 1 and typical(shape[0]) == sum(values[read].usual_shape[0] for read in sources):
             for read in sources:  # a concatenation of its own
@@ -220,6 +220,12 @@ def _apply(context: Context, study: Study, values: Values, shapes: Shapes, exact
         if guessed and study.reads_images and value.is_array and value.lead is not None:  # such as boxes that are kept
             value = value._replace(lead=span(0, None, UNSURE, context.index, "rows", typical(value.lead) or 1))
         context.write(key, UNKNOWN if value.is_file and not exact else value)
+
+
+def _lead(study: Study, values: Values, parent: Value, count: Size) -> Size:
+    """Stand-ins have the typical number of channels, so an output with that many keeps the range."""
+    leads = (value.lead for value in (parent, *map(values.__getitem__, study.reads)) if value.channel == 0)
+    return next((lead for lead in leads if lead is not None and typical(lead) == count), count)
 
 
 def _sized(key: Hashable, value: Value, shapes: Shapes) -> Value:
@@ -266,9 +272,4 @@ def _made(context: Context, key: Hashable, parent: Value, written: Written, shap
         "batched": AS_REVERSED if written.reversed else (),
     }
     told = parent.told if written.keeps_meta or parent.told == ANY else written.told
-    lead = (
-        parent.lead
-        if origin_of(parent.shape[:1]) and shape[0] == parent.usual_shape[0] and parent.channel == 0
-        else shape[0]
-    )
-    return parent._replace(lead=lead, grid=grid, history=parent.history.then(written.op), told=told, **fields)
+    return parent._replace(lead=shape[0], grid=grid, history=parent.history.then(written.op), told=told, **fields)
