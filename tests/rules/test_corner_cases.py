@@ -128,7 +128,7 @@ CORNERS = {
         lambda: [T.RandomOrder([T.CopyItemsd(BOTH), T.RandAdjustContrastd(BOTH, 0.5), crop(8), T.ToNumpyd(BOTH),
                                 T.ScaleIntensityd(BOTH)])], "runs"),
     "squeezing a drawn number of channels": (
-        lambda: [T.OneOf([T.RepeatChanneld(BOTH, 2), T.Identityd(BOTH)]), T.SqueezeDimd(BOTH, None)], "not analysed"),
+        lambda: [T.OneOf([T.RepeatChanneld(BOTH, 2), T.Identityd(BOTH)]), T.SqueezeDimd(BOTH, None)], "runs"),
     "records of a step that is sometimes skipped": (lambda: [T.RandFlipd(BOTH, 0.5), T.FromMetaTensord(BOTH)], "error"),
     "a foreground that cannot be selected": (
         lambda: [T.CropForegroundd(BOTH, "label", lambda x: x > x.quantile(1.5))], "error"),
@@ -144,6 +144,11 @@ CORNERS = {
                  T.Orientationd(BOTH, "RA")], "noted" if MONAI_VERSION >= (1, 6) else "runs"),
     "an argmax gives back the classes that were encoded": (
         lambda: [T.AsDiscreted("label", to_onehot=12), T.AsDiscreted("label", argmax=True, to_onehot=3)], "runs"),
+    "a turn by nothing of sizes that a draw has swapped": (
+        lambda: [T.RandRotate90d(BOTH, 1.0, 2), T.RandRotated("image", prob=0.5, keep_size=False),
+                 T.ConcatItemsd(BOTH, "both")], "runs"),
+    "noise that broadcasts along drawn channels": (
+        lambda: [T.OneOf([crop(9), T.ConcatItemsd(BOTH, "image")]), T.RandGaussianNoised(BOTH, 1.0)], "runs"),
     "a mask that broadcasts the image": (
         lambda: [T.CenterSpatialCropd("image", (-1, 1)), T.MaskIntensityd("image", mask_key="label")], "runs"),
 }
@@ -171,6 +176,13 @@ def test_separate_draws_can_give_a_key_the_first_keys_respaced_size():
     steps = [T.RandRotate90d("image", 0.5), T.Spacingd(BOTH, 2.0)]
     report = check_pipeline(steps, None, [sample], batch_size=1)
     assert all(covers(report.shape("label"), shape) for shape in ((1, 10, 5), (1, 5, 10)))
+
+
+def test_keys_that_only_one_branch_brings_to_one_grid():
+    sample = {**pair((9, 10), matrix=affine((3, 1, 1))), "label": pair((9, 10), matrix=affine((0.5, 2, 1)))["label"]}
+    steps = [T.OneOf([T.ResampleToMatchd(BOTH, "image"), T.Identityd(BOTH)]), T.Spacingd(BOTH, 1.0)]
+    report = check_pipeline(steps, None, [sample], batch_size=1)
+    assert all(covers(report.shape("label"), shape) for shape in ((1, 25, 10), (1, 5, 19)))
 
 
 def test_patches_that_are_reoriented_after_a_random_turn_may_not_stack():

@@ -128,6 +128,8 @@ def squeeze(transform: Any, context: Context) -> None:
             if context.outlook.blind and axis:
                 return UNKNOWN
         squeezed = _without(context, value, [axis])._replace(kind="meta")
+        if axis == 0 and len(shape) == 4 and MONAI_VERSION >= (1, 6):
+            return squeezed._replace(grid=squeezed.grid._replace(overrated=None))
         if not (inner.update_meta and 0 < axis <= 3):
             return squeezed
         kept = [index for index in range(4) if index != axis - 1]

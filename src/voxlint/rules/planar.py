@@ -41,7 +41,7 @@ def require_equal_counts(context: Context, key: Hashable, first: Value, value: V
     if {len(first.grid.size), len(value.grid.size)} == {2, 3}:
         raise Raises("wrong-rank", text, wanted=len(first.grid.size))
     counts = {first.grid.overrated, value.grid.overrated}
-    if counts in ({False}, {True}) or surely_differ(first.grid.size, value.grid.size):
+    if counts in ({False}, {True}) or len(value.grid.size) != 2 or surely_differ(first.grid.size, value.grid.size):
         return
     if None not in counts and first.grid.size == value.grid.size:
         raise Raises("step-raises", text)

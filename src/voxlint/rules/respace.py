@@ -90,13 +90,16 @@ def respace(transform: Any, context: Context) -> None:
 
     def takes_first_size(grid: Grid) -> bool:
         (first, first_stored), (value, stored) = seen[0], seen[-1]
-        alike = grid.size == first.grid.size and value.kind == first.kind == "meta"
+        alike = (grid.size, grid.stretch) == (
+            first.grid.size,
+            first.grid.stretch,
+        ) and value.kind == first.kind == "meta"
         return transform.ensure_same_shape and alike and _near(stored, first_stored, len(grid.size))
 
     def may_take_first_size(grid: Grid) -> bool:
         """Separate draws can give two keys the same size and voxel size."""
         first, value = seen[0][0], seen[-1][0]
-        drawn = grid.draws != first.grid.draws and (grid.stretch, first.grid.stretch) != (RIGID, RIGID)
+        drawn = grid.stretch != first.grid.stretch or (grid.draws != first.grid.draws and grid.stretch != RIGID)
         alike = value.kind == first.kind == "meta" and not surely_differ(grid.size, first.grid.size)
         return transform.ensure_same_shape and drawn and alike
 

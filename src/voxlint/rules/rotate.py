@@ -54,6 +54,8 @@ def _rank(grid: Grid) -> int:
 def _enclosing(size: Shape, linear: Affine) -> Shape:
     def extent(row: Sequence[float]) -> Any:
         used = [(abs(scale), n) for scale, n in zip(row, size) if abs(scale) > 1e-12]
+        if len(used) == 1:
+            return used[0][1]
         return combined(tuple(n for _, n in used), lambda *ns: sum(pair[0] * n for pair, n in zip(used, ns)) + 0.5)
 
     return tuple(extent(linear[4 * axis : 4 * axis + 3]) for axis in range(len(size)))

@@ -56,7 +56,17 @@ def _outline(world: World) -> Hashable:
 def _type(value: Value) -> tuple[object, ...]:
     singular = determinant(flattened(value.grid.affine, len(value.grid.size))) == 0
     lazy, held = value.pending is not None, type(value.literal)
-    return (value.kind, value.dtype, len(value.shape), value.channel, lazy, held, value.batched, singular)
+    return (
+        value.kind,
+        value.dtype,
+        len(value.shape),
+        value.channel,
+        value.channel == 0 and value.lead,
+        lazy,
+        held,
+        value.batched,
+        singular,
+    )
 
 
 def _typed(world: World) -> Hashable:
