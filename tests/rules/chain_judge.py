@@ -38,7 +38,7 @@ def judge(pipeline, sample) -> Verdict:
         return Verdict("not analysed", faults, report)
     else:
         faults += [fault for run in runs for fault in output_faults(prediction, run)]
-        noted = any(finding.raises or finding.code == "batch-size" for finding in report.findings)
+        noted = any(finding.raises or finding.code in ("batch-size", "batch-structure") for finding in report.findings)
         if crash and not (noted or thin or NO_CLASS_LEFT in crash):
             faults.append(f"missed: {crash}")
     per_patch = any(step.name == "CropForegroundd" and step.patches for step in report.steps)

@@ -83,9 +83,9 @@ def really(pipeline: Compose, sample, seed=0, extreme=False) -> Real:
             warnings.simplefilter("ignore")
             output = pipeline(deepcopy(sample))
             items = [output]
-            while items and isinstance(items[0], list):
-                patches.append(len(items[0]))
-                items = [item for nested in items for item in nested]
+            while lists := [item for item in items if isinstance(item, list)]:
+                patches.append(len(lists[0]))
+                items = [item for nested in lists for item in nested]
             list_data_collate([output])
     except Exception as error:
         return Real(items, tuple(patches), error_text(error))

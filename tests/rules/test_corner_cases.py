@@ -13,6 +13,7 @@ from voxlint import check_pipeline
 from voxlint.trace.plan import MONAI_VERSION
 
 SINCE_1_6 = "error" if MONAI_VERSION >= (1, 6) else "runs"
+DEEPEST = 2 if MONAI_VERSION >= (1, 5) else True
 
 
 def pair(size=(10, 12), label_size=None, matrix=TILTED):
@@ -106,8 +107,7 @@ CORNERS = {
     "repeating without a channel axis": (lambda: [T.SqueezeDimd(BOTH), T.RepeatChanneld(BOTH, 2)], "runs"),
     "a branch that makes patches, and a later split": (
         lambda: T.Compose([T.OneOf([patches(), T.Resized(BOTH, (6, 7)), T.Identityd(BOTH)]),
-                           T.RandWeightedCropd(BOTH, "label", (2, -1), 2)], map_items=2),
-        "runs" if MONAI_VERSION >= (1, 5) else "error"),
+                           T.RandWeightedCropd(BOTH, "label", (2, -1), 2)], map_items=DEEPEST), "runs"),
     "a weighted patch that may or may not be cut short": (
         lambda: [T.SpatialCropd("image", roi_start=(0, 0), roi_end=(10, 11)),
                  T.RandWeightedCropd(BOTH, "label", (3, 3)), T.MaskIntensityd("image", mask_key="label")], "runs"),
@@ -149,6 +149,15 @@ CORNERS = {
                  T.ConcatItemsd(BOTH, "both")], "runs"),
     "noise that broadcasts along drawn channels": (
         lambda: [T.OneOf([crop(9), T.ConcatItemsd(BOTH, "image")]), T.RandGaussianNoised(BOTH, 1.0)], "runs"),
+    "a crop after a random turn of the foreground": (
+        lambda: [T.CropForegroundd(BOTH, "label"), T.RandRotated(BOTH, 0.5, prob=1.0, keep_size=False),
+                 T.RandCropByPosNegLabeld(BOTH, "label", 2)], "runs"),
+    "a zoom of a foreground that may be thin": (
+        lambda: [T.CropForegroundd(BOTH, "label"), T.CenterScaleCropd(BOTH, (1, 0.11)),
+                 T.SpatialPadd(BOTH, (1, 2)), T.RandZoomd(BOTH, 0.5, 0.6, 1.5)], "runs"),
+    "square patches of a size drawn for all, each turned": (
+        lambda: [T.RandomOrder([patches(3), T.BorderPadd(BOTH, 1)]), T.OneOf([T.RandRotate90d(BOTH), T.Flipd(BOTH)])],
+        "runs"),
     "a mask that broadcasts the image": (
         lambda: [T.CenterSpatialCropd("image", (-1, 1)), T.MaskIntensityd("image", mask_key="label")], "runs"),
 }

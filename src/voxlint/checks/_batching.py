@@ -73,7 +73,7 @@ def _among_patches(batches: Batches, certain: bool) -> Iterator[Fault]:
     """In batches of one. The layouts of a traced case may be separate draws, which never meet."""
     varied: dict[tuple[Layout, ...], list[int]] = {}
     for index, case in enumerate(batches.cases):
-        if len(case.outputs) > 1 and len({layout.patches for layout in case.outputs}) == 1:
+        if len(case.outputs) > 1 and len({layout.patches[:1] for layout in case.outputs}) == 1:
             patches = case.outputs[0].patches
             if patches and highest(patches[0]) > 1:
                 varied.setdefault(case.outputs, []).append(index)

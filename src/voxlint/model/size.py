@@ -172,7 +172,9 @@ def either(first: Size, second: Size, step: int, origin: int = DRAW) -> Size:
     token = hash((step, first, second))
     if isinstance(first, Span) and isinstance(second, Span) and first[:2] == second[:2]:
         capped = first.capped and second.capped
-        return first._replace(origin=origin_of((first, second)) | origin & JOINED, token=token, capped=capped)
+        return first._replace(
+            origin=origin_of((first, second)) | origin & (JOINED | UNSURE), token=token, capped=capped
+        )
     high = max(highest(first), highest(second))
     bound = None if high == float("inf") else int(high)
     low = min(lowest(first), lowest(second))

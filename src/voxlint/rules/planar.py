@@ -56,7 +56,12 @@ def after_pile(context: Context, key: Hashable, value: Value, pile: Sequence[Wor
     steps = [(context.plan.steps[world.step], world) for world in pile if world.step is not None]
     outcomes = [(step, *_outcomes(step.transform, world)) for step, world in steps]
     skipping = next((step.index for step, _, skips in outcomes if skips), None)
-    if _mixes_ranks(outcomes):
+    # The tiles of a grid share the keys that are not split, and a step that is skipped leaves its matrix for all.
+    shared = any(
+        w.step is not None and context.plan.steps[w.step].known_as == "GridSplitd" and key not in w.writes
+        for w in pile[0].trail()
+    )
+    if _mixes_ranks(outcomes * 2 if shared else outcomes):
         text = "RuntimeError: mat1 and mat2 shapes cannot be multiplied (3x3 and 4x4), in a lazy 2D pipeline"
         sure = _mixes_ranks([(step, *_outcomes(step.transform, world, surely=True)) for step, world in steps])
         severity: Severity = "error" if sure and grid.overrated is not None else "note"

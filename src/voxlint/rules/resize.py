@@ -26,7 +26,7 @@ from voxlint.model.size import (
     typical,
 )
 from voxlint.model.value import Value
-from voxlint.rules.borders import Padder
+from voxlint.rules.borders import Border, Padder
 from voxlint.rules.geometry import (
     Change,
     as_tuple,
@@ -142,9 +142,8 @@ def _zoomed(
         return made
     # Padding and cropping back to the old size are judged on the typical run.
     back = fitted(made.grid._replace(size=made.grid.usual), grid.usual)
-    return made._replace(
-        grid=back.grid._replace(size=grid.size), move=compose(made.move, back.move), border=back.border
-    )
+    border = Border(False) if 0 in made.grid.usual and origin_of(grid.size) else back.border
+    return made._replace(grid=back.grid._replace(size=grid.size), move=compose(made.move, back.move), border=border)
 
 
 def _zoom_keys(transform: Any, inner: Any, context: Context, change: Any) -> None:

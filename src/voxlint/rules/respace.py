@@ -112,6 +112,8 @@ def respace(transform: Any, context: Context) -> None:
         # In another run, another voxel size may fall inside or outside the limits.
         given = grid._replace(stretch=WILD) if limited and grid.stretch is not RIGID else grid
         key, whole_voxels = transform.keys[position], transform.scale_extent[position]
+        if first_size and origin_of(seen[0][0].grid.size) and not surely_differ(grid.size, seen[0][0].grid.size):
+            given = given.doubted(OFFSET)  # a tie may fall as the first key's does
         size, move = _respaced(context, key, given, target, inner.diagonal, whole_voxels)
         if not first_size:
             first_size.append(size)
@@ -217,7 +219,7 @@ def _respaced(
     tied = [axis for axis, extent in enumerate(extents) if abs(extent % 1 - 0.5) < near]
     unsettled = [axis for axis in tied if not is_exact(grid, axis, target[axis])]
     by_monai = whole_voxels or unsettled or (tied and not upright)
-    if unsettled and not origin_of(grid.size) and (precise := monais_affine(context, key)):
+    if unsettled and not grid.doubt and not origin_of(grid.size) and (precise := monais_affine(context, key)):
         affine, unsettled = maps.flattened(precise, rank), []
     if move is None or not all(usual):
         raise Unusual

@@ -15,7 +15,7 @@ from voxlint.model import affine as maps
 from voxlint.model.affine import IDENTITY, Affine
 from voxlint.model.event import Raises, Unusual
 from voxlint.model.grid import AXES, CERTAIN, OFFSET, RIGID, SIGNS, WILD, Grid, is_skewed
-from voxlint.model.size import DRAW, FILE, Shape, combined, highest, lowest, origin_of, span, typical
+from voxlint.model.size import DRAW, FILE, UNSURE, VOXELS, Shape, combined, highest, lowest, origin_of, span, typical
 from voxlint.rules.geometry import Change, per_axis, regrid, sampler_of
 from voxlint.rules.registry import rule
 from voxlint.rules.sampling import lands_on_voxels
@@ -128,6 +128,6 @@ def _any_enclosing(context: Context, size: Shape, usual: Shape, ranges: tuple[tu
             continue
         low = max(int(lows[axis] - gap * hypot(*least) + 0.5), min(least))
         high = int(min(highs[axis] + gap * hypot(*most), hypot(*most)) + 0.5)
-        origin = DRAW | origin_of(size) & FILE
+        origin = DRAW | origin_of(size) & (FILE | VOXELS | UNSURE)
         result.append(span(low, high if high < 1e8 else None, origin, context.index, (axis, size), typical(n)))
     return tuple(result)

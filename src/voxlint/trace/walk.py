@@ -92,10 +92,14 @@ def _nested(context: Context, node: Container, worlds: list[World], setting: _Se
     lazy = node.transform._lazy if setting.lazy is None else setting.lazy
     if not lazy and setting.lazy is not False:
         worlds = [settle(context, world, setting.overrides) for world in worlds]
-    opened = setting.opened
-    if MONAI_VERSION < (1, 6):  # later releases hand a nested container the whole list
-        opened = min(opened + setting.map_items, len(worlds[0].patches))
-    return _container(context, node, worlds, lazy, opened, setting.orders)
+    if MONAI_VERSION >= (1, 6) or not any(world.patches for world in worlds):
+        return _container(context, node, worlds, lazy, setting.opened, setting.orders)
+    # Earlier releases run a nested container on each patch, so its draws must not blur those made for the whole list.
+    ends = []
+    for world in worlds:
+        opened = min(setting.opened + setting.map_items, len(world.patches))
+        ends += _container(context, node, [world], lazy, opened, setting.orders)
+    return _joined(context, ends, node.first, node, setting)
 
 
 def _any_of(

@@ -54,19 +54,11 @@ def _outline(world: World) -> Hashable:
 
 
 def _type(value: Value) -> tuple[object, ...]:
+    if not value.is_array:
+        return (value.kind, type(value.literal), value.batched)
+    channels = (value.channel, value.told, value.channel == 0 and value.lead)
     singular = determinant(flattened(value.grid.affine, len(value.grid.size))) == 0
-    lazy, held = value.pending is not None, type(value.literal)
-    return (
-        value.kind,
-        value.dtype,
-        len(value.shape),
-        value.channel,
-        value.channel == 0 and value.lead,
-        lazy,
-        held,
-        value.batched,
-        singular,
-    )
+    return (value.kind, value.dtype, len(value.shape), channels, value.pending is None, value.batched, singular)
 
 
 def _typed(world: World) -> Hashable:

@@ -8,7 +8,7 @@ from typing import Any
 
 from voxlint.data.structure import AS_REVERSED, leaves
 from voxlint.model.affine import IDENTITY
-from voxlint.model.grid import AXES, CERTAIN, OFFSET, WILD
+from voxlint.model.grid import AXES, CERTAIN, OFFSET, RIGID, WILD
 from voxlint.model.size import UNSURE, Shape, Size, origin_of, show, span, typical
 from voxlint.model.spec import Spec
 from voxlint.model.value import ANY, UNKNOWN, Value
@@ -259,6 +259,8 @@ def _made(context: Context, key: Hashable, parent: Value, written: Written, shap
             if move.warp or affine is None or origin_of(grid.size) or shape[1:] == grid.size
             else (OFFSET if written.op.random else CERTAIN, grid.stretch)
         )
+        if move.stretched and stretch is RIGID:  # the scale is estimated from the sizes
+            doubt, stretch = max(doubt, OFFSET), (0.5, 2.0)
         grid = grid.moved(shape[1:], affine, draw=move.warp) if affine else grid._replace(size=shape[1:], place=None)
         grid = grid._replace(doubt=max(doubt, grid.doubt), stretch=stretch, stale=None)
     else:
