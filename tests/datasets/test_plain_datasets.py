@@ -1,7 +1,6 @@
 """Data sets that are really read."""
 
 import random
-from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
 import monai.transforms as T
@@ -197,9 +196,9 @@ def test_a_small_random_data_set_is_drawn_again():
     report = check_dataset(dataset)
     assert "1x6x4" in only(report).message
     assert report.confirm()
-    reads = deque()  # a list would be put back
+    reads = []
     assert check_dataset(Made(lambda i: reads.append(i) or 0, length=2)).ok
-    assert list(reads) == [0, 1]
+    assert reads == [0, 1]
 
 
 def test_a_list_beside_a_meta_tensor_is_not_taken_for_its_metadata():

@@ -1,4 +1,5 @@
 import monai.transforms as T
+import pytest
 from engine_tools import KEYS, alarms, check, load, notes
 
 from voxlint import Spec, register_rule
@@ -58,8 +59,9 @@ def test_a_rule_that_adds_the_channel_axis():
     assert (report.findings, report.shape("label")) == ([], (2, 40, 40, 40))
 
 
-def test_a_loader_is_not_taken_for_a_step_that_lacks_one(scans):
-    report = check([described(lambda shape: shape)(KEYS), T.SpatialPadd(KEYS, 40)], [scans.pair()])
+@pytest.mark.parametrize("loader", [described(lambda shape: shape)(KEYS), described(lambda shape: shape, object)()])
+def test_a_loader_is_not_taken_for_a_step_that_lacks_one(scans, loader):
+    report = check([loader, T.SpatialPadd(KEYS, 40)], [scans.pair()])
     assert (alarms(report), notes(report)) == ([], ["not-analysed"])
 
 

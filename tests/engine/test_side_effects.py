@@ -114,6 +114,19 @@ def test_no_cache_of_the_users_keeps_a_stand_in(scans):
     assert (own, CACHE, Cached.shared) == ({"kept": 1}, {}, {})
 
 
+def test_a_table_that_is_loaded_on_first_use_stays(scans):
+    cases, offsets, loaded = [scans.pair(), scans.pair()], {}, []
+
+    def shift(image):
+        if not loaded:
+            offsets.update({case["image"]: 1 for case in cases})
+            loaded.append(True)
+        return image + offsets[image.meta["filename_or_obj"]]
+
+    assert check([load(), T.Lambdad("image", shift)], cases)
+    assert len(offsets) == 2
+
+
 def test_the_first_report_of_a_process_draws_nothing():
     script = """
 import random

@@ -1,6 +1,5 @@
 import os
 import random
-from collections import deque
 
 import monai.transforms as T
 import numpy as np
@@ -44,7 +43,7 @@ def test_a_cap_beyond_the_stand_ins_is_seen():
 @pytest.mark.parametrize("name", ["scale", "stride"])
 def test_the_cost_does_not_grow_with_the_cases(name):
     def runs(count):
-        calls = deque()  # a list would be put back
+        calls = []
         step = T.Lambdad("image", lambda x: calls.append(1) or CODE[name](x))
         sizes = np.random.default_rng(0).integers(10, 40, (count, 3)).tolist()
         check([load("image"), step], [{"image": Spec(size)} for size in sizes], batch_size=1)
@@ -143,7 +142,7 @@ def test_a_function_that_forgets_to_return(scans):
 
 
 def test_a_loader_of_ones_own_is_run_on_a_few_cases_only(tmp_path):
-    calls = deque()  # a list would be put back
+    calls = []
 
     def read(data):
         calls.append(data["path"])

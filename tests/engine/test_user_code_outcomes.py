@@ -85,6 +85,51 @@ def test_a_small_random_turn_of_the_image_alone(scans):
     assert alarms(check([load(), turn], [scans.pair()])) == [("misaligned", 1)]
 
 
+def test_a_small_random_shift_of_the_image_alone(scans):
+    shift = T.Lambdad("image", lambda x: x.roll(random.randint(-2, 2), 1))
+    assert alarms(check([load(), shift], [scans.pair()])) == [("misaligned", 1)]
+
+
+def test_a_dtype_in_one_branch(scans):
+    report = check([load(), sometimes(each(lambda x: x.double()))], [scans.pair()] * 2)
+    assert [finding.code for finding in report.findings] == ["batch-dtype"]
+
+
+def turn(data):
+    turns = random.randrange(4)
+    return {key: np.rot90(np.asarray(data[key]), turns, (1, 2)) for key in KEYS}
+
+
+def specs(*shapes, classes=None):
+    return [{"image": Spec(shape), "label": Spec(shape, classes=classes)} for shape in shapes]
+
+
+@pytest.mark.parametrize(("shape", "found"), [((96, 64, 40), [("batch-size", 1)]), ((96, 96, 40), [])])
+def test_quarter_turns_of_a_large_volume(shape, found):
+    volumes = []
+    steps = [load(), lambda data: volumes.append(data["image"].numel()) or turn(data), T.ToTensord(KEYS)]
+    assert alarms(check(steps, specs(shape, shape))) == found
+    assert max(volumes) < np.prod(shape)
+
+
+@pytest.mark.parametrize("first", [(40, 40, 24), (90, 80, 70)])
+def test_a_crop_that_leaves_the_stand_ins_whole(first):
+    def crop(data):
+        return {key: value[:, :64, :64, :64] for key, value in data.items()}
+
+    report = check([load(), crop], specs(first, (80, 96, 72)), batch_size=1)
+    assert [report.shape("image", case)[1:] for case in (0, 1)] == [tuple(min(n, 64) for n in first), (64, 64, 64)]
+
+
+def test_a_hole_that_is_too_large_only_for_the_stand_ins():
+    def cut_out(data):
+        start = random.randint(0, data["image"].shape[1] - 32)
+        data["image"][:, start : start + 32] = 0
+        return data
+
+    assert check([load(), sometimes(cut_out, 0.1)], specs((96, 96, 64))).findings == []
+
+
 def square(x):
     side = min(x.shape[1:3])
     return x[:, :side, :side]
@@ -164,10 +209,11 @@ def test_code_that_knows_too_few_classes(scans, count, voxels):
 
 def test_the_classes_of_a_spec_are_tried():
     def case(*classes):
-        return [{"image": Spec((20, 20, 20)), "label": Spec((20, 20, 20), classes=classes)}]
+        return specs((20, 20, 20), classes=classes)
 
     assert alarms(check([load(), encode(3)], case(0, 1, 4))) == [("step-raises", 1)]
     assert check([load(), encode(3)], case(0, 1, 2))
+    assert check([load(), T.MapLabelValued("label", [4], [2]), encode(3)], case(0, 1, 4)).findings == []
 
 
 def test_code_that_fails_on_an_empty_label(scans):

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 from voxlint.model.affine import IDENTITY
 from voxlint.model.history import Effect, Op
 from voxlint.model.size import FILE, UNSURE, Shape, Size, Span, highest, lowest, origin_of, span, typical
-from voxlint.model.spec import Spec
 from voxlint.model.value import Value, guess_channel
 from voxlint.rules.registry import RULES, Rule, class_rule
 from voxlint.trace.context import Context
@@ -38,10 +37,11 @@ def register_rule(cls: type, *, moves: bool = False, keeps_values: bool = True) 
     def register(shape_rule: ShapeRule) -> ShapeRule:
         def apply(transform: Any, context: Context) -> None:
             images = [key for key, value in context.values.items() if value.is_image or value.is_file]
+            loaded = any(value.is_image for value in context.values.values())
             keys = [key for _, key in context.present()] if context.step.keys else images
             for key in keys:
                 if not (value := context.read(key)).is_array:
-                    if value.is_file and (context.step.keys or isinstance(value.literal, Spec)):
+                    if value.is_file and (context.step.keys or not loaded):
                         context.give_up("it loads files, whose shape a registered rule cannot tell", key)
                     continue
                 try:

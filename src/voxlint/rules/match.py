@@ -43,7 +43,7 @@ def match(transform: Any, context: Context) -> None:
             size = tuple(
                 n if lowest(n) else own if n == 0 else either(n, own, context.index, UNSURE) for n, own in pairs
             )
-        made = onto(grid, size, move)
+        made = onto(grid, size, move)._replace(through=size)
         taken = made.grid._replace(affine=goal.affine, doubt=goal.doubt, stretch=goal.stretch, draws=goal.draws)
         return made._replace(grid=taken, mixes=made.mixes or goal.stretch is not RIGID)
 

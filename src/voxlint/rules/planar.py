@@ -51,7 +51,11 @@ def require_equal_counts(context: Context, key: Hashable, first: Value, value: V
 def after_pile(context: Context, key: Hashable, value: Value, pile: Sequence[World]) -> Grid:
     """Record what comes of matrices of two sizes among the pending moves, and give the grid once they are applied."""
     grid = value.grid
-    if len(grid.size) != 2 or grid.overrated or (is_miscounted(value) and value.channel is None):
+    if (
+        len(grid.size) != 2
+        or grid.overrated
+        or (is_miscounted(value) and value.channel is None and value.source and len(value.source.size) == 3)
+    ):
         return grid
     steps = [(context.plan.steps[world.step], world) for world in pile if world.step is not None]
     outcomes = [(step, *_outcomes(step.transform, world)) for step, world in steps]

@@ -203,6 +203,13 @@ def _check_classes(context: Context, cropper: Any, key: Hashable, label: Value) 
         context.values[key] = label.after(Op(context.index, "expect", key, tuple(range(classes))))
 
 
+def _draws_background(cropper: Any, label: Value) -> bool:
+    """Only then do patches surely reach the edge."""
+    if hasattr(cropper, "ratios"):
+        return label.lead == 1 and (cropper.ratios is None or cropper.ratios[0] > 0)
+    return bool(cropper.pos_ratio < 1)
+
+
 def _guided(context: Context, cropper: Any, how: str, key: Hashable, guide: Value, allow_smaller: bool) -> None:
     context.patches += (cropper.num_samples,)
     if not guide.is_array:
@@ -222,7 +229,7 @@ def _guided(context: Context, cropper: Any, how: str, key: Hashable, guide: Valu
         return
 
     def change(grid: Grid, _: int) -> Change:
-        origin = DRAW | UNSURE if how == "weight" else DRAW  # weights may never lead to the edge
+        origin = DRAW if how == "guide" and _draws_background(cropper, guide) else DRAW | UNSURE
         return _window(context, grid, whole, patch, sizes_or(cropper.spatial_size, grid.size), origin)
 
     for target in context.step.keys:

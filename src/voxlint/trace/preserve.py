@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import pickle
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import islice
-from operator import is_not
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -21,7 +20,6 @@ from voxlint.trace.sandbox import only_outputs, random_states, sandbox
 
 MOST_LOOKED_AT = 256  # entries of one container; longer ones hold data, not transforms
 MAX_DEPTH = 12
-_CONTAINERS = (dict, list, set)
 
 
 class _Generator(NamedTuple):
@@ -32,7 +30,7 @@ class _Generator(NamedTuple):
 
 @contextmanager
 def preserved(holder: Any, seed: int = 0) -> Iterator[Callable[[], bytes]]:
-    """The sandbox, which also puts back the attributes, containers and random generators that ``holder`` reaches.
+    """The sandbox, which also puts back the attributes and random generators that ``holder`` reaches.
 
     Yields a function whose value changes whenever a random number is drawn.
     """
@@ -44,8 +42,6 @@ def preserved(holder: Any, seed: int = 0) -> Iterator[Callable[[], bytes]]:
                 restore.callback(generator.set_state, generator.get_state())
                 for _ in range(seed % 101):  # advanced, not reseeded, so that generators in step stay in step
                     generator.draw()
-            elif isinstance(part, _CONTAINERS):
-                restore.callback(_refill, part, part.copy())
             elif isinstance(getattr(part, "__dict__", None), dict):
                 restore.callback(_reset, vars(part), dict(vars(part)))
                 _disarm(part)
@@ -57,8 +53,37 @@ def preserved(holder: Any, seed: int = 0) -> Iterator[Callable[[], bytes]]:
         yield fingerprint
 
 
+@contextmanager
+def uncached(holder: Any, names: Collection[str]) -> Iterator[None]:
+    """Removes what user code caches under these names, so that no stand-in is later taken for a real case.
+
+    A dictionary that gains other keys too is a table that is loaded on first use, and stays whole.
+    """
+    tables = [(table, len(table)) for part in _reached(holder) for table in _tables(part)]
+    try:
+        yield
+    finally:
+        for table, length in tables:
+            added = list(islice(reversed(table), max(len(table) - length, 0)))
+            if all(any(name in str(key) for name in names) for key in added):
+                for key in added:
+                    del table[key]
+
+
+def _tables(part: Any) -> list[dict[Any, Any]]:
+    """The dictionaries that a function or an object of the user's shares with its copies."""
+    if is_library(getattr(part, "__module__", None)):
+        return []
+    shared = _named_by(part) if isinstance(part, FunctionType) else vars(type(part)).values()
+    return [held for held in shared if isinstance(held, dict)]
+
+
 def held_objects(root: Any) -> Iterator[Any]:
-    """``root`` and the objects that it holds, but for arrays, classes and modules."""
+    """``root`` and the objects that it holds, but for functions, arrays, classes and modules."""
+    return (part for part in _reached(root) if not isinstance(part, FunctionType))
+
+
+def _reached(root: Any) -> Iterator[Any]:
     seen, pending = set(), [(root, 0)]
     while pending:
         item, depth = pending.pop()
@@ -69,13 +94,13 @@ def held_objects(root: Any) -> Iterator[Any]:
         ):
             continue
         seen.add(id(item))
-        if isinstance(item, list | tuple | dict | set):
-            yield item
+        if isinstance(item, list | tuple | dict):
             inner = list(islice(item.values() if isinstance(item, dict) else item, MOST_LOOKED_AT))
         elif isinstance(item, MethodType):
             inner = [item.__self__]
         elif isinstance(item, FunctionType):
-            inner = _captured(item)
+            yield item
+            inner = [held for held in _named_by(item) if callable(held) or _generator(held)]
         elif isinstance(item, partial):
             inner = [item.func, item.args, item.keywords]
         elif type(item).__module__.partition(".")[0] in ("logging", "threading"):
@@ -83,9 +108,7 @@ def held_objects(root: Any) -> Iterator[Any]:
         else:
             yield item
             methods = (vars(type(item)).get(name) for name in ("__call__", "__getitem__"))
-            own = {} if is_library(type(item).__module__) else vars(type(item))
-            shared = (entry for name, entry in own.items() if isinstance(entry, _CONTAINERS) and name[:2] != "__")
-            inner = [*getattr(item, "__dict__", {}).values(), *methods, *shared]
+            inner = [*getattr(item, "__dict__", {}).values(), *methods]
         pending += [(entry, depth + 1) for entry in inner]
 
 
@@ -93,16 +116,15 @@ def is_library(module: str | None) -> bool:
     return (module or "").partition(".")[0] in ("monai", "torch", "numpy", "scipy", "builtins")
 
 
-def _captured(function: FunctionType) -> list[Any]:
-    """What a user's function reaches through its closure and globals: generators, transforms and containers."""
+def _named_by(function: FunctionType) -> list[Any]:
+    """What a user's function reaches through its closure and its globals."""
     if is_library(function.__module__):
         return []
     held = []
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # not yet assigned
             held.append(cell.cell_contents)
-    held += (function.__globals__.get(name) for name in function.__code__.co_names)
-    return [item for item in held if callable(item) or _generator(item) or isinstance(item, _CONTAINERS)]
+    return held + [function.__globals__.get(name) for name in function.__code__.co_names]
 
 
 def _generator(part: Any) -> _Generator | None:
@@ -114,14 +136,6 @@ def _generator(part: Any) -> _Generator | None:
         bits = part.bit_generator
         return _Generator(partial(getattr, bits, "state"), partial(setattr, bits, "state"), part.random)
     return _Generator(part.getstate, part.setstate, part.random) if type(part) is random.Random else None
-
-
-def _refill(container: Any, saved: Any) -> None:
-    """A cache of the user's must not keep a stand-in under the name of a real file."""
-    entries = [held.values() if isinstance(held, dict) else held for held in (container, saved)]
-    if len(container) != len(saved) or any(map(is_not, *entries)):
-        container.clear()
-        (container.extend if isinstance(container, list) else container.update)(saved)
 
 
 def _reset(fields: dict[str, Any], saved: dict[str, Any]) -> None:

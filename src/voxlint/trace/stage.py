@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import deepcopy
+from os import PathLike
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +17,7 @@ from voxlint.data.structure import is_reversed
 from voxlint.model.affine import spacing, to_matrix
 from voxlint.model.value import ANY, UNTOLD, Value
 from voxlint.trace.intake import array_kind
-from voxlint.trace.preserve import is_library, preserved
+from voxlint.trace.preserve import is_library, preserved, uncached
 from voxlint.trace.sandbox import parts, runnable_copy
 
 MARK = "voxlint_stand_in"  # in a stand-in's metadata, to show whether the metadata survives
@@ -31,7 +33,7 @@ class Outcome(NamedTuple):
     inputs: dict[Hashable, Any]  # as they were before the step
     output: Any
     error: BaseException | None
-    drew: bool  # it used a global random state
+    drew: bool  # it drew from a random generator
     draw: Draw = FIRST_DRAW
 
     @property
@@ -169,15 +171,17 @@ class Stage:
 
         return {key: held(key, value) for key, value in self.values.items() if value.kind != "unknown"}
 
-    def call(self, data: dict[Hashable, Any]) -> Outcome:
-        return call(self.transform, data, *self.draw)
+    def call(self, data: dict[Hashable, Any], draw: Draw | None = None) -> Outcome:
+        given = [value.source.given if value.source else value.literal for value in self.values.values()]
+        names = {Path(held).name.partition(".")[0] for held in given if isinstance(held, str | PathLike)} - {""}
+        with uncached(self.transform, names):
+            return call(self.transform, data, *(draw or self.draw))
 
     def run(
         self, shapes: Shapes | None = None, paint: Painter = marker, seed: int | None = None, fire: bool | None = True
     ) -> Outcome:
         """Without a seed, in the stage's own draw."""
-        data = self.data(shapes, paint)
-        return self.call(data) if seed is None else call(self.transform, data, seed, fire)
+        return self.call(self.data(shapes, paint), None if seed is None else (seed, fire))
 
     def value_map(self, given: Hashable, taken: Hashable) -> Callable[..., np.ndarray | None]:
         """What the step makes of ``taken`` when ``given`` holds bands of some values; ``None`` where it raises."""

@@ -58,7 +58,7 @@ def _type(value: Value) -> tuple[object, ...]:
         return (value.kind, type(value.literal), value.batched)
     channels = (value.channel, value.told, value.channel == 0 and value.lead)
     singular = determinant(flattened(value.grid.affine, len(value.grid.size))) == 0
-    return (value.kind, value.dtype, len(value.shape), channels, value.pending is None, value.batched, singular)
+    return (value.kind, value.dtype, len(value.shape), channels, value.pending is None, singular)
 
 
 def _typed(world: World) -> Hashable:
@@ -99,4 +99,6 @@ def _merge_values(key: Hashable, first: Value, second: Value, step: int, draw: H
     lead = None if first.lead is None or second.lead is None else either(first.lead, second.lead, step, origin)
     pending = first.pending if first.pending and first.pending.blamed is not None else second.pending
     grid = first.grid.joined(second.grid, step, draw, origin)
-    return first._replace(lead=lead, grid=grid, history=history, pending=pending)
+    return first._replace(
+        lead=lead, grid=grid, history=history, pending=pending, batched=first.batched or second.batched
+    )

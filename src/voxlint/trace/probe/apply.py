@@ -15,7 +15,7 @@ from voxlint.model.value import ANY, UNKNOWN, Value
 from voxlint.rules.registry import PROBED
 from voxlint.trace.context import Context, Use
 from voxlint.trace.intake import from_object
-from voxlint.trace.probe.doubts import Classes, are_kept, fails_on_real, known_classes, run_on_classes
+from voxlint.trace.probe.doubts import Classes, fails_on_real, known_classes, run_on_classes
 from voxlint.trace.probe.on_real import probe_entries, probe_real, unsure
 from voxlint.trace.probe.outputs import as_dictionary
 from voxlint.trace.probe.sizes import Failed, Path, Variables
@@ -64,7 +64,7 @@ def probe(context: Context) -> None:
         return probe_real(context, list(values), studies.failure)
     step.random = step.random or study.random
     classes = known_classes(context, study, values)
-    if fails_on_real(context, study, values, classes):
+    if fails_on_real(context, study, classes):
         return None
     _note_limits(context, study, exact)
     context.patches += study.patches
@@ -72,7 +72,14 @@ def probe(context: Context) -> None:
     for form, predicted in zip(forms, shapes):
         context.values = before.copy()
         _apply(context, form, values, _counted(form, values, classes, predicted), exact)
-        outcomes.append(context.values)
+        outcomes.append(made := context.values)
+        for dtypes in form.other_dtypes:
+            outcomes.append(
+                {
+                    **made,
+                    **{key: made[key]._replace(dtype=dtype) for key, dtype in dtypes.items() if made[key].is_array},
+                }
+            )
     context.values, *context.forks = outcomes
     return None
 
@@ -90,7 +97,7 @@ def _note_limits(context: Context, study: Study, exact: bool) -> None:
 def _counted(study: Study, values: Values, classes: Classes, shapes: Shapes) -> Shapes:
     """Sizes that count a label's classes are exact where those are known."""
     places = study.counted_places
-    painted = run_on_classes(study, classes) if places and all(are_kept(values[key]) for key in classes) else None
+    painted = run_on_classes(study, classes) if places and not any(values[key].grid.draws for key in classes) else None
     if painted is None or not gave_item(painted):
         return shapes
     found = sizes_in(painted.item, study.writes)
@@ -153,7 +160,7 @@ def _study(context: Context, studies: _Studies, values: Values, own_keys_only: b
     """The study that fits these values, and whether it saw the very strings and numbers that they hold."""
     step = context.step
     for study, content in studies.by_content:
-        if content == _content(study, values):
+        if content == _content(study, values) and _covers(context, study, values):
             return study, True
     made = step.memo.get("studies", 0)
     if len(studies.by_content) >= MAX_VARIANTS or made >= MAX_STUDIES or (studies.failure and not studies.by_content):
@@ -170,6 +177,14 @@ def _study(context: Context, studies: _Studies, values: Values, own_keys_only: b
         return None, False
     studies.by_content.append((study, _content(study, values)))
     return study, True
+
+
+def _covers(context: Context, study: Study, values: Values) -> bool:
+    """Code that caps or pads a size may have done nothing at the size that was studied."""
+    try:
+        return not study.resizes_others(study.sizes.predict(Variables(values).sizes, context.index), values)
+    except Failed:
+        return True
 
 
 def _new_study(context: Context, transform: Any, values: Values, own_keys_only: bool) -> Study:

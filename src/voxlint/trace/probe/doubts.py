@@ -33,16 +33,15 @@ def known_classes(context: Context, study: Study, values: Mapping[Hashable, Valu
         context.step.memo["looks"], voxels = looks + 1, CaseVoxels()
     found = {}
     for key in study.reads:
-        if (source := values[key].source) and values[key].is_image:
+        if (source := values[key].source) and values[key].is_image and _keeps_classes(values[key]):
             summary = voxels and voxels.summary(source)
             if classes := tuple(summary.counts or ()) if summary else stated_classes(source):
                 found[key] = classes
     return found
 
 
-def are_kept(value: Value) -> bool:
-    """Whether no step so far can have changed or cut off any of its file's values."""
-    return not value.grid.draws and all(op.kind in ("cast", "expect") for op in value.history.ops())
+def _keeps_classes(value: Value) -> bool:
+    return all(op.kind in ("cast", "expect", "fill") for op in value.history.ops())
 
 
 def run_on_classes(study: Study, classes: Classes) -> Outcome | None:
@@ -53,7 +52,7 @@ def run_on_classes(study: Study, classes: Classes) -> Outcome | None:
     return runs.get(name)
 
 
-def fails_on_real(context: Context, study: Study, values: Mapping[Hashable, Value], classes: Classes) -> bool:
+def fails_on_real(context: Context, study: Study, classes: Classes) -> bool:
     """Whether the step raises on this case in every draw. After a failure in some draws, the trace goes on."""
     painted = run_on_classes(study, classes)
     refused = painted is not None and not gave_item(painted)
@@ -65,11 +64,20 @@ def fails_on_real(context: Context, study: Study, values: Mapping[Hashable, Valu
     keys = [key for key in context.step.keys or study.reads if key in context.values]
     if name in memo:
         outcome = memo[name]
-    elif refused and not can_run(context) and all(are_kept(values[key]) for key in classes):
+    elif (
+        refused
+        and not can_run(context)
+        and any(max(found) > (1 if study.needs_binary else 2) for found in classes.values())
+    ):
         outcome = painted
     else:
         if not context.outlook.general:
-            why = f"it fails on some stand-ins, and was tried on at most {MAX_REAL_RUNS} real cases"
+            tried = (
+                f"was tried on {MAX_REAL_RUNS} real cases only"
+                if can_run(context)
+                else "has no real case to be tried on"
+            )
+            why = f"it fails on some stand-ins, and {tried}"
             context.note("not-analysed", "note", *keys, why=why)
         return False
     if outcome is None:

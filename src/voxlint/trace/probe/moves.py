@@ -133,6 +133,12 @@ def has_moved(before: Spot, after: Spot | None) -> bool:
     return bool(shared < 0.9 * min(before.mask.sum(), after.mask.sum())) and not after.near(before.centre, 0.9)
 
 
+def is_copy(before: Spot, after: Spot) -> bool:
+    """Whether the marker has kept its very outline."""
+    first, second = (np.argwhere(found.mask) for found in (before, after))
+    return np.array_equal(first - first[0], second - second[0])
+
+
 def is_scrambled(before: Spot, output: np.ndarray) -> bool:
     """Whether the marker is back in place once a channel-first output is read as channel-last."""
     if output.shape[0] < 2 or output.shape[1:] != before.mask.shape:

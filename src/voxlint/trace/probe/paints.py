@@ -8,7 +8,7 @@ import numpy as np
 
 from voxlint.analysis.names import named_role
 from voxlint.model.value import Value
-from voxlint.trace.stage import Painter, bands, box, marker
+from voxlint.trace.stage import Painter, box, marker
 
 
 def _is_bright(key: Hashable, value: Value) -> bool:
@@ -39,6 +39,15 @@ def twin_markers(key: Hashable, value: Value, shape: tuple[int, ...]) -> np.ndar
 
 
 def with_classes(classes: Mapping[Hashable, Sequence[float]], otherwise: Painter) -> Painter:
-    return lambda key, value, shape: (
-        bands(classes[key], value, shape) if key in classes else otherwise(key, value, shape)
-    )
+    """The lowest class is the background, and the others share the place of the mask."""
+
+    def paint(key: Hashable, value: Value, shape: tuple[int, ...]) -> np.ndarray:
+        if key not in classes:
+            return otherwise(key, value, shape)
+        background, *others = sorted(classes[key])
+        painted, inside = np.full(shape, background, np.float32), as_mask(key, value, shape) > 0
+        count = int(inside.sum())
+        painted[inside] = np.array(others or [background])[np.arange(count) * max(len(others), 1) // max(count, 1)]
+        return painted
+
+    return paint

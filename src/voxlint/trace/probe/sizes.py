@@ -76,8 +76,9 @@ class SizeModel:
         measured = self._measured.get(usual)
         if measured is None and (sum(map(ne, usual, self._base)) < 2 or self._separable):
             measured = self._by_axes(usual)
-        if measured is None and not origin_of(sizes) and (usual in self._measured or self._exact_runs < MAX_EXACT_RUNS):
-            self._exact_runs += usual not in self._measured
+        elif measured is None and not origin_of(sizes):
+            measured = self._by_coupled_axes(usual)
+        if measured is None and not origin_of(sizes) and self._affords(usual):
             measured = self._at(usual)
             if measured is None:
                 raise Failed
@@ -91,6 +92,10 @@ class SizeModel:
         found, start = self._along(variable, n), self._base[variable]
         changed = [(size, self.at_base[place]) for place, size in (found or {}).items() if size != self.at_base[place]]
         return found is not None and all(pair == (n, start) or isinstance(pair[0], Varying) for pair in changed)
+
+    def _affords(self, sizes: tuple[int, ...]) -> bool:
+        self._exact_runs += sizes not in self._measured
+        return sizes in self._measured or self._exact_runs <= MAX_EXACT_RUNS
 
     def _at(self, sizes: tuple[int, ...]) -> Measured | None:
         if sizes not in self._measured:
@@ -106,6 +111,23 @@ class SizeModel:
     def _separable(self) -> bool:
         together, apart = self._at(self._levelled), self._by_axes(self._levelled)
         return together is not None and apart is not None and not any(self._unlike(together, apart))
+
+    @cached_property
+    def _free(self) -> list[bool]:
+        """The variables that act alone although others act together, and so need not be run at their full length."""
+        together, found = self._at(self._levelled), []
+        for variable, n in enumerate(self._levelled):
+            without = self._at((*self._levelled[:variable], self._base[variable], *self._levelled[variable + 1 :]))
+            alone = self._varied(variable, n)
+            if together is None or without is None or alone is None:
+                found.append(False)
+                continue
+            own = self._unlike(alone, self.at_base)
+            found.append(
+                own == self._unlike(together, without)
+                and all(alone[place] == together[place] and without[place] == self.at_base[place] for place in own)
+            )
+        return found
 
     @staticmethod
     def _unlike(first: Measured, second: Measured) -> list[Place]:
@@ -123,19 +145,26 @@ class SizeModel:
             self._steps[variable, place] = isinstance(sizes[0], int) and sizes[1] == sizes[0] + 1
         return self._steps[variable, place]
 
-    def _by_axes(self, sizes: tuple[int, ...]) -> Measured | None:
+    def _by_axes(self, sizes: tuple[int, ...], start: Measured | None = None) -> Measured | None:
         """``None`` where an output size hangs on several axes, or a run failed."""
-        result = dict(self.at_base)
+        result = dict(start or self.at_base)
         for variable, n in enumerate(sizes):
             found = self._along(variable, n)
             if found is None:
                 return None
             for place, size in found.items():
-                if size != self.at_base[place]:
+                if place in self._unlike(found, self.at_base) if start else size != self.at_base[place]:
                     if result[place] != self.at_base[place] and not isinstance(size, Varying):
                         return None
                     result[place] = size
         return result
+
+    def _by_coupled_axes(self, sizes: tuple[int, ...]) -> Measured | None:
+        """One run with the coupled axes at their full length, and the others one by one."""
+        axes = list(zip(sizes, self._base, self._free))
+        coupled = tuple(base if free else n for n, base, free in axes)
+        start = self._at(coupled) if coupled != sizes and self._affords(coupled) else None
+        return start and self._by_axes(tuple(n if free else base for n, base, free in axes), start)
 
     def _along(self, variable: int, n: int) -> Measured | None:
         tried = self._tried[variable]

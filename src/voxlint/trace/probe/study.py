@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from math import prod
 from os import PathLike
 from os.path import isfile
@@ -17,14 +18,14 @@ from voxlint.data.structure import is_reversed, leaves
 from voxlint.model.affine import Affine
 from voxlint.model.history import Effect, Op
 from voxlint.model.layout import Leaf
-from voxlint.model.size import DRAW, UNSURE, VOXELS, typical
+from voxlint.model.size import DRAW, UNSURE, VOXELS, Shape, typical
 from voxlint.model.spec import dtype_name
 from voxlint.model.value import Value
 from voxlint.trace.intake import affine_of, array_kind, told_channel
 from voxlint.trace.plan import PlanStep
 from voxlint.trace.probe.moves import Move
 from voxlint.trace.probe.paints import as_mask, bright_marker, likeness, twin_markers, with_classes
-from voxlint.trace.probe.sizes import Measured, Place, SizeModel, Variables, Varying
+from voxlint.trace.probe.sizes import Measured, Path, Place, SizeModel, Variables, Varying
 from voxlint.trace.probe.tracker import Tracker
 from voxlint.trace.sandbox import parts
 from voxlint.trace.stage import FIRST_DRAW, MARK, Draw, Outcome, Stage, as_numpy, marker
@@ -56,7 +57,7 @@ class Written(NamedTuple):
     told: int | str | None
     move: Move
     op: Op
-    reversed: bool  # a NumPy view with negative strides
+    reversed: bool  # a NumPy view with negative strides, in some draw
 
 
 def differs(before: Any, after: Any) -> bool:
@@ -76,11 +77,8 @@ def gave_item(outcome: Outcome) -> bool:
 
 
 def _form(outcome: Outcome) -> Hashable:
-    """The keys of a run's output, with their types and ranks."""
-    return frozenset(
-        (key, array_kind(held), held.dtype, held.ndim, is_reversed(held)) if array_kind(held) else (key, type(held))
-        for key, held in outcome.item.items()
-    )
+    """The keys of a run's output, with their kinds and ranks."""
+    return frozenset((key, type(held), getattr(held, "ndim", 0)) for key, held in outcome.item.items())
 
 
 def _changed(before: Any, after: Any) -> list[Hashable]:
@@ -102,8 +100,12 @@ def sizes_in(item: Mapping[Hashable, Any], keys: Sequence[Hashable]) -> dict[Pla
 class Study:
     """Raises ``Raised`` where the code does not run on stand-ins.
 
-    It describes the runs whose output has the keys and types that ``draw`` gives; ``other_forms`` describe the rest.
+    It describes the runs whose output has the keys, kinds and ranks of ``draw``; ``other_forms`` describe the rest.
     """
+
+    sizes: SizeModel
+    failed_draws: list[Draw]  # in which it raised, although it runs in others
+    _other_draws: list[Draw]
 
     def __init__(
         self,
@@ -128,6 +130,8 @@ class Study:
             if max(map(prod, self.variables.shapes(base).values()), default=0) > LARGEST_VOLUME:
                 raise Raised(Outcome({}, None, MemoryError("the volume is too large to probe"), False))
             self._observe(transform, base, own_keys_only)
+        if base != actual:  # a hole or a patch may only be too large for the small stand-ins
+            self.failed_draws = [d for d in self.failed_draws[:2] if volume > LARGEST_VOLUME or self._fails(actual, d)]
         self._explain()
         self.other_forms: list[Study] = []
         for other in self._other_draws[: MOST_FORMS - 1] if draw == FIRST_DRAW else ():
@@ -138,11 +142,18 @@ class Study:
     def run_on_classes(self, classes: Mapping[Hashable, Sequence[float]]) -> Outcome:
         return self.stage.run(paint=with_classes(classes, self._likeness))
 
+    def resizes_others(self, shapes: Mapping[Path, Shape], values: Mapping[Hashable, Value]) -> bool:
+        """Whether it cuts or pads, at these sizes, a key that it left alone at those of the study."""
+        return any(tuple(map(typical, shapes[key,])) != values[key].usual_shape for key in self._left_alone)
+
+    def _fails(self, sizes: tuple[int, ...], draw: Draw) -> bool:
+        return not gave_item(self.stage.run(self.variables.shapes(sizes), self._marker, *draw))
+
     def _observe(self, transform: Any, base: tuple[int, ...], own_keys_only: bool) -> None:
         self.base, self.stage = base, Stage(transform, self.values, self.variables.shapes(base), self._draw)
         self._likeness, self._marker = likeness, bright_marker
         self._first = self.stage.run(paint=likeness)
-        self.failed_draws: list[Draw] = []  # in which it raised, although it runs in others
+        self.failed_draws = []
         self.needs_binary = self._first.error is not None and bool(self.variables.sizes)
         if self.needs_binary:  # a label may go by any name
             self._likeness, self._marker = as_mask, marker
@@ -156,16 +167,22 @@ class Study:
         untouched = [] if own_keys_only else [key for key in self.values if key not in rewritten][:MOST_LEFT_OUT]
         self.reads = [key for key in self.values if key not in untouched or self._needs(key)]
         self.random = self.step.random or self._first.drew or any(map(_draws, parts(transform)))
-        self._trials, self._other_draws = [self._first], list[Draw]()
-        loads = any(array_kind(item[key]) for key in rewritten) and not any(self.values[k].is_array for k in self.reads)
-        if not loads:
+        self._trials, self._other_draws = [self._first], []
+        self._loads = any(array_kind(item[key]) for key in rewritten) and not any(
+            self.values[k].is_array for k in self.reads
+        )
+        if not self._loads:
             self._try_draws()
         changed = {key for trial in self._trials for key in _changed(trial.inputs, trial.item)}
         self.writes = [key for key in item if key in changed or (own_keys_only and key in self.values)]
         self.reads += [key for key in self.writes if key in self.values and key not in self.reads]
         self.reads_images = any(self.values[key].is_image for key in self.reads)
         self.parents = {key: parent for key in self.writes if (parent := self._parent(key)) is not None}
-        self._places, self._base_ranks = sizes_in(item, self.writes), self._ranks(self._first)
+        self._left_alone = [
+            k for k, value in self.values.items() if value.is_image and k in item and k not in self.writes
+        ]
+        self._measured_keys = self.writes + self._left_alone
+        self._places, self._base_ranks = sizes_in(item, self._measured_keys), self._ranks(self._first)
         self._size_draws = [trial.draw for trial in self._trials[1 : 1 + SEEDS_FOR_SIZES]]
         self.sizes = SizeModel(base, self._measure)
 
@@ -204,41 +221,47 @@ class Study:
     def _ranks(self, trial: Outcome) -> list[int | None]:
         return [getattr(trial.item.get(key), "ndim", None) for key in self.parents]
 
+    def _lengths(self, trial: Outcome) -> dict[Place, int] | None:
+        return (
+            sizes_in(trial.item, self._measured_keys)
+            if gave_item(trial) and self._ranks(trial) == self._base_ranks
+            else None
+        )
+
     def _measure(self, sizes: tuple[int, ...]) -> Measured | None:
         shapes = self.variables.shapes(sizes)
         if sizes == self.base:
-            trials = self._trials
-        elif not self.reads_images:
+            seen = list(map(self._lengths, self._trials))
+        elif self._loads:
             return self.sizes.at_base
-        elif max(map(prod, shapes.values())) > LARGEST_VOLUME:
+        elif (
+            max(map(prod, shapes.values())) > LARGEST_VOLUME
+            or (first := self._lengths(self.stage.run(shapes, self._likeness))) is None
+        ):
             return None
         else:
-            first = self.stage.run(shapes, self._likeness)
-            if not gave_item(first):
-                return None
-            runs = (self.stage.run(shapes, self._marker, *draw) for draw in self._size_draws)
-            trials = [first, *filter(gave_item, runs)]
-        if self._ranks(trials[0]) != self._base_ranks:
-            return None
-        seen = [sizes_in(trial.item, self.writes) for trial in trials if self._ranks(trial) == self._base_ranks]
+            seen = [first, *(self._lengths(self.stage.run(shapes, self._marker, *draw)) for draw in self._size_draws)]
+
+        @cache
+        def on_twins() -> dict[Place, int]:
+            return self._lengths(self.stage.run(shapes, twin_markers, *self._size_draws[0])) or {}
+
         measured: dict[Place, int | Varying] = {}
-        twins: dict[Place, int] | None = None
         for place, usual in self._places.items():
-            ns = [found[place] for found in seen if place in found] or [usual]
+            ns = [found[place] for found in seen if found and place in found] or [usual]
             if len(set(ns)) == 1:
                 measured[place] = ns[0]
-                continue
-            if len(set(ns[1:])) == 1 and twins is None:
-                run = self.stage.run(shapes, twin_markers, *trials[1].draw)
-                twins = sizes_in(run.item, self.writes) if gave_item(run) else {}
-            origin = DRAW if len(set(ns[1:])) > 1 else BY_CLASSES if (twins or {}).get(place) == ns[1] else VOXELS
-            measured[place] = Varying(origin, max(ns[0], 1))
+            elif len(set(ns[1:])) > 1:
+                measured[place] = Varying(DRAW, max(ns[0], 1))
+            else:
+                measured[place] = Varying(BY_CLASSES if on_twins().get(place) == ns[1] else VOXELS, max(ns[0], 1))
         return measured
 
     def _explain(self) -> None:
         item = self._first.item
         tracker = Tracker(self.stage, self._trials, self._marker, self.step.index, self.random)
         self.written = {key: self._written(key, parent, tracker) for key, parent in self.parents.items()}
+        self.other_dtypes = self._other_dtypes() if self.random else []
         self.plain = {key: item[key] for key in self.writes if key not in self.parents}
         self.counted_places = [
             place for place, n in self.sizes.at_base.items() if isinstance(n, Varying) and n.origin == BY_CLASSES
@@ -254,6 +277,14 @@ class Study:
             array_kind(held) and held.ndim > 1 and min(held.shape[-2:]) > 6 for held in self.plain.values()
         )
         del self._trials, self._first
+
+    def _other_dtypes(self) -> list[dict[Hashable, str]]:
+        """What other draws give in place of the first run's dtypes."""
+        found = (
+            tuple((key, dtype_name(trial.item[key].dtype)) for key in self.written if array_kind(trial.item.get(key)))
+            for trial in self._trials
+        )
+        return [dict(dtypes) for dtypes in dict.fromkeys(found)][1:]
 
     def _written(self, key: Hashable, parent: Hashable, tracker: Tracker) -> Written:
         held, inputs, value = self._first.item[key], self._first.inputs, self.values[parent]
@@ -275,7 +306,17 @@ class Study:
         donor = next((other for other in donors if affine_of(inputs[other]) == affine_of(held)), None)
         kind, told = array_kind(held), told_channel(held)
         return Written(
-            parent, kind, dtype, keeps_meta, sets_affine, affine_of(held), donor, told, move, op, is_reversed(held)
+            parent,
+            kind,
+            dtype,
+            keeps_meta,
+            sets_affine,
+            affine_of(held),
+            donor,
+            told,
+            move,
+            op,
+            any(map(is_reversed, outputs)),
         )
 
     def _rerun(self, values: Mapping[Hashable, Value]) -> Outcome:

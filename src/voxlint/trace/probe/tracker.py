@@ -71,7 +71,8 @@ class Tracker:
     def _only_trembles(self, key: Hashable, parent: Hashable, start: Spot, track: Track) -> bool:
         """A filter shifts the marker by a voxel or so at any size. A turn moves it further in a larger image."""
         distances = [0.0 if found is None else _distance(start, found) for found in track]
-        if max(distances) > SLIGHT:
+        is_shift = all(found is None or moves.is_copy(start, found) for found in track)
+        if max(distances) > SLIGHT or is_shift:
             return False
         values = self._stage.values
         shapes = {
