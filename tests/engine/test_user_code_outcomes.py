@@ -237,3 +237,13 @@ def test_a_draw_among_files_is_said(scans):
     paths = list(scans.pair().values())
     report = check([lambda data: {"image": random.choice(data["paths"])}, load("image")], [{"paths": paths}])
     assert notes(report) == ["not-analysed"]
+
+
+@pytest.mark.parametrize("name", ["pad to a multiple", "crop to a multiple"])
+def test_a_large_volume_needs_no_large_stand_in(name):
+    volumes, shapes = [], [(400 + n, 511 - 3 * n, 90 + 7 * n) for n in range(40)]
+    step = T.Lambdad("image", lambda x: volumes.append(x.numel()) or SIZES[name](x))
+    report = check([load("image"), step], [{"image": Spec(shape)} for shape in shapes], batch_size=1)
+    real = [SIZES[name](torch.zeros(1, *shape, device="meta")).shape for shape in shapes]
+    assert [report.shape("image", case) for case in range(len(shapes))] == real
+    assert max(volumes) < np.prod(shapes[0]) / 4

@@ -142,6 +142,8 @@ def _value_fault(key, value, actual):
         return None
     if not value.is_image or len(grid.size) < 2 or key == "points" or actual.affine.ndim != 2:
         return None
+    if actual.affine.isnan().any():  # of an image that was empty at some step
+        return None
     rank = min(len(grid.size), len(value.source.size), 3)
     columns = [*range(rank), *([3] if grid.doubt == CERTAIN else [])]
     mine, theirs = (np.reshape(a, (3, 4))[:rank, columns] for a in (grid.affine, from_matrix(actual.affine)))

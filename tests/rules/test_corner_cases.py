@@ -194,6 +194,11 @@ def test_keys_that_only_one_branch_brings_to_one_grid():
     assert all(covers(report.shape("label"), shape) for shape in ((1, 25, 10), (1, 5, 19)))
 
 
+def test_a_plain_tensor_takes_the_size_that_the_key_before_it_took():
+    sample = {**pair(), "extra": held(voxels("extra", (1, 7, 9)), kind="tensor")}
+    assert agreed([T.Spacingd([*BOTH, "extra"], 1.3)], sample) == "runs"
+
+
 def test_patches_that_are_reoriented_after_a_random_turn_may_not_stack():
     steps = [patches(), T.RandRotate90d(BOTH, 0.5), T.Resized(BOTH, (4, 6)), T.Orientationd(BOTH, "RA")]
     report = check_pipeline(steps, None, [pair()], batch_size=1)

@@ -12,7 +12,7 @@ from nibabel.orientations import axcodes2ornt
 from voxlint.model.affine import IDENTITY, compose, directions, flattened, reordering, translation
 from voxlint.model.event import Raises, Unusual
 from voxlint.model.grid import AXES, CERTAIN, OFFSET, SIGNS, WILD, Grid
-from voxlint.model.size import DRAW, UNSURE, either, origin_of
+from voxlint.model.size import DRAW, UNSURE, Span, either, origin_of
 from voxlint.model.value import Value
 from voxlint.rules.geometry import Change, as_tuple, leading_grid, planar_or_solid, regrid, same_rank, wrong_rank
 from voxlint.rules.registry import rule
@@ -136,9 +136,10 @@ def reorient(transform: Any, context: Context) -> None:
         if grid.doubt < AXES:
             return made
         # Any axis may come first after a random turn.
-        size = tuple(
-            reduce(lambda a, b: either(a, b, context.index, UNSURE | DRAW), grid.size, n) for n in made.grid.size
-        )
+        ranges = (reduce(lambda a, b: either(a, b, context.index, UNSURE | DRAW), grid.size, n) for n in made.grid.size)
+        # Keys end alike only if their affines are alike too.
+        likeness = (grid.stretch, *(round(entry, 3) for at, entry in enumerate(grid.affine) if at % 4 < 3))
+        size = tuple(n._replace(token=hash((n.token, likeness))) if isinstance(n, Span) else n for n in ranges)
         return made._replace(grid=made.grid._replace(size=size, stretch=WILD))
 
     sources = [getattr(context.values.get(key), "source", None) for key in context.step.keys]

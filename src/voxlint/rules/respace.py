@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from itertools import product
-from math import isnan, sqrt
+from math import isnan, prod, sqrt
 from typing import Any
 
 import numpy as np
@@ -88,13 +88,14 @@ def respace(transform: Any, context: Context) -> None:
         if transform.ensure_same_shape and len(seen) > 1:
             require_equal_counts(context, key, seen[0][0], value)
 
-    def takes_first_size(grid: Grid) -> bool:
-        (first, first_stored), (value, stored) = seen[0], seen[-1]
-        alike = (grid.size, grid.stretch) == (
-            first.grid.size,
-            first.grid.stretch,
-        ) and value.kind == first.kind == "meta"
-        return transform.ensure_same_shape and alike and _near(stored, first_stored, len(grid.size))
+    def takes_first_size() -> bool:
+        """MONAI compares each ``MetaTensor`` with the first, and lets its last answer stand for other arrays."""
+        compared = [pair for pair in seen if pair[0].kind == "meta"]
+        if not transform.ensure_same_shape or len(compared) < 2:
+            return False
+        (first, first_stored), (value, stored) = compared[0], compared[-1]
+        alike = (value.grid.size, value.grid.stretch) == (first.grid.size, first.grid.stretch)
+        return alike and _near(stored, first_stored, len(value.grid.size))
 
     def may_take_first_size(grid: Grid) -> bool:
         """Separate draws can give two keys the same size and voxel size."""
@@ -121,7 +122,7 @@ def respace(transform: Any, context: Context) -> None:
                 found = maps.directions(affine, rank) or ()
                 by_world = tuple(size for _, size in sorted(zip(found, target)))
                 context.note("inconsistent-spacing", "warning", *context.step.keys, spacing=by_world)
-        elif takes_first_size(grid):
+        elif takes_first_size():
             size = first_size[0]
         elif may_take_first_size(grid):
             size = tuple(either(own, first, context.index, UNSURE | DRAW) for own, first in zip(size, first_size[0]))
@@ -186,7 +187,7 @@ def _index_map(affine: Affine, target: Sequence[float], diagonal: bool) -> Rows:
     """From old indices to new. MONAI keeps the rotation and drops the shear, which leaves the Cholesky factor."""
     a, b, c, _, e, f, g, _, i, j, k, _ = affine
     x, y, z = (*target, 1.0)[:3]
-    if not abs(maps.determinant(affine)) > 1e-30:
+    if not abs(maps.determinant(affine)) > 1e-7 * prod(maps.spacing(affine)):
         raise Unusual
     if diagonal:
         return ((a / x, b / x, c / x), (e / y, f / y, g / y), (i / z, j / z, k / z))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect, insort
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
+from math import gcd
 from operator import ne
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from voxlint.model.value import Value
 
 MAX_AXIS_RUNS = 64  # that vary one axis
 MAX_EXACT_RUNS = 12  # at a case's own size
+MAX_PERIOD = 64
+MEDIUM = 65  # a length that few trims leave empty, and that is no multiple of a power of two
 
 
 class Varying(NamedTuple):
@@ -87,11 +90,24 @@ class SizeModel:
             shapes[place[0]] = (*shapes.get(place[0], ()), self._size(place, measured, sizes, step))
         return shapes
 
-    def passes_through(self, variable: int, n: int) -> bool:
-        """Whether the code treats an axis of length ``n`` as it treats the base's, keeping it whole or ignoring it."""
+    def enough(self, variable: int, n: int) -> int:
+        """A short length at which the code treats an axis as it treats one of length ``n``."""
         found, start = self._along(variable, n), self._base[variable]
-        changed = [(size, self.at_base[place]) for place, size in (found or {}).items() if size != self.at_base[place]]
-        return found is not None and all(pair == (n, start) or isinstance(pair[0], Varying) for pair in changed)
+        if found is None:
+            return n
+        changed = {place: found[place] for place in self._unlike(found, self.at_base)}
+        resized = {
+            place: size
+            for place, size in changed.items()
+            if isinstance(size, int) and (size, self.at_base[place]) != (n, start)
+        }
+        if not resized:  # it keeps the axis whole, or ignores it
+            return start
+        beyond_cap, medium = max(resized.values()) * 4 // 3 + 1 + variable, MEDIUM + 4 * variable
+        if beyond_cap < n and self._varied(variable, beyond_cap) == found:
+            return beyond_cap
+        shorter = self._varied(variable, medium) if medium < n else None
+        return medium if shorter and all(shorter[place] not in (0, medium) for place in resized) else n
 
     def _affords(self, sizes: tuple[int, ...]) -> bool:
         self._exact_runs += sizes not in self._measured
@@ -201,9 +217,28 @@ class SizeModel:
                 result[place] = size
             elif isinstance(size, int) and other == size + high - low and self._in_step(variable, place, low):
                 result[place] = size + n - low
+            elif rounded := self._rounded(variable, place, (low, high), n):
+                result[place] = rounded
             else:
                 return None
         return result
+
+    def _rounded(self, variable: int, place: Place, ends: tuple[int, int], n: int) -> int | None:
+        """A size that is rounded to a multiple repeats its steps, so runs near the base tell it for any length."""
+
+        def at(length: int) -> int:
+            size = (self._varied(variable, length) or {}).get(place)
+            return size if isinstance(size, int) else -1
+
+        start = self._base[variable]
+        period = gcd(*(at(length) - at(start) for length in self._tried[variable]))
+
+        def repeated(length: int) -> int:
+            steps, rest = divmod(length - start, period)
+            return at(start + rest) + steps * period
+
+        repeats = 1 < period <= MAX_PERIOD and all(at(length) == repeated(length) for length in (start + period, *ends))
+        return repeated(n) if repeats and at(start + (n - start) % period) > 0 else None
 
     @cached_property
     def _follows(self) -> dict[Place, tuple[int, bool]]:

@@ -36,6 +36,8 @@ MOST_LEFT_OUT = 24  # keys that are taken away in turn, to see which the code re
 MOST_FORMS = 4
 SEEDS_FOR_SIZES = 8
 SEEDS_FOR_MOVES = 24
+FEWEST_SEEDS = 4
+MOST_HELD = 60_000_000  # voxels in the runs of one study, which limits the seeds for large stand-ins
 BY_CLASSES = VOXELS | UNSURE  # the origin of a size that counts a label's classes, which all cases may share
 
 
@@ -124,8 +126,7 @@ class Study:
         if volume > SMALL_VOLUME:
             with suppress(Raised):
                 self._observe(transform, small, own_keys_only)
-                # Only the axes that the code cuts or scales need their full length.
-                base = tuple(small[i] if self.sizes.passes_through(i, n) else n for i, n in enumerate(actual))
+                base = tuple(self.sizes.enough(variable, n) for variable, n in enumerate(actual))
         if volume <= SMALL_VOLUME or base != small:
             if max(map(prod, self.variables.shapes(base).values()), default=0) > LARGEST_VOLUME:
                 raise Raised(Outcome({}, None, MemoryError("the volume is too large to probe"), False))
@@ -189,8 +190,10 @@ class Study:
     def _try_draws(self) -> None:
         again = self.stage.run(paint=self._likeness, seed=self._draw[0] + 1, fire=True)
         self.random = self.random or again.error is not None or _changed(self._first.item, again.item) != []
-        draws = [(seed, None if seed % 2 else True) for seed in range(SEEDS_FOR_MOVES if self.random else 1)]
-        runs = [self.stage.run(None, self._marker, *draw) for draw in draws]
+        volume = sum(map(prod, self.stage.shapes.values()))
+        seeds = min(max(MOST_HELD // max(volume, 1), FEWEST_SEEDS), SEEDS_FOR_MOVES) if self.random else 1
+        marked = self.stage.data(paint=self._marker)
+        runs = [self.stage.call(marked, (seed, None if seed % 2 else True)) for seed in range(seeds)]
         self.failed_draws += [run.draw for run in runs if self.random and not gave_item(run)]
         # A form that only the marker's values bring about is no draw.
         is_own = {_form(self._first): True}
@@ -240,7 +243,8 @@ class Study:
         ):
             return None
         else:
-            seen = [first, *(self._lengths(self.stage.run(shapes, self._marker, *draw)) for draw in self._size_draws)]
+            marked = self.stage.data(shapes, self._marker)
+            seen = [first, *(self._lengths(self.stage.call(marked, draw)) for draw in self._size_draws)]
 
         @cache
         def on_twins() -> dict[Place, int]:
