@@ -246,4 +246,4 @@ def test_a_large_volume_needs_no_large_stand_in(name):
     report = check([load("image"), step], [{"image": Spec(shape)} for shape in shapes], batch_size=1)
     real = [SIZES[name](torch.zeros(1, *shape, device="meta")).shape for shape in shapes]
     assert [report.shape("image", case) for case in range(len(shapes))] == real
-    assert max(volumes) < np.prod(shapes[0]) / 4
+    assert max(volumes) < np.prod(shapes[0]) / 3

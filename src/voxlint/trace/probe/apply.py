@@ -1,4 +1,4 @@
-"""Applies what was learnt of user code to one case. The number of studies is bounded, whatever the number of cases."""
+"""Finds the study of user code that fits one case. The number of studies is bounded, whatever the number of cases."""
 
 from __future__ import annotations
 
@@ -6,27 +6,22 @@ from collections.abc import Hashable, Mapping
 from copy import copy
 from typing import Any
 
-from voxlint.data.structure import AS_REVERSED, leaves
-from voxlint.model.affine import IDENTITY
-from voxlint.model.grid import AXES, CERTAIN, OFFSET, RIGID, WILD
-from voxlint.model.size import UNSURE, Shape, Size, origin_of, show, span, typical
+from voxlint.data.structure import leaves
 from voxlint.model.spec import Spec
-from voxlint.model.value import ANY, UNKNOWN, Value
+from voxlint.model.value import UNKNOWN, Value
 from voxlint.rules.registry import PROBED
-from voxlint.trace.context import Context, Use
-from voxlint.trace.intake import from_object
+from voxlint.trace.context import Context
 from voxlint.trace.probe.doubts import Classes, fails_on_real, known_classes, run_on_classes
-from voxlint.trace.probe.on_real import probe_entries, probe_real, unsure
+from voxlint.trace.probe.observation import Raised
+from voxlint.trace.probe.on_real import probe_entries, probe_real
 from voxlint.trace.probe.outputs import as_dictionary
-from voxlint.trace.probe.sizes import Failed, Path, Variables
-from voxlint.trace.probe.study import MOST_FORMS, Raised, Study, Written, gave_item, sizes_in
+from voxlint.trace.probe.sizes import Failed, Variables
+from voxlint.trace.probe.study import MOST_FORMS, Study
+from voxlint.trace.probe.writing import Shapes, Values, write_outputs
 from voxlint.trace.stage import Outcome, known_numbers
 
 MAX_VARIANTS = 8  # studies of one structure, for different paths, numbers or strings
 MAX_STUDIES = 32
-
-Values = Mapping[Hashable, Value]
-Shapes = Mapping[Path, Shape]
 
 
 class _Studies:
@@ -51,27 +46,27 @@ def probe(context: Context) -> None:
     studies = step.remembered(structure, _Studies)
     known = studies.by_content[0] if studies.by_content else None
     if known and _is_run_on_each_case(context, known[0], values) and known[1] != _content(known[0], values):
-        return probe_entries(context, known[0].stage.transform, {key: values[key] for key in known[0].reads})
+        return probe_entries(context, known[0].seen.stage.transform, {key: values[key] for key in known[0].seen.reads})
     study, exact = _study(context, studies, values, own_keys_only)
     try:
-        if study is None or any(values[key].dtype == "stand-in" or _is_spec(values[key]) for key in study.reads):
+        if study is None or any(values[key].dtype == "stand-in" or _is_spec(values[key]) for key in study.seen.reads):
             raise Failed
         forms = [study, *study.other_forms]
-        shapes = [form.sizes.predict(variables.sizes, step.index) for form in forms]
+        shapes = [form.seen.sizes.predict(variables.sizes, step.index) for form in forms]
     except Failed:
         if incomplete and not own_keys_only:
             return _lose(context, own_keys_only)
         return probe_real(context, list(values), studies.failure)
-    step.random = step.random or study.random
+    step.random = step.random or study.seen.random
     classes = known_classes(context, study, values)
     if fails_on_real(context, study, classes):
         return None
     _note_limits(context, study, exact)
-    context.patches += study.patches
+    context.patches += study.seen.patches
     before, outcomes = context.values, []
     for form, predicted in zip(forms, shapes):
         context.values = before.copy()
-        _apply(context, form, values, _counted(form, values, classes, predicted), exact)
+        write_outputs(context, form, values, _counted(form, values, classes, predicted), exact)
         outcomes.append(made := context.values)
         for dtypes in form.other_dtypes:
             outcomes.append(
@@ -98,9 +93,9 @@ def _counted(study: Study, values: Values, classes: Classes, shapes: Shapes) -> 
     """Sizes that count a label's classes are exact where those are known."""
     places = study.counted_places
     painted = run_on_classes(study, classes) if places and not any(values[key].grid.draws for key in classes) else None
-    if painted is None or not gave_item(painted):
+    found = painted.sizes if painted else {}
+    if not found:
         return shapes
-    found = sizes_in(painted.item, study.writes)
     return {
         path: tuple(found.get((path, axis), n) if (path, axis) in places else n for axis, n in enumerate(shape))
         for path, shape in shapes.items()
@@ -111,7 +106,7 @@ def _is_run_on_each_case(context: Context, study: Study, values: Values) -> bool
     """Code that needs no stand-in: it builds paths or encodes classes, or it loads files when all voxels are wanted."""
     real = all(
         known_numbers(values[key]) is not None if values[key].is_array else not _is_spec(values[key])
-        for key in study.reads
+        for key in study.seen.reads
     )
     return (
         real
@@ -143,7 +138,7 @@ def _structure(value: Value, pattern: Hashable) -> Any:
 def _content(study: Study, values: Values) -> Hashable:
     """What the code may branch on beside shapes: the strings and numbers that it reads."""
     parts: list[Hashable] = []
-    for key in study.reads:
+    for key in study.seen.reads:
         value = values[key]
         if not value.is_array:
             parts.append(leaves(value.literal) if isinstance(value.literal, Mapping) else repr(value.literal))
@@ -182,7 +177,7 @@ def _study(context: Context, studies: _Studies, values: Values, own_keys_only: b
 def _covers(context: Context, study: Study, values: Values) -> bool:
     """Code that caps or pads a size may have done nothing at the size that was studied."""
     try:
-        return not study.resizes_others(study.sizes.predict(Variables(values).sizes, context.index), values)
+        return not study.seen.resizes_others(study.seen.sizes.predict(Variables(values).sizes, context.index), values)
     except Failed:
         return True
 
@@ -195,98 +190,3 @@ def _new_study(context: Context, transform: Any, values: Values, own_keys_only: 
         if not (wrapped := is_last and as_dictionary(transform, values, raised.outcome)):
             raise
     return Study(context.step, wrapped, values, own_keys_only)
-
-
-def _apply(context: Context, study: Study, values: Values, shapes: Shapes, exact: bool) -> None:
-    context.reads += [key for key in study.reads if key not in context.reads]
-    for key in study.removed:
-        context.values.pop(key, None)
-    # Sizes may come from numbers that the stand-ins did not have.
-    guessed = any(
-        v.is_array and not v.is_image and known_numbers(v) is None for v in map(values.__getitem__, study.reads)
-    )
-    for key, written in study.written.items():
-        parent, shape = values[written.parent], shapes[key,]
-        if (
-            (guessed or not exact)
-            and shape[1:] != parent.grid.size
-            and sorted(shape, key=str) != sorted(parent.shape, key=str)
-        ):
-            shape = (
-                shape[0],
-                *(span(0, None, UNSURE, context.index, axis, typical(n)) for axis, n in enumerate(shape[1:])),
-            )
-        if parent.told == ANY and shape[1:] != parent.grid.size:
-            context.give_up("it changes the axes of a file that was not shown", key)
-            continue
-        context.write(key, _made(context, key, parent, written, (_lead(study, values, parent, shape[0]), *shape[1:])))
-        sources = [read for read in study.reads if values[read].is_image and values[read].grid.size == shape[1:]]
-        if len(sources) > 1 and typical(shape[0]) == sum(values[read].usual_shape[0] for read in sources):
-            for read in sources:  # a concatenation of its own
-                context.uses.append(Use("concat", context.index, read, written.parent, context.before))
-    from_files = any(values[key].is_file for key in study.reads)
-    for key, held in study.plain.items():
-        value = from_object(context, key, held, context.index)
-        if value.is_image and from_files and (not exact or study.random or context.outlook.general):
-            value = unsure(context, value)
-        elif not from_files and value.source and any(values[read].is_array for read in study.reads):
-            value = value._replace(source=None)  # computed from stand-ins, so its numbers mean nothing
-        value = _sized(key, value, shapes) if not from_files else value
-        if guessed and study.reads_images and value.is_array and value.lead is not None:  # such as boxes that are kept
-            value = value._replace(lead=span(0, None, UNSURE, context.index, "rows", typical(value.lead) or 1))
-        context.write(key, UNKNOWN if value.is_file and not exact else value)
-
-
-def _lead(study: Study, values: Values, parent: Value, count: Size) -> Size:
-    """Stand-ins have the typical number of channels, so an output with that many keeps the range."""
-    leads = (value.lead for value in (parent, *map(values.__getitem__, study.reads)) if value.channel == 0)
-    return next((lead for lead in leads if lead is not None and typical(lead) == count), count)
-
-
-def _sized(key: Hashable, value: Value, shapes: Shapes) -> Value:
-    """A table, list or dictionary that the code made from stand-ins, with the sizes that it has in this case."""
-    if value.is_array:
-        return value.shaped(shapes.get((key,), ()))._replace(batched=value.batched)
-    seen = leaves(value.literal)
-    sized = tuple(leaf._replace(shape=shapes.get((key, *leaf.path), leaf.shape)) for leaf in seen)
-    return value if sized == seen else value._replace(batched=sized)
-
-
-def _made(context: Context, key: Hashable, parent: Value, written: Written, shape: Shape) -> Value:
-    move, grid, step = written.move, parent.grid, context.index
-    old = tuple(map(typical, parent.spatial))
-    affine = move.affine(old, [typical(n) for axis, n in enumerate(shape) if axis != move.channel])
-    if move.scrambled:
-        context.note("scrambled-axes", "warning", key, before=show(parent.shape), after=show(shape))
-    elif affine is None and grid.place is not None and len(shape) > 2:
-        context.note(
-            "not-analysed", "note", key, why="where it puts the voxels could not be told, so alignment is not checked"
-        )
-    if written.sets_affine and affine == IDENTITY and not move.warp and shape[1:] == grid.size:
-        donor = context.before.values.get(written.affine_from)
-        believed = (
-            {"affine": donor.grid.affine} if donor else {"affine": written.affine, "doubt": AXES, "stretch": WILD}
-        )
-        grid = grid._replace(stale=None, **believed)
-    elif written.sets_affine:
-        doubt, stretch = (
-            (AXES, WILD)
-            if move.warp or affine is None or origin_of(grid.size) or shape[1:] == grid.size
-            else (OFFSET if written.op.random else CERTAIN, grid.stretch)
-        )
-        if move.stretched and stretch is RIGID:  # the scale is estimated from the sizes
-            doubt, stretch = max(doubt, OFFSET), (0.5, 2.0)
-        grid = grid.moved(shape[1:], affine, draw=move.warp) if affine else grid._replace(size=shape[1:], place=None)
-        grid = grid._replace(doubt=max(doubt, grid.doubt), stretch=stretch, stale=None)
-    else:
-        grid = grid.displaced(shape[1:], affine, step, move.warp)
-        if parent.kind == "meta" and not written.keeps_meta:
-            grid = grid.without_affine(step)
-    fields: dict[str, Any] = {
-        "kind": written.kind,
-        "dtype": written.dtype,
-        "channel": move.channel,
-        "batched": AS_REVERSED if written.reversed else (),
-    }
-    told = parent.told if written.keeps_meta or parent.told == ANY else written.told
-    return parent._replace(lead=shape[0], grid=grid, history=parent.history.then(written.op), told=told, **fields)

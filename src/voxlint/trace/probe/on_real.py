@@ -13,7 +13,7 @@ from voxlint.model.spec import dtype_name
 from voxlint.model.value import UNKNOWN, Value
 from voxlint.trace.context import Context
 from voxlint.trace.intake import array_kind, from_object
-from voxlint.trace.probe.study import differs
+from voxlint.trace.probe.observation import differs
 from voxlint.trace.real import data_before
 from voxlint.trace.sandbox import REFUSAL, SideEffect, Uncopyable, error_text, root_cause
 from voxlint.trace.stage import Outcome, Stage, call

@@ -7,8 +7,8 @@ from typing import Any
 
 from voxlint.model.value import Value
 from voxlint.trace.intake import array_kind
+from voxlint.trace.probe.observation import differs
 from voxlint.trace.probe.paints import likeness
-from voxlint.trace.probe.study import differs
 from voxlint.trace.stage import Outcome, Stage
 
 

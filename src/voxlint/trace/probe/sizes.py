@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect, insort
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
-from math import gcd
+from math import gcd, prod
 from operator import ne
 from typing import NamedTuple
 
@@ -56,6 +56,9 @@ class Variables:
         return {
             key: tuple(a[0] if isinstance(a, tuple) else sizes[a] for a in axes) for key, axes in self.pattern.items()
         }
+
+    def volume(self, sizes: Sequence[int]) -> int:
+        return max(map(prod, self.shapes(sizes).values()), default=0)
 
 
 class SizeModel:
