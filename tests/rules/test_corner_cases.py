@@ -158,6 +158,12 @@ CORNERS = {
     "square patches of a size drawn for all, each turned": (
         lambda: [T.RandomOrder([patches(3), T.BorderPadd(BOTH, 1)]), T.OneOf([T.RandRotate90d(BOTH), T.Flipd(BOTH)])],
         "runs"),
+    "a mask that broadcasts the image in every turn": (
+        lambda: [T.CenterSpatialCropd("image", (1, -1)), T.RandRotate90d(BOTH, 0.5),
+                 T.MaskIntensityd("image", mask_key="label")], "runs"),
+    "squeezing what a crop may leave at one": (
+        lambda: [T.CenterSpatialCropd("label", (10, 2)), T.RandSpatialCropd(BOTH, 4), T.SqueezeDimd("label", None)],
+        "not analysed"),
     "a mask that broadcasts the image": (
         lambda: [T.CenterSpatialCropd("image", (-1, 1)), T.MaskIntensityd("image", mask_key="label")], "runs"),
 }

@@ -110,7 +110,7 @@ def squeeze(transform: Any, context: Context) -> None:
         shape = value.shape
         if inner.dim is None:
             ones = [axis for axis, n in enumerate(value.usual_shape) if n == 1]
-            drawn = [n for axis, n in enumerate(shape) if axis in ones or lowest(n) == 1]
+            drawn = [n for n in shape if lowest(n) <= 1 <= highest(n)]
             if any(origin_of((n,)) and not origin_of((n,)) & FILE for n in drawn):
                 why = "the number of axes that it removes hangs on a draw or on the voxels"
                 context.note("not-analysed", "note", *context.step.keys, why=why)

@@ -13,7 +13,7 @@ from voxlint.model.affine import IDENTITY, Affine, compose
 from voxlint.model.event import Raises, Unusual
 from voxlint.model.grid import Grid
 from voxlint.model.history import History, Op
-from voxlint.model.size import UNSURE, VOXELS, Shape, lowest, origin_of, typical
+from voxlint.model.size import DRAW, UNSURE, VOXELS, Shape, lowest, origin_of, typical
 from voxlint.model.value import Pending, Value
 from voxlint.rules.borders import Border, Padder, filled, padded
 from voxlint.rules.channels import fail_on, note_missing_channel
@@ -254,6 +254,8 @@ def _require_voxels(context: Context, key: Hashable, old: Shape, new: Shape) -> 
     failure = Raises("step-raises", "RuntimeError: Input and output sizes should be greater than 0", key)
     if (0 in old or 0 in new) and not context.lazy:  # pending moves may pass through an empty size
         raise failure
+    if 0 in new and context.step.random:
+        context.may_fail(DRAW | UNSURE, failure)
     thin_foreground = origin_of(old) & VOXELS and not all(map(lowest, old)) and all(map(typical, new))
     if origin_of(new) and not thin_foreground:  # those are told apart, with voxels=True
         context.may_fail(origin_of(new) | UNSURE, failure)

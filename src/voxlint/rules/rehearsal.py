@@ -16,7 +16,7 @@ from voxlint.data.structure import leaves
 from voxlint.model.event import Raises, Unusual
 from voxlint.model.history import Effect, Op
 from voxlint.model.layout import Leaf
-from voxlint.model.size import UNSURE, VOXELS, Span, highest, origin_of, show, span, typical
+from voxlint.model.size import JOINED, UNSURE, VOXELS, Span, highest, origin_of, show, span, typical
 from voxlint.model.spec import Spec, dtype_name
 from voxlint.model.value import ANY, UNKNOWN, UNTOLD, Value, literal
 from voxlint.trace.context import Context
@@ -120,7 +120,8 @@ def _picked(size: Span, axis: int, values: Values) -> int:
         wanted = max(sure) if sure else min(max(map(typical, sizes)), *map(highest, sizes))
         if max(size.min, 1) <= wanted <= highest(size):
             return int(wanted)
-    return int(max(size.typical, min(highest(size), 2 if axis else 1)))  # one voxel would broadcast
+    # One voxel would broadcast. A joined range keeps it, since only its typical size goes with those of the other axes.
+    return int(max(size.typical, min(highest(size), 1 if size.origin & JOINED or not axis else 2)))
 
 
 def _signature(key: Hashable, value: Value, shape: tuple[int, ...], manner: Manner) -> Hashable:

@@ -73,9 +73,9 @@ def _typical_affine(ranges: Any, rank: int) -> tuple[Affine, bool]:
 def _shared_size(context: Context, grid: Grid, spatial_size: Any) -> Shape:
     """All keys are sampled through the first key's grid."""
     first = leading_grid(context)
+    same_rank(grid, first)
     own = sizes_or(spatial_size, grid.size)
     planar_or_solid(grid)
-    same_rank(grid, first)
     return own if context.lazy else sizes_or(spatial_size, first.size)
 
 

@@ -81,11 +81,11 @@ def _finished(
 
 
 def _joined(context: Context, worlds: list[World], step: int, draw: Hashable, setting: _Setting) -> list[World]:
-    joined = join(worlds, step, draw, setting.opened)
-    if len(joined) > MAX_WORLDS:
-        why = f"its draws give more sets of keys and axes than the {MAX_WORLDS} that were traced"
+    joined, complete = join(worlds, step, draw, setting.opened)
+    if not complete:
+        why = f"its draws give more sets of keys, types and axes than the {MAX_WORLDS} that were traced"
         context.note("not-analysed", "note", at=step, why=why)
-    return joined[:MAX_WORLDS]
+    return joined
 
 
 def _nested(context: Context, node: Container, worlds: list[World], setting: _Setting) -> list[World]:
@@ -188,7 +188,8 @@ def _apply_rule(context: Context, step: PlanStep, world: World) -> None:
     except Raises as failure:
         context.fail(failure, *(key for key in step.keys if key in context.values))
     except Exception:  # input or arguments that the rule does not describe: MONAI itself has the answer
-        del context.events[recorded:]
+        doubts = [event for event in context.events[recorded:] if event.code == "size-mismatch"]
+        context.events[recorded:] = doubts  # which one run cannot settle
         _fall_back(context, step, world)
 
 

@@ -29,8 +29,8 @@ class World(NamedTuple):
             world = world.previous
 
 
-def join(worlds: Sequence[World], step: int, draw: Hashable, opened: int) -> list[World]:
-    """One world for each structure among ``worlds``, so that the work does not grow with the number of draws.
+def join(worlds: Sequence[World], step: int, draw: Hashable, opened: int) -> tuple[list[World], bool]:
+    """One world for each structure, so that the work does not grow with the draws, and whether types stayed apart.
 
     A range of sizes may differ from patch to patch. So where one draw holds for a whole list, which is deeper than the
     ``opened`` levels, its outcomes stay apart. Beyond ``MAX_WORLDS``, first sizes and then types are no longer told
@@ -42,7 +42,8 @@ def join(worlds: Sequence[World], step: int, draw: Hashable, opened: int) -> lis
             alike.setdefault(detail(world), []).append(world)
         if len(alike) <= MAX_WORLDS:
             break
-    return [_merge(group, step, draw, DRAW | LIST * (len(group[0].patches) > opened)) for group in alike.values()]
+    joined = [_merge(group, step, draw, DRAW | LIST * (len(group[0].patches) > opened)) for group in alike.values()]
+    return joined[:MAX_WORLDS], detail is not _outline
 
 
 def _outline(world: World) -> Hashable:
