@@ -164,6 +164,12 @@ CORNERS = {
     "squeezing what a crop may leave at one": (
         lambda: [T.CenterSpatialCropd("label", (10, 2)), T.RandSpatialCropd(BOTH, 4), T.SqueezeDimd("label", None)],
         "not analysed"),
+    "drawn sizes that a tie brings to one": (
+        lambda: [patches(4), T.RandSpatialCropd(BOTH, (4, 3), random_size=True), T.ToNumpyd(BOTH),
+                 T.Spacingd(BOTH, 2.0)], "runs"),
+    "lazy lone affine with corners, on the foreground": (
+        lambda: lazily(T.CropForegroundd(BOTH, "label"), T.Identityd(BOTH), T.Affined(BOTH, 0.3, align_corners=True)),
+        "runs"),
     "a mask that broadcasts the image": (
         lambda: [T.CenterSpatialCropd("image", (-1, 1)), T.MaskIntensityd("image", mask_key="label")], "runs"),
 }
@@ -203,6 +209,14 @@ def test_keys_that_only_one_branch_brings_to_one_grid():
 def test_a_plain_tensor_takes_the_size_that_the_key_before_it_took():
     sample = {**pair(), "extra": held(voxels("extra", (1, 7, 9)), kind="tensor")}
     assert agreed([T.Spacingd([*BOTH, "extra"], 1.3)], sample) == "runs"
+
+
+def test_one_seed_draws_other_sizes_for_a_key_that_differs_on_another_axis():
+    pipeline, sample = T.Compose([patches(3, random_size=True)]), pair((7, 11), (6, 11))
+    firsts = [really(pipeline, sample, seed).items[0] for seed in range(30)]
+    assert any(item["image"].shape[-1] != item["label"].shape[-1] for item in firsts)
+    report = check_pipeline(pipeline, None, [sample], batch_size=1)
+    assert report.shape("image")[-1] != report.shape("label")[-1]
 
 
 def test_patches_that_are_reoriented_after_a_random_turn_may_not_stack():

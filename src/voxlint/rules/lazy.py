@@ -8,8 +8,9 @@ from typing import Any
 
 from voxlint.model.affine import IDENTITY, Affine, about_centres, compose, scaling, spacing
 from voxlint.model.event import Raises
-from voxlint.model.grid import Grid
+from voxlint.model.grid import AXES, WILD, Grid
 from voxlint.model.history import Op
+from voxlint.model.size import origin_of
 from voxlint.model.value import UNKNOWN, Value
 from voxlint.rules.planar import after_pile
 from voxlint.rules.sampling import is_nearest, lands_on_voxels, sampling_error
@@ -77,4 +78,5 @@ def _corners_aligned(old: Grid, new: Grid, move: Affine) -> Grid:
     """A lone ``Affined`` with ``align_corners`` records a slightly different move when it is lazy."""
     shrunk = about_centres(scaling([1 - 1 / max(n, 2) for n in old.usual]), old.usual, old.usual)
     grown = about_centres(scaling([max(n, 2) / (max(n, 2) - 1) for n in new.usual]), new.usual, new.usual)
-    return new._replace(affine=compose(compose(old.affine, shrunk), compose(move, grown)))
+    moved = new._replace(affine=compose(compose(old.affine, shrunk), compose(move, grown)))
+    return moved._replace(doubt=AXES, stretch=WILD) if origin_of(old.size + new.size) else moved

@@ -99,7 +99,7 @@ def _drawn_patch(context: Context, cropper: Any, guide: Grid) -> Shape:
             highest(high),
             DRAW | (origin_of((low, high)) & FILE),
             context.index,
-            (axis, low, high),
+            (axis, smallest, largest),  # one seed draws alike only if all axes are alike
             max(typical(low), (typical(low) + typical(high)) // 2),
         )
         for axis, (low, high) in enumerate(zip(smallest, largest))

@@ -277,7 +277,8 @@ def _bounds(
     if not spans and stretch is RIGID and round(low) == round(high):
         return usual
     origin = origin_together(spans)
-    if (stretch is not RIGID or not spans) and not origin & FILE:
+    only_ties = high < WILD[1] and round(high * (1 - 1e-7)) <= round(low * (1 + 1e-7))
+    if (stretch is not RIGID or not spans or only_ties) and not origin & FILE:
         origin |= UNSURE | DRAW
     bound = None if not high < WILD[1] else max(round(high * (1 + 1e-7)), usual)
     smallest = min(max(round(low * (1 - 1e-7)), trim), usual) if all(lowest(n) for n in grid.size) else 0
