@@ -127,6 +127,12 @@ def test_a_table_that_is_loaded_on_first_use_stays(scans):
     assert len(offsets) == 2
 
 
+def test_a_table_is_not_taken_for_a_cache_by_a_letter_of_its_key(scans):
+    statistics = {}
+    assert check([load(), lambda data: statistics.update(mean=1) or data], [{**scans.pair(), "site": "a"}])
+    assert statistics == {"mean": 1}
+
+
 def test_the_first_report_of_a_process_draws_nothing():
     script = """
 import random

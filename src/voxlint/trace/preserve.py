@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 import random
+import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -65,9 +66,13 @@ def uncached(holder: Any, names: Collection[str]) -> Iterator[None]:
     finally:
         for table, length in tables:
             added = list(islice(reversed(table), max(len(table) - length, 0)))
-            if all(any(name in str(key) for name in names) for key in added):
+            if all(any(_mentions(str(key), name) for name in names) for key in added):
                 for key in added:
                     del table[key]
+
+
+def _mentions(text: str, name: str) -> bool:
+    return re.search(f"(?<![a-zA-Z0-9]){re.escape(name)}(?![a-zA-Z0-9])", text) is not None
 
 
 def _tables(part: Any) -> list[dict[Any, Any]]:
