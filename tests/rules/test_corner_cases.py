@@ -206,9 +206,10 @@ def test_keys_that_only_one_branch_brings_to_one_grid():
     assert all(covers(report.shape("label"), shape) for shape in ((1, 25, 10), (1, 5, 19)))
 
 
-def test_a_plain_tensor_takes_the_size_that_the_key_before_it_took():
+def test_respacing_plain_tensors_beside_meta_tensors():
     sample = {**pair(), "extra": held(voxels("extra", (1, 7, 9)), kind="tensor")}
     assert agreed([T.Spacingd([*BOTH, "extra"], 1.3)], sample) == "runs"
+    assert agreed([T.Spacingd(["extra", *BOTH], 1.3)], sample) == "runs"
 
 
 def test_one_seed_draws_other_sizes_for_a_key_that_differs_on_another_axis():

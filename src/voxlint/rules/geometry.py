@@ -116,7 +116,7 @@ def regrid(
     chance: float = 1.0,
     skipped: Callable[[Grid], Change] | None = None,
     skipping_casts: bool = True,
-    inspect: Callable[[Hashable, Value], None] | None = None,
+    inspect: Callable[[Hashable, Value], bool | None] | None = None,
 ) -> None:
     """Give each key of the step its new grid.
 
@@ -125,6 +125,7 @@ def regrid(
         rank: the number of spatial axes that the arguments are written for.
         chance: that the step fires. Otherwise the grid stays, or takes the change that ``skipped`` gives.
         skipping_casts: a resampler that does not fire still gives float32.
+        inspect: sees each key first. It returns true for a key that must not share a call.
     """
     context.step.spatial = True
     last: tuple[Grid, Any] | None = None
@@ -134,9 +135,7 @@ def regrid(
         try:
             if not value.grid.size:
                 raise Unusual
-            if inspect:
-                inspect(key, value)
-            if last != (value.grid, variant):
+            if (inspect and inspect(key, value)) or last != (value.grid, variant):
                 made = _drawn(context, value.grid, position, change, chance, skipped)
                 if not all(map(typical, made.grid.size)):  # an empty image lies nowhere
                     made = made._replace(grid=made.grid._replace(place=None))

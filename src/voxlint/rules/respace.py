@@ -82,11 +82,12 @@ def respace(transform: Any, context: Context) -> None:
     seen: list[tuple[Value, Grid]] = []  # each key, with the grid whose voxel size MONAI compares
     first_size: list[Shape] = []
 
-    def inspect(key: Hashable, value: Value) -> None:
+    def inspect(key: Hashable, value: Value) -> bool:
         note_lost_geometry(context, key, value, "spacing")
         seen.append((value, stored_grid(context.before, key) if value.pending else value.grid))
         if transform.ensure_same_shape and len(seen) > 1:
             require_equal_counts(context, key, seen[0][0], value)
+        return seen[0][0].kind != "meta"  # then even equal keys can end unequal
 
     def takes_first_size() -> bool:
         """MONAI compares each ``MetaTensor`` with the first, and lets its last answer stand for other arrays."""
