@@ -182,6 +182,13 @@ def either(first: Size, second: Size, step: int, origin: int = DRAW) -> Size:
     return Span(low, bound, typical(first), origin_of((first, second)) | origin, step, token, capped)
 
 
+def unless_empty(size: Size, whole: Size, step: int, origin: int) -> Size:
+    """``size``, or ``whole`` wherever that is 0."""
+    if lowest(size):
+        return size
+    return whole if size == 0 else either(size, whole, step, origin)
+
+
 def public(shape: Shape) -> tuple[Exact | Span, ...]:
     return tuple(size if isinstance(size, Span) else Exact(size) for size in shape)
 

@@ -151,10 +151,7 @@ def _records(context: Context, key: Hashable) -> list[Value]:
     chances = [(step, getattr(step.transform, "prob", 1)) for step in steps]
     records: list[dict[str, Any]] = []
     if any(
-        chance
-        and "Flipd" in step.known_as
-        and step.known_as != "RandAxisFlipd"
-        and step.transform.flipper.spatial_axis is None
+        chance and step.known_as in ("Flipd", "RandFlipd") and step.transform.flipper.spatial_axis is None
         for step, chance in chances
     ):
         records = [{"axes": None}]

@@ -12,7 +12,7 @@ from voxlint.model import affine as maps
 from voxlint.model.affine import Affine
 from voxlint.model.event import Unusual
 from voxlint.model.grid import OFFSET, RIGID, Grid
-from voxlint.model.size import FILE, UNSURE, Shape, either, lowest, origin_of, span, typical
+from voxlint.model.size import FILE, UNSURE, Shape, origin_of, span, typical, unless_empty
 from voxlint.model.value import UNKNOWN, UNTOLD, Value
 from voxlint.rules.geometry import Change, planar_or_solid, regrid, same_rank, sampler_of
 from voxlint.rules.planar import is_miscounted
@@ -39,10 +39,7 @@ def match(transform: Any, context: Context) -> None:
             return Change(grid)
         size = goal.size
         if isinstance(transform.mode[position], int) and not context.lazy:  # splines keep an axis that should be empty
-            pairs = zip(size, grid.size)
-            size = tuple(
-                n if lowest(n) else own if n == 0 else either(n, own, context.index, UNSURE) for n, own in pairs
-            )
+            size = tuple(unless_empty(n, own, context.index, UNSURE) for n, own in zip(size, grid.size))
         made = onto(grid, size, move)._replace(through=size)
         taken = made.grid._replace(affine=goal.affine, doubt=goal.doubt, stretch=goal.stretch, draws=goal.draws)
         return made._replace(grid=taken, mixes=made.mixes or goal.stretch is not RIGID)

@@ -19,13 +19,13 @@ from voxlint.model.size import (
     Size,
     Span,
     at_most,
-    either,
     highest,
     lowest,
     origin_of,
     show,
     span,
     typical,
+    unless_empty,
 )
 from voxlint.model.value import UNKNOWN, Value
 from voxlint.rules.channels import fail_on
@@ -123,7 +123,7 @@ def _anywhere(context: Context, cropper: Any, grid: Grid, guide: Grid) -> Change
     same_rank(grid, guide)
     # A patch of size 0, which an empty first key gives, stands for the whole axis.
     patch = tuple(
-        part if lowest(part) or n == whole else n if part == 0 else either(part, n, context.index, UNSURE | DRAW)
+        part if n == whole else unless_empty(part, n, context.index, UNSURE | DRAW)
         for part, n, whole in zip(patch, grid.size, guide.size)
     )
     change = centred(grid, patch)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import pickle
 import random
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import islice
+from os import PathLike
+from pathlib import Path
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -55,12 +57,14 @@ def preserved(holder: Any, seed: int = 0) -> Iterator[Callable[[], bytes]]:
 
 
 @contextmanager
-def uncached(holder: Any, names: Collection[str]) -> Iterator[None]:
-    """Removes what user code caches under these names, so that no stand-in is later taken for a real case.
+def uncached(holder: Any, held: Iterable[Any]) -> Iterator[None]:
+    """Removes what user code caches under the paths or ids in ``held``, so that no stand-in passes for a real case.
 
     A dictionary that gains other keys too is a table that is loaded on first use, and stays whole.
     """
     tables = [(table, len(table)) for part in _reached(holder) for table in _tables(part)]
+    paths = (name for name in held if isinstance(name, str | PathLike)) if tables else ()
+    names = {Path(path).name.partition(".")[0] for path in paths} - {""}
     try:
         yield
     finally:

@@ -26,13 +26,7 @@ class Shuffle(NamedTuple):
     orders: list[tuple[Node, ...]]  # each is traced
     others: list[Node]  # where there are too many orders: steps that keep sizes, traced before and after the rest
     optional: bool  # a draw may leave out any of the others
-    complete: bool  # no order of the steps that can change a size is left out
-
-    @property
-    def is_partial(self) -> bool:
-        """Whether an order that is left out may give other sizes, or other types, as around a cast or a copy."""
-        retypes = any(not step.lazy_capable for order in self.orders for node in order for step in _steps(node))
-        return not self.complete or (retypes and bool(self.others))
+    partial: bool  # an order that is left out may give other sizes, or other types, as around a cast or a copy
 
 
 def draws_of(node: Container) -> Draws:
@@ -59,7 +53,8 @@ def plan_shuffle(node: Container, limit: int, lazy: bool) -> Shuffle:
     complete = len(orders) <= limit
     if not complete:
         orders[-2:] = [tuple(sizing[::-1][:most])]
-    return Shuffle(orders, others, repeats or fewest < len(children), complete)
+    retypes = others and any(not step.lazy_capable for order in orders for child in order for step in _steps(child))
+    return Shuffle(orders, others, repeats or fewest < len(children), not complete or bool(retypes))
 
 
 def _steps(node: Node) -> Iterable[PlanStep]:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import deepcopy
-from os import PathLike
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -130,11 +128,17 @@ def stand_in(value: Value, painted: np.ndarray, exact_dtype: bool = True) -> Any
     return held
 
 
-def call(transform: Any, data: dict[Hashable, Any], seed: int = 0, fire: bool | None = True) -> Outcome:
-    """Run a copy of ``transform`` on a copy of ``data``. ``fire`` overrides its ``prob``."""
+def call(
+    transform: Any, data: dict[Hashable, Any], seed: int = 0, fire: bool | None = True, stands_for: Iterable[Any] = ()
+) -> Outcome:
+    """Run a copy of ``transform`` on a copy of ``data``. ``fire`` overrides its ``prob``.
+
+    ``stands_for`` is what the sample held, where ``data`` is made of stand-ins.
+    """
     # A copy shares its functions, and what they have captured, with the original.
     is_users = not all(is_library(getattr(part, "__module__", None)) for part in parts(transform))
-    with preserved(transform if is_users else None, seed) as fingerprint:
+    holder = transform if is_users else None
+    with uncached(holder, stands_for), preserved(holder, seed) as fingerprint:
         states = is_users and fingerprint()
         try:
             copy = runnable_copy(transform, seed, always=bool(fire))
@@ -172,10 +176,8 @@ class Stage:
         return {key: held(key, value) for key, value in self.values.items() if value.kind != "unknown"}
 
     def call(self, data: dict[Hashable, Any], draw: Draw | None = None) -> Outcome:
-        given = [value.source.given if value.source else value.literal for value in self.values.values()]
-        names = {Path(held).name.partition(".")[0] for held in given if isinstance(held, str | PathLike)} - {""}
-        with uncached(self.transform, names):
-            return call(self.transform, data, *(draw or self.draw))
+        given = (value.source.given if value.source else value.literal for value in self.values.values())
+        return call(self.transform, data, *(draw or self.draw), stands_for=given)
 
     def run(
         self, shapes: Shapes | None = None, paint: Painter = marker, seed: int | None = None, fire: bool | None = True

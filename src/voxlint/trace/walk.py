@@ -111,11 +111,11 @@ def _any_of(
 
 def _shuffled(context: Context, node: Container, worlds: list[World], setting: _Setting) -> list[World]:
     limit = min(setting.orders, MAX_ORDERS)
-    orders, others, optional, _ = planned = plan_shuffle(node, limit, setting.lazy is not False)
+    orders, others, optional, partial = plan_shuffle(node, limit, setting.lazy is not False)
     inner = setting._replace(orders=max(1, setting.orders // (2 * len(orders))))
     blamed = next((step.index for step in node.steps() if may_resize(step)), node.first)
     if (
-        planned.is_partial
+        partial
         and setting.lazy is False
         and max(len(node.children), draws_of(node).most) <= MOST_BY_SUBSETS
         and limit == MAX_ORDERS
@@ -135,7 +135,7 @@ def _shuffled(context: Context, node: Container, worlds: list[World], setting: _
     ends = each(others, shuffle(worlds))
     if others and limit > 1 and (any(orders) or sum(step.spatial for step in node.steps()) > 1):
         ends = _joined(context, ends + shuffle(each(others[::-1], worlds)), blamed, node, setting)
-    if planned.is_partial:
+    if partial:
         why = f"its {node.kind.__name__} allows more orders than the {len(orders)} that were traced"
         context.note("not-analysed", "note", at=node.first, why=why)
     return ends

@@ -7,6 +7,7 @@ from copy import copy
 from typing import Any
 
 from voxlint.data.structure import leaves
+from voxlint.model.size import Shape
 from voxlint.model.spec import Spec
 from voxlint.model.value import UNKNOWN, Value
 from voxlint.rules.registry import PROBED
@@ -47,7 +48,7 @@ def probe(context: Context) -> None:
     known = studies.by_content[0] if studies.by_content else None
     if known and _is_run_on_each_case(context, known[0], values) and known[1] != _content(known[0], values):
         return probe_entries(context, known[0].seen.stage.transform, {key: values[key] for key in known[0].seen.reads})
-    study, exact = _study(context, studies, values, own_keys_only)
+    study, exact = _study(context, studies, values, variables.sizes, own_keys_only)
     try:
         if study is None or any(values[key].dtype == "stand-in" or _is_spec(values[key]) for key in study.seen.reads):
             raise Failed
@@ -151,11 +152,13 @@ def _content(study: Study, values: Values) -> Hashable:
     return tuple(parts)
 
 
-def _study(context: Context, studies: _Studies, values: Values, own_keys_only: bool) -> tuple[Study | None, bool]:
+def _study(
+    context: Context, studies: _Studies, values: Values, sizes: Shape, own_keys_only: bool
+) -> tuple[Study | None, bool]:
     """The study that fits these values, and whether it saw the very strings and numbers that they hold."""
     step = context.step
     for study, content in studies.by_content:
-        if content == _content(study, values) and _covers(context, study, values):
+        if content == _content(study, values) and _covers(context, study, values, sizes):
             return study, True
     made = step.memo.get("studies", 0)
     if len(studies.by_content) >= MAX_VARIANTS or made >= MAX_STUDIES or (studies.failure and not studies.by_content):
@@ -174,10 +177,10 @@ def _study(context: Context, studies: _Studies, values: Values, own_keys_only: b
     return study, True
 
 
-def _covers(context: Context, study: Study, values: Values) -> bool:
+def _covers(context: Context, study: Study, values: Values, sizes: Shape) -> bool:
     """Code that caps or pads a size may have done nothing at the size that was studied."""
     try:
-        return not study.seen.resizes_others(study.seen.sizes.predict(Variables(values).sizes, context.index), values)
+        return not study.seen.resizes_others(values, sizes, context.index)
     except Failed:
         return True
 

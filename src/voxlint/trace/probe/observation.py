@@ -16,7 +16,7 @@ from voxlint.model.size import DRAW, UNSURE, VOXELS, Shape, typical
 from voxlint.model.value import Value
 from voxlint.trace.intake import affine_of, array_kind
 from voxlint.trace.probe.paints import as_mask, bright_marker, likeness, twin_markers, with_classes
-from voxlint.trace.probe.sizes import Measured, Path, Place, SizeModel, Variables, Varying
+from voxlint.trace.probe.sizes import Measured, Place, SizeModel, Variables, Varying
 from voxlint.trace.sandbox import parts
 from voxlint.trace.stage import Draw, Outcome, Stage, as_numpy, marker
 
@@ -80,13 +80,8 @@ class Observation:
     def __init__(
         self, stage: Stage, variables: Variables, base: tuple[int, ...], random: bool, own_keys_only: bool
     ) -> None:
-        self.stage, self.values, self.variables, self.base, self._is_drawn = (
-            stage,
-            stage.values,
-            variables,
-            base,
-            random,
-        )
+        self.stage, self.values, self.variables = stage, stage.values, variables
+        self.base, self._is_drawn = base, random
         self.likeness, self.marker = likeness, bright_marker
         self.first = self.stage.run(paint=likeness)
         self.failed_draws: list[Draw] = []  # in which it raised, although it runs in others
@@ -125,8 +120,9 @@ class Observation:
     def run_on_classes(self, classes: Mapping[Hashable, Sequence[float]]) -> Outcome:
         return self.stage.run(paint=with_classes(classes, self.likeness))
 
-    def resizes_others(self, shapes: Mapping[Path, Shape], values: Mapping[Hashable, Value]) -> bool:
+    def resizes_others(self, values: Mapping[Hashable, Value], sizes: Shape, step: int) -> bool:
         """Whether it cuts or pads, at these sizes, a key that it left alone at those of the study."""
+        shapes = self.sizes.predict(sizes, step) if self._left_alone else {}
         return any(tuple(map(typical, shapes[key,])) != values[key].usual_shape for key in self._left_alone)
 
     def fails_at(self, sizes: tuple[int, ...], draw: Draw) -> bool:

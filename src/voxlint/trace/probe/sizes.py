@@ -171,11 +171,11 @@ class SizeModel:
             found = self._along(variable, n)
             if found is None:
                 return None
-            for place, size in found.items():
-                if place in self._unlike(found, self.at_base) if start else size != self.at_base[place]:
-                    if result[place] != self.at_base[place] and not isinstance(size, Varying):
-                        return None
-                    result[place] = size
+            changed = [place for place in found if found[place] != self.at_base[place]]
+            for place in self._unlike(found, self.at_base) if start else changed:
+                if result[place] != self.at_base[place] and not isinstance(found[place], Varying):
+                    return None
+                result[place] = found[place]
         return result
 
     def _by_coupled_axes(self, sizes: tuple[int, ...]) -> Measured | None:
