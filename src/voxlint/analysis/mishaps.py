@@ -40,4 +40,5 @@ class Mishaps:
                 message,
                 fix,
                 reasons=reasons,
+                is_gap=severity != "error",
             )

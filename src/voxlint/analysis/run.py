@@ -223,6 +223,7 @@ class Run(Analysed):
             raises_at=shows_at if event.raises or event.severity == "error" else None,
             of_pipeline=of_pipeline,
             reasons=reasons,
+            is_gap=event.what.is_gap,
         )
 
     def about_cases(

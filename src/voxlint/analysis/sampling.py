@@ -21,6 +21,7 @@ from torch.utils.data import (
     WeightedRandomSampler,
 )
 
+from voxlint.model.finding import Gap
 from voxlint.model.layout import Epoch
 from voxlint.runtime.calls import known_incidents, user_call
 from voxlint.runtime.crew import isolated
@@ -97,12 +98,12 @@ def _drawn(sampler: Any, size: int | None, epoch: Epoch) -> Sampling:
                 epochs.append([given if size else list(given) for given in islice(sampler, MOST_DRAWN)])
     except Exception as error:
         if why := obstacle(error):
-            return Sampling(epoch, unchecked=(f"the sampler, since {why}",), incidents=known_incidents())
+            return Sampling(epoch, unchecked=(Gap(f"the sampler, since {why}"),), incidents=known_incidents())
         return Sampling(epoch, raises=error_text(error))
     try:
         batches = [[[as_index(index) for index in ([given] if size else given)] for given in own] for own in epochs]
     except TypeError:
-        return Sampling(epoch, unchecked=("the sampler, which gives other things than indices",))
+        return Sampling(epoch, unchecked=(Gap("the sampler, which gives other things than indices"),))
     first, *later = ([index for batch in own for index in batch] for own in batches)
     reach = 1 + max((index for own in (first, *later) for index in own), default=-1)
     once = bool(first) and not later[0]

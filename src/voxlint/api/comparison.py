@@ -15,14 +15,12 @@ from voxlint.api.pipeline_inspection import PipelineInspection, are_arrays
 from voxlint.checks import find_all
 from voxlint.checks.catalog import Ignored
 from voxlint.model.case import Sample
-from voxlint.model.finding import SEVERITIES, Finding
+from voxlint.model.finding import SEVERITIES, Finding, Gap
 from voxlint.model.layout import Batching
 from voxlint.report.assemble import assemble
 from voxlint.report.report import Report
 from voxlint.runtime.incidents import DEFAULT_TIMEOUT
 from voxlint.trace.placeholder import placeholder_sample
-
-_GAPS = ("not-analysed", "internal-error", "code-hangs", "code-crashes", "unchecked-case")
 
 
 def compare_pipelines(
@@ -67,7 +65,7 @@ def _report(both: Sequence[PipelineInspection], ignored: Ignored) -> Report:
     if len(comparison.cases) < len(report.cases):
         unchecked.append(f"all but {len(comparison.cases)} of the cases")
     if not comparison.images:
-        unchecked.append("what the network is handed, since the two give no image under one key")
+        unchecked.append(Gap("what the network is handed, since the two give no image under one key"))
     return replace(report, unchecked=unchecked, ignored=hidden)
 
 
@@ -78,5 +76,5 @@ def _obstacles(inspection: PipelineInspection, name: str) -> list[Finding]:
             f, message=f"in {name}, {f.message}", pipeline=name, edits=(), step=f.step if name == "evaluation" else None
         )
         for f in find_all(*inspection.subjects())
-        if f.code in _GAPS or (f.severity == "error" and f.raises_at != "collate")
+        if f.is_gap or (f.severity == "error" and f.raises_at != "collate")
     ]

@@ -12,7 +12,9 @@ from voxlint.api.item_inspection import ItemInspection
 from voxlint.api.pipeline import run_check
 from voxlint.checks import find_all
 from voxlint.engine.plan import Plan
-from voxlint.model.finding import Finding, Wording
+from voxlint.model.case import Case
+from voxlint.model.finding import Finding, Gap, Wording
+from voxlint.model.value import ARRAY_KINDS
 from voxlint.model.wording import counted, listed, verb
 from voxlint.report.content import Subject
 from voxlint.report.report import Report
@@ -32,7 +34,9 @@ def with_own_steps(
         parts = [TracedPart(own, range(len(cases)))]
     reports = [(part, _traced(inspection, part.own, part.cases, options)) for part in parts if part.own and cases]
     if not reports:
-        unchecked += ["alignment and label values, since the data set's steps cannot be seen"] * bool(cases)
+        if cases:
+            clause = "alignment and label values, since the data set's steps cannot be seen"
+            unchecked.append(Gap(clause) if inspection.runs_user_code and _has_two_images(cases[0]) else clause)
         unchecked += [f"the option {name}, which needs those steps" for name, value in options.items() if value]
         return Report(findings, (), cases, subject, unchecked=unchecked)
     shown_part, shown = min(reports, key=lambda entry: entry[1].ok)
@@ -63,6 +67,11 @@ def with_own_steps(
         subject=subject,
         unchecked=list(dict.fromkeys(unchecked)),
     )
+
+
+def _has_two_images(case: Case) -> bool:
+    arrays = (leaf for layout in case.outputs[:1] for leaf in layout.leaves if leaf.kind in ARRAY_KINDS)
+    return sum(len(leaf.path) == 1 and len(leaf.shape) > 1 for leaf in arrays) > 1
 
 
 def _traced(inspection: ItemInspection, own: OwnPipeline, cases: Sequence[int], options: Mapping[str, Any]) -> Report:

@@ -17,6 +17,7 @@ from voxlint.model.case import Sample
 from voxlint.model.finding import PipelineWarning
 from voxlint.model.layout import Batching
 from voxlint.model.spec import Spec
+from voxlint.model.wording import inert
 from voxlint.report.assemble import assemble
 from voxlint.report.content import Subject
 from voxlint.report.report import Report
@@ -84,7 +85,10 @@ def assert_pipeline(
     collate_fn: Callable[..., Any] | None = None,
     **options: Any,
 ) -> Report:
-    """``check_pipeline`` for tests: raises ``AssertionError`` with the report if a finding reaches ``fail_on``."""
+    """``check_pipeline`` for tests: raises ``AssertionError`` with the report if a finding reaches ``fail_on``.
+
+    Where it passes although something could not be checked, it emits a ``PipelineWarning``.
+    """
     __tracebackhide__ = True
     if fail_on not in ("warning", "error"):
         raise ValueError(f"fail_on must be 'warning' or 'error', not {fail_on!r}")
@@ -95,6 +99,8 @@ def assert_pipeline(
     report = run_check(transform, keys, sample, Batching(batch_size, collate_fn), **options)
     if any(finding.severity in ("error", fail_on) for finding in report.findings):
         raise AssertionError(f"\n{report}")
+    if not report.complete:
+        warnings.warn(inert(f"PARTIAL: could not check {'; '.join(report.gaps)}"), PipelineWarning, stacklevel=2)
     return report
 
 
@@ -143,8 +149,5 @@ def announce(report: Report) -> Report:
     if not report.ok:
         first, *others = (finding for finding in report.findings if finding.severity != "note")
         more = f" (and {len(others)} more; print the report)" if others else ""
-        line = "".join(
-            c if c.isprintable() else repr(c)[1:-1] for c in f"{first.severity}[{first.code}] {first.message}{more}"
-        )
-        warnings.warn(line, PipelineWarning, stacklevel=3)
+        warnings.warn(inert(f"{first.severity}[{first.code}] {first.message}{more}"), PipelineWarning, stacklevel=3)
     return report

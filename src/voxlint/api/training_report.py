@@ -9,7 +9,7 @@ from typing import NamedTuple
 from voxlint.api.array_pipelines import in_array_terms
 from voxlint.api.training_causes import across_splits, drop_repeats, with_symptoms
 from voxlint.checks import find_all, internal_error
-from voxlint.model.finding import SEVERITIES, Finding, Wording
+from voxlint.model.finding import SEVERITIES, Finding, Gap, Wording
 from voxlint.model.size import public
 from voxlint.model.step import Step
 from voxlint.model.wording import listed, quoted
@@ -26,6 +26,7 @@ from voxlint.training.parts import Followed, Parts, name_of
 from voxlint.training.shown import shapes_of_case
 from voxlint.training.validation import Validation
 
+NOT_GIVEN = "(not given)"
 _OPEN = {
     "cannot run": "{part}, as {error}",
     "output": "{part}, since the network returns no tensor",
@@ -129,7 +130,7 @@ def _no_feed(checked: CheckedLoader) -> str:
         if checked.loading.entries
         else "no batch of tensors is foreseen"
     )
-    return f"the network on some data, since {why}"
+    return Gap(f"the network on some data, since {why}")
 
 
 def _noting(report: Report, *clauses: str) -> Report:
@@ -137,10 +138,10 @@ def _noting(report: Report, *clauses: str) -> Report:
 
 
 def _extended(report: Report, followed: Followed, network: Network, loading: Loading) -> Report:
-    unchecked = [
-        _OPEN[fault.why].format(part=f"the {TITLES[fault.part]}", error=fault.error)
-        for fault in followed.of_kind(NotFollowed)
-    ]
+    unchecked: list[str] = []
+    for fault in followed.of_kind(NotFollowed):
+        clause = _OPEN[fault.why].format(part=f"the {TITLES[fault.part]}", error=fault.error)
+        unchecked.append(clause if fault.why == "real labels" else Gap(clause))
     if network.is_real and ("network", 0) in followed.shapes:
         unchecked.append(
             "the network's memory"
@@ -151,7 +152,7 @@ def _extended(report: Report, followed: Followed, network: Network, loading: Loa
     if feed.label is None and (parts.loss if followed.split == "training" else parts.metric) is not None:
         part = "loss" if followed.split == "training" else "metric"
         why = "is text" if feed.text else "cannot be told (label= names it)"
-        unchecked.append(f"the {part}, since the batch's label {why}")
+        unchecked.append(Gap(f"the {part}, since the batch's label {why}"))
     elif feed.label is not None and not feed.labels.complete:
         unchecked.append(
             "the classes of every label" + " (voxels=True reads them)" * bool(feed.labels.rows and not feed.real_labels)
@@ -205,8 +206,10 @@ def left_out(parts: Parts, has_validation: bool) -> list[str]:
         for name in (names if parts.network is None else ("inferer",) * (not has_validation))
         if getattr(parts, name) is not None
     ]
-    clauses = [f"{listed(absent)} (not given)"] if absent else []
-    return clauses + ([f"{listed(f'the {TITLES[name]}' for name in idle)}, for want of {needs}"] if idle else [])  # type: ignore[index]
+    clauses = [f"{listed(absent)} {NOT_GIVEN}"] if absent else []
+    if idle:
+        clauses.append(Gap(f"{listed(f'the {TITLES[name]}' for name in idle)}, for want of {needs}"))  # type: ignore[index]
+    return clauses
 
 
 def joined(training: Report, validation: Report | None, own: Mapping[str, Report]) -> TrainingReport:

@@ -1,6 +1,7 @@
 """One module for each code. Its docstring is its explanation, and its ``find`` gives its findings.
 
-The annotation of ``find``'s one argument says what the check judges: a class, or a union of classes.
+The annotation of ``find``'s one argument says what the check judges: a class, or a union of classes. A finding that
+only a front end can make, such as a syntax error, has no ``find``.
 """
 
 from __future__ import annotations
@@ -49,8 +50,8 @@ def _found_in(subject: object) -> list[Finding]:
 def _checks_of(kind: type) -> list[tuple[str, Find]]:
     checks = []
     for code in codes():
-        find = import_module(f"{__name__}.{code.replace('-', '_')}").find
-        if issubclass(kind, subject_of(find)):
+        find = getattr(import_module(f"{__name__}.{code.replace('-', '_')}"), "find", None)
+        if find and issubclass(kind, subject_of(find)):
             checks.append((code, find))
     return checks
 

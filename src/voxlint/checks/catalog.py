@@ -65,6 +65,15 @@ def series(folder, heights):
     return folder
 
 
+def run_program(*lines):  # as voxlint run does
+    from voxlint.source.options import CheckOptions
+    from voxlint.source.running.launch import Program, check_program
+
+    with open("train.py", "w") as file:
+        print(*lines, sep="\\n", file=file)
+    return check_program(Program("train.py"), CheckOptions()).reports[0]
+
+
 def unet(out_channels=3, spatial_dims=3):
     return monai.networks.nets.UNet(spatial_dims, 1, out_channels, (4, 8, 16), (2, 2))
 """

@@ -28,9 +28,9 @@ def _details(failure: InternalError) -> tuple[str]:
     return (f"{failure.error}, at {failure.place}",)
 
 
-def finding(error: Exception, unchecked: str) -> Finding:
+def finding(error: BaseException, unchecked: str) -> Finding:
     failure = InternalError.of(error, unchecked)
-    return Finding(failure.code, "warning", (), None, (), _message(failure), FIX, _details(failure))
+    return Finding(failure.code, "warning", (), None, (), _message(failure), FIX, _details(failure), is_gap=True)
 
 
 def find(run: Run) -> Iterator[Finding]:

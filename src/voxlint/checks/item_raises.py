@@ -53,7 +53,9 @@ def findings(raised: Mapping[int, Raised], cases: Sequence[Case], stream: bool) 
         if refused:
             message = f"{some} could not be read here{place}, and went unchecked"
             fix = "check them by a real run; or, if they write, turn that off for the check"
-            yield Finding(CODE, "note", (), None, tuple(indices), message, fix, (*details, text), reasons=reasons)
+            yield Finding(
+                CODE, "note", (), None, tuple(indices), message, fix, (*details, text), reasons=reasons, is_gap=True
+            )
             continue
         fix = f"run dataset[{indices[0]}] to see the traceback; mend the cause, or leave those items out"
         if stream:

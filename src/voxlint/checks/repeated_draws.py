@@ -43,7 +43,18 @@ def find(loader: Loader) -> Iterator[Finding]:
     except Exception as error:
         why = obstacle(error) or f"it raises {error_text(error)}"
         message = "the workers' draws were not checked, since worker_init_fn could not be run here"
-        yield Finding(CODE, "note", (), None, (), message, "compare two epochs of the loader", (why,), of_pipeline=True)
+        yield Finding(
+            CODE,
+            "note",
+            (),
+            None,
+            (),
+            message,
+            "compare two epochs of the loader",
+            (why,),
+            of_pipeline=True,
+            is_gap=True,
+        )
         return
     if repeats:
         yield _finding(loader, repeats, [steps[id(each)] for each in repeats.sources if id(each) in steps])

@@ -66,7 +66,7 @@ def finding(dataset: Any, needs_length: bool = True) -> Finding | None:
     except Exception as error:
         if why := obstacle(error):
             message = f"the {name} went unchecked, since its length could not be had here: {why}"
-            return Finding(CODE, "note", (), None, (), message, "call len() on it once before the check")
+            return Finding(CODE, "note", (), None, (), message, "call len() on it once before the check", is_gap=True)
         return _error(
             f"the length of {name} cannot be had", "make __len__ return the number of items", error_text(error)
         )

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 
 from voxlint.cli import tell
 from voxlint.cli.delivery import deliver, failing, passes, require_writable
-from voxlint.cli.listing import show_findings, summary
+from voxlint.cli.listing import last_lines, overview_of, show_findings
 from voxlint.cli.settings import Settings, settings_for
 from voxlint.cli.targets import sorted_targets
 from voxlint.cli.wording import with_flags
 from voxlint.model.wording import counted, inert, quoted
-from voxlint.report.formats import show
+from voxlint.report.formats import NO_OVERVIEW, show
 from voxlint.source.check import SourceCheck, check_sources
 from voxlint.source.files import bundles_below
 from voxlint.source.options import CheckOptions
@@ -39,14 +39,15 @@ def run(arguments: Namespace) -> bool:
     if sources:
         sources.reports = list(map(with_flags, sources.reports))
     listed = _worth_showing(sources, settings) if sources else []
-    as_text = deliver([*reports, *listed], settings, explicit=arguments.format is not None)
+    overview = overview_of(sources, settings.verbose) if sources else NO_OVERVIEW
+    as_text = deliver([*reports, *listed], settings, arguments.format is not None, overview)
     if as_text and (shown := [*reports, *(listed if settings.verbose else ())]):
         show(shown)
         print(end="\n" * bool(sources))
     if sources:
         if as_text and not settings.verbose:
             show_findings(sources, sorted({"error", "warning", *failing(settings)}))
-        for line in summary(sources, settings.verbose):
+        for line in last_lines(overview):
             print(inert(line), file=sys.stdout if as_text else sys.stderr)
         _require_read(sources, targets.sources)
     return passes([*reports, *listed], settings)
@@ -94,5 +95,5 @@ def _worth_showing(sources: SourceCheck, settings: Settings) -> list[Report]:
 def _require_read(sources: SourceCheck, targets: Sequence[Path]) -> None:
     if bundles := [bundle for target in targets if target.is_dir() for bundle in bundles_below(target)]:
         tell(f"left out {counted(len(bundles), 'bundle')}, such as {bundles[0].name}; name its folder to check one")
-    if sources.faults and not sources.checked and len(sources.faults) >= sources.files:
+    if sources.faults and not sources.reports and not sources.checked and len(sources.faults) >= sources.files:
         raise ValueError("nothing could be read")

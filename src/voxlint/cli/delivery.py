@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from voxlint.cli.settings import Settings
 from voxlint.model.finding import SEVERITIES, Severity
-from voxlint.report.formats import SUFFIXES, render, save, suffix
+from voxlint.report.content import Overview
+from voxlint.report.formats import NO_OVERVIEW, SUFFIXES, render, save, suffix
 
 if TYPE_CHECKING:
     from voxlint.report.report import Report
@@ -31,16 +32,16 @@ def require_writable(settings: Settings, targets: Sequence[str]) -> None:
             raise ValueError(f"--output would overwrite {output}, which is being checked")
 
 
-def deliver(reports: Sequence[Report], settings: Settings, explicit: bool) -> bool:
+def deliver(reports: Sequence[Report], settings: Settings, explicit: bool, overview: Overview = NO_OVERVIEW) -> bool:
     """Whether the terminal is still to get the text. ``explicit``: the format was given on the command line."""
     chosen = settings.format or "text"
     if settings.output:
         output = Path(settings.output)
         if explicit or output.suffix.lower() not in SUFFIXES:
-            output.write_text(render(reports, chosen, redact=settings.redact), encoding="utf-8")
+            output.write_text(render(reports, chosen, redact=settings.redact, overview=overview), encoding="utf-8")
             return True
-        save(reports, output, redact=settings.redact)
-    if chosen != "text" and (text := render(reports, chosen, redact=settings.redact).rstrip("\n")):
+        save(reports, output, redact=settings.redact, overview=overview)
+    if chosen != "text" and (text := render(reports, chosen, redact=settings.redact, overview=overview).rstrip("\n")):
         print(text)
     return chosen == "text"
 

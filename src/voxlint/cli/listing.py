@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from voxlint.model.finding import Severity
+from voxlint.model.privacy import private, revealed
 from voxlint.model.wording import counted, inert
 from voxlint.report import phrases, text
+from voxlint.report.content import Overview
 from voxlint.report.rich_text import Console, Text
+from voxlint.report.sharing import without_folders
 from voxlint.source.check import SourceCheck
 
 MOST_LISTED = 20  # of the pipelines that were not built
@@ -22,7 +25,7 @@ def show_findings(check: SourceCheck, severities: Sequence[Severity]) -> None:
     for report, finding in sorted(found, key=lambda pair: _order(phrases.location(*pair))):
         location = Text(inert(phrases.location(report, finding)), "underline")
         steps = [replace(step, location="", arguments="") for step in report.steps]  # the heading says where it is
-        lines = text.finding_lines(replace(report, steps=steps, location=""), finding, width)
+        lines = text.finding_lines(replace(report, steps=steps, location=""), replace(finding, location=""), width)
         console.print(Text("\n").join([location, *lines, Text()]), soft_wrap=True)
 
 
@@ -30,20 +33,38 @@ def _order(location: str) -> tuple[Path, int]:
     return phrases.source_line(location) or (Path(), 0)
 
 
-def summary(check: SourceCheck, verbose: bool) -> Iterator[str]:
-    yield from check.faults
-    for heading, reasons in (("Not built:", check.unbuilt), ("Steps not built:", check.partly if verbose else {})):
-        listed = sorted(reasons, key=_order)[: None if verbose else MOST_LISTED]
-        yield from [heading] * bool(reasons)
-        yield from (f"  {location}  {reasons[location]}" for location in listed)
-        yield from [f"  and {len(reasons) - len(listed):,} more"] * (len(reasons) > len(listed))
+def overview_of(check: SourceCheck, verbose: bool) -> Overview:
+    """The totals, and then what could not be checked."""
     total, files = check.checked + len(check.unbuilt), counted(check.files, "file")
-    if not total:
-        yield f"No pipeline in {files}."
-        return
     findings = [finding for report in check.reports for finding in report.findings]
-    scope = f"{check.checked:,} of " * bool(check.unbuilt) + counted(total, "pipeline")
+    scope = f"{check.checked:,} of {counted(total, 'pipeline')}" if check.unbuilt else counted(total, "pipeline")
     ignored = sum(report.ignored for report in check.reports)
-    yield f"Checked {scope} in {files}: {phrases.tally(findings)}" + f"; {ignored:,} ignored" * bool(ignored) + "."
+    totals = f"Checked {scope} in {files}: {phrases.tally(findings)}" + (f"; {ignored:,} ignored" if ignored else "")
+    lines = [f"{totals}." if total or findings else f"No pipeline in {files}."]
     if check.in_part:
-        yield f"In {check.in_part:,} of them a step was not analysed" + "; --verbose says why" * (not verbose) + "."
+        lines.append(
+            f"In {check.in_part:,} of them a step was not analysed{'' if verbose else '; --verbose says why'}."
+        )
+    lines += (
+        private(fault, without_folders(fault.partition(" ")[0]) + " was not read in full") for fault in check.faults
+    )
+    lines += _listed("Not built:", check.unbuilt, None if verbose else MOST_LISTED)
+    if verbose:
+        lines += _listed("Steps not built:", check.partly, None)
+    return Overview(lines, check.complete)
+
+
+def _listed(heading: str, reasons: Mapping[str, str], most: int | None) -> Iterator[str]:
+    locations = sorted(reasons, key=_order)[:most]
+    if reasons:
+        yield heading
+    yield from (f"  {private(location, without_folders(location))}  {reasons[location]}" for location in locations)
+    if len(reasons) > len(locations):
+        yield f"  and {len(reasons) - len(locations):,} more"
+
+
+def last_lines(overview: Overview) -> list[str]:
+    """For the terminal, where the totals come last."""
+    totals, *others = map(revealed, overview.lines)
+    after = [line for line in others[:1] if line.startswith("In ")]
+    return [*others[len(after) :], totals if overview.complete else f"PARTIAL  {totals}", *after]

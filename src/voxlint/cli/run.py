@@ -30,7 +30,5 @@ def run(arguments: Namespace) -> bool:
     reports = list(map(with_flags, outcome.reports))
     if deliver(reports, settings, explicit=arguments.format is not None):
         show(reports)
-    if outcome.failed and passes(reports, settings):
-        raise ValueError(f"{outcome.ending.rstrip('.')}. No finding explains that")
     tell(outcome.ending)
     return passes(reports, settings)

@@ -15,7 +15,14 @@ SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
 
 class PipelineWarning(UserWarning):
-    """Emitted once by a check that found an error or a warning."""
+    """Emitted once by a check that found an error or a warning, and by an assertion that passed only in part."""
+
+
+class Gap(str):
+    """A clause of ``Report.unchecked`` on something that is there but could not be checked. It makes a report partial.
+
+    A plain clause is on what the user has left out, or on what no check can see.
+    """
 
 
 class Reason(NamedTuple):
@@ -60,6 +67,8 @@ class Finding:
     of_pipeline: bool = False  # it holds for every case that gets as far as its step, and singles none out
     reasons: Mapping[int, Reason] = field(default_factory=dict, repr=False, hash=False)  # by case, where it does
     by_luck: bool = False  # a note on cases that pass only by their place in the list
+    is_gap: bool = False  # it says that something could not be checked, and so makes the report partial
+    location: str = ""  # its line in the source, where it is not that of a step
 
     @property
     def marks_bad(self) -> bool:

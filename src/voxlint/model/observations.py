@@ -22,6 +22,7 @@ _PACKAGE = Path(__file__).parents[1]
 class Observation:
     code: ClassVar[str]  # of the check that words it
     of_data: ClassVar[bool] = False  # a fault of the files, even where all cases have it
+    is_gap: ClassVar[bool] = False  # something could not be checked
 
     def variant(self, keys: Keys) -> Hashable:
         """What tells causes of this type apart at one step. By default they are one."""
@@ -33,6 +34,7 @@ class InternalError(Observation):
     """voxlint's own code raised."""
 
     code = "internal-error"
+    is_gap = True
     unchecked: str  # follows "so ... went unchecked"
     place: str  # the line of voxlint
     error: str
@@ -51,6 +53,7 @@ class InternalError(Observation):
 @dataclass(frozen=True)
 class NotAnalysed(Observation):
     code = "not-analysed"
+    is_gap = True
     why: str  # whatever differs from case to case is marked private
 
     def variant(self, keys: Keys) -> Hashable:
@@ -60,6 +63,7 @@ class NotAnalysed(Observation):
 @dataclass(frozen=True)
 class UncheckedCase(Observation):
     code = "unchecked-case"
+    is_gap = True
     of_data = True
     why: str
 
@@ -92,6 +96,7 @@ class SkippedFile(FileFault):
     """MONAI may well load it, but a check does not."""
 
     code = "not-analysed"
+    is_gap = True
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from math import inf
 from typing import Any, NamedTuple, TypeVar
 
 from voxlint.model.case import Case, Role
-from voxlint.model.finding import Finding
+from voxlint.model.finding import Finding, Gap
 from voxlint.model.layout import Batching
 from voxlint.model.privacy import concealed, revealed
 from voxlint.model.step import Step
@@ -38,6 +38,13 @@ class Subject(NamedTuple):
     again: Callable[[Any], Any] | None = None  # the Report of another pipeline on the same data, with the same options
     expect: Mapping[Hashable, Sequence[int | None]] = {}
     timeout: float = inf  # seconds that code which hangs may cost
+
+
+class Overview(NamedTuple):
+    """What a check of files and folders says beside its reports. Its lines may have ``private`` passages."""
+
+    lines: Sequence[str] = ()  # the totals first, and then what could not be checked
+    complete: bool = True
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -82,7 +89,7 @@ class ReportContent:
             vars(self),
             title=change(self.title),
             location=change(self.location),
-            unchecked=[change(clause) for clause in self.unchecked],
+            unchecked=[type(clause)(change(clause)) for clause in self.unchecked],
             roles={key: Role(name, change(why)) for key, (name, why) in self.roles.items()},
             steps=[_retold(step, change) for step in self.steps],
         )
@@ -110,6 +117,27 @@ class ReportContent:
     @property
     def ok(self) -> bool:
         return all(finding.severity == "note" for finding in self.findings)
+
+    @property
+    def gaps(self) -> list[str]:
+        """The steps, parts and files that are there but could not be checked, a short clause each."""
+        unknown = {index: step for index, step in enumerate(self.steps) if step.basis == "unknown"}
+        clauses: list[str] = [clause for clause in self.unchecked if isinstance(clause, Gap)]
+        gaps = [self._step_title(index) for index, step in unknown.items() if not (step.part and clauses)]
+        for finding in self.findings:
+            if finding.is_gap and finding.step not in unknown:
+                part = "what" if finding.step is None else f"the part of {self._step_title(finding.step)} that"
+                gaps.append(f"{part} {finding.severity}[{finding.code}] names")
+        return list(dict.fromkeys((*gaps, *clauses)))
+
+    @property
+    def complete(self) -> bool:
+        """False where something that is there could not be checked. What was not asked for does not count."""
+        return not self.gaps
+
+    def _step_title(self, index: int) -> str:
+        step = self.steps[index]
+        return f"{step.split} step {self.step_number(index)} ({step.name})".lstrip()
 
     @property
     def bad_cases(self) -> list[int]:

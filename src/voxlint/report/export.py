@@ -18,9 +18,9 @@ from voxlint.model.finding import Finding
 from voxlint.model.size import Shape, Span, show
 from voxlint.model.step import Step
 from voxlint.model.wording import inert
-from voxlint.report.content import ReportContent
+from voxlint.report.content import Overview, ReportContent
 from voxlint.report.output_values import outputs
-from voxlint.report.phrases import location, worst
+from voxlint.report.phrases import location, status, worst
 from voxlint.report.survey import spatial_size
 from voxlint.version import __version__
 
@@ -28,11 +28,14 @@ SCHEMA_VERSION = 1
 _STEP_FIELDS = ("index", "name", "arguments", "basis", "random", "within", "location", "split")
 
 
-def report_json(reports: Sequence[ReportContent]) -> str:
+def report_json(reports: Sequence[ReportContent], overview: Overview) -> str:
     document = {
         "schema_version": SCHEMA_VERSION,
         "voxlint": __version__,
+        "status": status(*reports, complete=overview.complete),
         "ok": all(report.ok for report in reports),
+        "complete": overview.complete and all(report.complete for report in reports),
+        "summary": list(overview.lines),
         "findings": [_finding(n, report, finding) for n, report in enumerate(reports) for finding in report.findings],
         "pipelines": [_pipeline(report) for report in reports],
     }
@@ -97,6 +100,8 @@ def _pipeline(report: ReportContent) -> dict[str, object]:
     return {
         "title": report.title,
         "ok": report.ok,
+        "complete": report.complete,
+        "gaps": report.gaps,
         "example": report.example,
         "batch_size": report.subject.batching.batch_size,
         "case_count": len(report.cases),
@@ -112,7 +117,7 @@ def _pipeline(report: ReportContent) -> dict[str, object]:
 
 
 def report_csv(reports: Sequence[ReportContent]) -> str:
-    """One row per case: its verdict, and each input's file and geometry."""
+    """One row per case: its verdict, and each input's file and geometry. What names no case has a row of its own."""
     rows = []
     for report in reports:
         found: dict[int, list[Finding]] = {}
@@ -120,13 +125,19 @@ def report_csv(reports: Sequence[ReportContent]) -> str:
             if finding.marks_bad:
                 for index in finding.cases:
                     found.setdefault(index, []).append(finding)
+        pipeline = {"pipeline": report.title} if len(reports) > 1 else {}
+        otherwise = "clean" if report.complete else "partial"
+        if of_no_case := [finding for finding in report.findings if finding.marks_bad and not finding.cases]:
+            rows.append({**pipeline, "case": None, **_verdict(of_no_case, otherwise)})
         for index, case in enumerate(report.cases):
-            findings = found.get(index, ())
-            row: dict[str, object] = {"pipeline": report.title} if len(reports) > 1 else {}
-            row.update(_case(report, index), status=worst(findings) or "clean")
-            row["codes"] = " ".join(dict.fromkeys(finding.code for finding in findings))
-            rows.append(row | _inputs(case))
+            rows.append(
+                {**pipeline, **_case(report, index), **_verdict(found.get(index, ()), otherwise), **_inputs(case)}
+            )
     return _csv(rows, ["case", "status", "codes"])
+
+
+def _verdict(findings: Sequence[Finding], otherwise: str) -> dict[str, object]:
+    return {"status": worst(findings) or otherwise, "codes": " ".join(dict.fromkeys(each.code for each in findings))}
 
 
 def _inputs(case: Case) -> dict[str, str]:

@@ -8,30 +8,43 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import IO, Literal
 
+from voxlint.model.privacy import concealed, revealed
+from voxlint.model.wording import inert
 from voxlint.report import export, github, markup, phrases, text
-from voxlint.report.content import ReportContent
+from voxlint.report.content import Overview, ReportContent
 from voxlint.report.rich_text import Console, Text
 from voxlint.report.sharing import shareable
 
 FORMATS = ("text", "json", "github", "html", "md", "csv")
 SUFFIXES = {".html": "html", ".htm": "html", ".json": "json", ".md": "md", ".csv": "csv", ".txt": "text"}
+NO_OVERVIEW = Overview()
 
 
-def render(reports: Sequence[ReportContent], format: str = "text", *, redact: bool | None = None) -> str:
+def render(
+    reports: Sequence[ReportContent],
+    format: str = "text",
+    *,
+    redact: bool | None = None,
+    overview: Overview = NO_OVERVIEW,
+) -> str:
     """``redact`` leaves out what may identify a patient. It is on for every format but text."""
     if format not in FORMATS:
         raise ValueError(f"{format!r} is not a report format; the formats are {', '.join(FORMATS)}")
     redact = format != "text" if redact is None else redact
+    overview = overview._replace(lines=list(map(concealed if redact else revealed, overview.lines)))
     if format == "github":
-        return github.commands(reports, redact)
+        return github.commands(reports, redact, overview)
     if redact:
         reports = [shareable(report, paths=format in ("json", "csv")) for report in reports]
     if format == "text":
         notice = f"\n{textwrap.fill(phrases.privacy(redact), text.WIDTH)}\n" if redact else ""
-        return f"{_styled(reports, text.WIDTH).plain}\n{notice}"
+        totals = "".join(f"{inert(line)}\n" for line in overview.lines)
+        if totals:
+            totals = f"{phrases.status(*reports, complete=overview.complete)}  {totals}\n"
+        return f"{totals}{_styled(reports, text.WIDTH).plain}\n{notice}"
     if format in ("html", "md"):
-        return (markup.page if format == "html" else markup.markdown)(reports, redact)
-    return (export.report_json if format == "json" else export.report_csv)(reports)
+        return (markup.page if format == "html" else markup.markdown)(reports, redact, overview)
+    return export.report_json(reports, overview) if format == "json" else export.report_csv(reports)
 
 
 def show(reports: Sequence[ReportContent], file: IO[str] | None = None) -> None:
@@ -40,9 +53,15 @@ def show(reports: Sequence[ReportContent], file: IO[str] | None = None) -> None:
     console.print(_styled(reports, console.width if console.is_terminal else text.WIDTH), soft_wrap=True)
 
 
-def save(reports: Sequence[ReportContent], path: str | os.PathLike[str], *, redact: bool = True) -> Path:
+def save(
+    reports: Sequence[ReportContent],
+    path: str | os.PathLike[str],
+    *,
+    redact: bool = True,
+    overview: Overview = NO_OVERVIEW,
+) -> Path:
     """Write the format that the suffix names."""
-    return _write(path, render(reports, SUFFIXES[suffix(path, SUFFIXES)], redact=redact))
+    return _write(path, render(reports, SUFFIXES[suffix(path, SUFFIXES)], redact=redact, overview=overview))
 
 
 def save_cases(report: ReportContent, path: str | os.PathLike[str], which: Literal["bad", "clean"]) -> Path:

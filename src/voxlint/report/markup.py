@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from voxlint.model.case import DataRoot
 from voxlint.report import output_values, phrases, survey, table
-from voxlint.report.content import ReportContent
+from voxlint.report.content import Overview, ReportContent
 from voxlint.report.work_list import work_items
 from voxlint.version import __version__
 
@@ -28,12 +28,17 @@ def fragment(report: ReportContent) -> str:
     return _template("notebook.html").render(report=report)
 
 
-def page(reports: Sequence[ReportContent], redacted: bool) -> str:
-    return _template("page.html").render(reports=reports, redacted=redacted)
+def page(reports: Sequence[ReportContent], redacted: bool, overview: Overview) -> str:
+    return _template("page.html").render(reports=reports, redacted=redacted, overview=overview)
 
 
-def markdown(reports: Sequence[ReportContent], redacted: bool) -> str:
-    return re.sub(r"\n{3,}", "\n\n", _template("report.md").render(reports=reports, redacted=redacted)).strip() + "\n"
+def markdown(reports: Sequence[ReportContent], redacted: bool, overview: Overview) -> str:
+    return (
+        re.sub(
+            r"\n{3,}", "\n\n", _template("report.md").render(reports=reports, redacted=redacted, overview=overview)
+        ).strip()
+        + "\n"
+    )
 
 
 def _breakable(text: str) -> Markup:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from voxlint.model.finding import SEVERITIES, Finding
+from voxlint.model.finding import SEVERITIES, Finding, Gap
 from voxlint.model.step import Step
 from voxlint.model.wording import counted, inert, listed
 from voxlint.report.content import ReportContent
@@ -22,8 +22,36 @@ def worst(findings: Sequence[Finding]) -> str:
     return min((finding.severity for finding in findings), key=SEVERITIES.index, default="")
 
 
-def status(report: ReportContent) -> str:
-    return {"error": "FAIL", "warning": "WARN"}.get(worst(report.findings), "OK")
+def status(*reports: ReportContent, complete: bool = True) -> str:
+    """FAIL, WARN or OK. Where something could not be checked, PARTIAL takes the place of OK and follows the others."""
+    alarm = {"error": "FAIL", "warning": "WARN"}.get(worst([f for report in reports for f in report.findings]))
+    if complete and all(report.complete for report in reports):
+        return alarm or "OK"
+    return f"{alarm}, PARTIAL" if alarm else "PARTIAL"
+
+
+def tone(report: ReportContent) -> str:
+    """What colours the headline: the worst severity, "partial" or "ok"."""
+    if not report.ok:
+        return worst(report.findings)
+    return "ok" if report.complete else "partial"
+
+
+def coverage(report: ReportContent) -> list[tuple[str, str]]:
+    """The named lines under the headline of a partial report."""
+    if report.complete:
+        return []
+    steps = [step for step in report.steps if not step.part]
+    covered = [f"{sum(step.basis != 'unknown' for step in steps)} of {counted(len(steps), 'step')}"] if steps else []
+    if report.cases and not report.example:
+        covered.append(f"the batches of {counted(len(report.cases), 'case')}" if not steps else "the data list")
+    covered += dict.fromkeys(step.name for step in report.steps if step.part and step.basis != "unknown")
+    return [("checked", listed(covered) or "nothing"), *(("could not check", gap) for gap in report.gaps)]
+
+
+def left_out(report: ReportContent) -> list[str]:
+    """What was not checked, less the gaps, which stand under the headline."""
+    return [clause for clause in report.unchecked if not isinstance(clause, Gap)]
 
 
 def tally(findings: Sequence[Finding]) -> str:
@@ -40,18 +68,19 @@ def scope(report: ReportContent) -> str:
     parts = [counted(len(report.steps), "step")] if report.steps else []
     if unknown := sum(step.basis == "unknown" for step in report.steps):
         parts[0] += f" ({unknown} not analysed)"
-    parts.append("one example" if report.example else counted(len(report.cases), "case"))
+    if report.cases or report.steps:
+        parts.append("one example" if report.example else counted(len(report.cases), "case"))
     odd = {case for f in report.findings if f.marks_bad and singles_out(report, f) for case in f.cases}
     if odd:
         parts.append(f"{len(odd):,} {'of them bad' if len(odd) == len(report.bad_cases) else 'singled out'}")
     if report.ignored:
         parts.append(f"{counted(report.ignored, 'finding')} ignored")
-    return ", ".join(parts)
+    return ", ".join(parts) or "no pipeline"
 
 
 def one_line(report: ReportContent) -> str:
     """The tally and the first finding, for places that show a single line."""
-    title = f"{report.title}: " if report.title else ""
+    title = ("" if report.complete else "PARTIAL, ") + (f"{report.title}: " if report.title else "")
     if report.ok:
         return inert(f"{title}{tally(report.findings)} ({scope(report)})")
     first = report.findings[0]
@@ -72,9 +101,9 @@ def _step_of(report: ReportContent, finding: Finding) -> Step | None:
 
 
 def location(report: ReportContent, finding: Finding) -> str:
-    """Where the step at fault is written, or else the pipeline, if that is known."""
+    """Where the fault or its step is written, or else the pipeline, if that is known."""
     step = _step_of(report, finding)
-    return (step and step.location) or report.location
+    return finding.location or (step and step.location) or report.location
 
 
 def source_line(location: str) -> tuple[Path, int] | None:

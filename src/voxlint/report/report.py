@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
+from voxlint.model.finding import SEVERITIES, Finding
+from voxlint.model.layout import Batching
 from voxlint.model.size import Exact, Span, either, public
 from voxlint.report.content import Memory, ReportContent, Subject
 
@@ -21,7 +23,17 @@ __all__ = ["Memory", "Report", "Subject"]
 
 
 class Report(ReportContent):
-    """True when there is no error and no warning."""
+    """True when there is no error and no warning. ``complete`` says whether all of it could be checked."""
+
+    @staticmethod
+    def of(findings: Sequence[Finding], title: str = "", location: str = "") -> Report:
+        """A report that has neither steps nor cases."""
+        return Report(findings, [], [], Subject(None, (), Batching(1)), title=title, location=location)
+
+    def adding(self, finding: Finding) -> Report:
+        """A copy with one more finding, which comes after those of its severity."""
+        findings = sorted([*self.findings, finding], key=lambda each: SEVERITIES.index(each.severity))
+        return replace(self, findings=findings)
 
     def __bool__(self) -> bool:
         return self.ok
@@ -76,7 +88,8 @@ class Report(ReportContent):
         """A copy with ``change`` applied to the findings and the ``unchecked`` clauses, in both of their wordings."""
         findings = [finding.reworded(lambda wording: wording.mapped(change)) for finding in self.findings]
         shared = {change(full): change(text) for full, text in self.shared_texts.items()} | dict(self.shared_texts)
-        return replace(self, findings=findings, unchecked=list(map(change, self.unchecked)), shared_texts=shared)
+        unchecked = [type(clause)(change(clause)) for clause in self.unchecked]
+        return replace(self, findings=findings, unchecked=unchecked, shared_texts=shared)
 
     def clean_samples(self) -> list[Any]:
         """The data list without its bad cases."""

@@ -17,24 +17,26 @@ def shareable(report: ReportContent, *, paths: bool = False) -> ReportContent:
     return replace(
         shared,
         findings=[_shared(finding) for finding in report.findings],
-        steps=[replace(step, location=_without_folders(step.location)) for step in shared.steps],
+        steps=[replace(step, location=without_folders(step.location)) for step in shared.steps],
         cases=_cases(report, paths),
         subject=Subject(None, (), report.subject.batching),
-        title=_without_folders(shared.title),
-        location=_without_folders(shared.location),
+        title=without_folders(shared.title),
+        location=without_folders(shared.location),
         shared_texts={},
     )
 
 
 def _shared(finding: Finding) -> Finding:
     """Lines that only a path told apart are given once."""
+    if finding.location:
+        finding = replace(finding, location=without_folders(finding.location))
     if (wording := finding.shared) is None:
         return finding
     _, *details = dict.fromkeys((wording.message, *wording.details))
     return replace(finding, **wording._replace(details=tuple(details))._asdict(), shared=None)
 
 
-def _without_folders(place: str) -> str:
+def without_folders(place: str) -> str:
     """Titles and locations start with the path of a source file."""
     return re.split(r"[/\\]", place)[-1]
 

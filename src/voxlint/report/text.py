@@ -17,7 +17,13 @@ WIDTH = 80
 _GAP = 2
 _NAME_WIDTHS = (24, 44)  # where the columns need the room, and where they do not
 _WIDEST_KEY = 24
-_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
+_STYLES = {
+    "error": "bold red",
+    "warning": "bold yellow",
+    "note": "bold cyan",
+    "partial": "bold cyan",
+    "ok": "bold green",
+}
 
 
 def styled(report: ReportContent, width: int = WIDTH) -> Text:
@@ -47,11 +53,14 @@ def _wrapped(lead: str | Text, body: str, width: int, hang: int = 4, style: str 
 
 
 def _verdict(report: ReportContent, width: int) -> list[Text]:
-    style = "bold green" if report.ok else _STYLES[phrases.worst(report.findings)]
+    style = _STYLES[phrases.tone(report)]
     lead = Text.assemble((phrases.status(report), f"{style} reverse"), "  ")
     title = f"{report.title}: " if report.title else ""
     body = f"{title}{phrases.tally(report.findings)}; {phrases.scope(report)}"
-    return _wrapped(lead, body, width, len(lead), "bold")
+    lines = _wrapped(lead, body, width, len(lead), "bold")
+    for name, clause in phrases.coverage(report):
+        lines += _wrapped(f"  {name}: ", clause, width)
+    return lines
 
 
 def finding_lines(report: ReportContent, finding: Finding, width: int) -> Iterator[Text]:
@@ -69,7 +78,7 @@ def _footer(report: ReportContent, width: int) -> Iterator[Text]:
             f"{keys}: {role} ({why})" if why else f"{keys}: {role}" for keys, role, why in phrases.roles(report)
         ],
         "output values:": [f"{key}: {figures}" for key, figures in output_values.lines(report)],
-        "not checked:": report.unchecked,
+        "not checked:": phrases.left_out(report),
     }
     for heading, entries in sections.items():
         if entries:

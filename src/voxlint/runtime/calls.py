@@ -14,8 +14,7 @@ import torch
 from monai.data import get_track_meta, set_track_meta
 
 from voxlint.runtime.board import Board
-from voxlint.runtime.errors import SideEffect, root_cause
-from voxlint.runtime.guard import guard_native_writers
+from voxlint.runtime.errors import SideEffect, mark_call_out, root_cause
 from voxlint.runtime.incidents import NO_CASE, CallSite, Incident, Incidents, Part
 
 OUT_OF_MEMORY = 77  # the exit status of a worker that gave up for want of memory
@@ -113,7 +112,6 @@ class user_call:
         site = CallSite(self._outer.check, self._part, self._outer.case, self._real)
         if _post.incidents.known:
             _post.incidents.require_callable(site)
-        guard_native_writers()
         _post.board.refused = False
         _post.move(site)
 
@@ -122,6 +120,8 @@ class user_call:
             set_track_meta(self._settings[0])
             torch.set_grad_enabled(self._settings[1])
             torch.set_default_dtype(self._settings[2])
+        if error is not None and traceback is not None:
+            mark_call_out(error, traceback.tb_frame)
         if _post is None:
             return
         if error is not None and _is_out_of_memory(root_cause(error)):

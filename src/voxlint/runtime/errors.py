@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import os
 import sysconfig
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from traceback import walk_tb
-from types import CodeType
+from types import CodeType, FrameType
+from typing import TypeVar
 
 from voxlint.model.privacy import private
 from voxlint.runtime.incidents import Stalled
 
 REFUSAL = "it writes a file or reaches outside the process, which a check never does"
 _INSTALLED = (*{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}, "<frozen ")
-_OWN = str(Path(__file__).parents[1])
+_OWN = os.path.join(Path(__file__).parents[1], "")
+_OF_THE_WORLD = (OSError, EOFError, MemoryError, StopIteration, SystemExit)  # which no slip in the code raises
 _LIBRARIES = frozenset(("monai", "torch", "numpy", "scipy", "builtins", "nibabel", "PIL", "pathlib", "voxlint"))
+
+Result = TypeVar("Result")
 
 
 class SideEffect(PermissionError):
@@ -44,6 +51,46 @@ def obstacle(error: BaseException | None) -> str | None:
     while error is not None and not isinstance(error, SideEffect | Stalled):
         error = error.__cause__ or error.__context__
     return None if error is None else f"it {error}" if isinstance(error, Stalled) else str(error)
+
+
+def call_out(function: Callable[..., Result], /, *args: object, **kwargs: object) -> Result:
+    """Call code that is not voxlint's. Whatever it raises, even for its arguments, is its own doing."""
+    return function(*args, **kwargs)
+
+
+def mark_call_out(error: BaseException, frame: FrameType) -> None:
+    """Record that ``frame`` did nothing but call such code when this was raised."""
+    vars(root_cause(error)).setdefault("voxlint_call_out", frame.f_code.co_name)
+
+
+def is_own_fault(error: BaseException) -> bool:
+    """Whether voxlint itself failed, and not the code or the file that it checks. Only this decides it.
+
+    The innermost of voxlint's frames tells: the fault is voxlint's unless that frame called out, or called a library.
+    """
+    cause = root_cause(error)
+    codes = [frame.f_code for frame, _ in walk_tb(cause.__traceback__)]
+    own = [depth for depth, code in enumerate(codes) if code.co_filename.startswith(_OWN)]
+    if not own or codes[own[-1]].co_name in (call_out.__name__, vars(cause).get("voxlint_call_out")):
+        return False
+    if below := codes[own[-1] + 1 :]:
+        return not is_installed(below[0].co_filename)
+    return type(cause).__module__ == "builtins" and not isinstance(cause, _OF_THE_WORLD)
+
+
+def require_theirs(error: BaseException) -> None:
+    """Raise the exception again if it is voxlint's own fault. A handler that catches everything calls this first."""
+    if is_own_fault(error):
+        raise error
+
+
+@contextmanager
+def theirs_suppressed() -> Iterator[None]:
+    """Like ``suppress(Exception)``, but a fault of voxlint's own passes."""
+    try:
+        yield
+    except Exception as error:
+        require_theirs(error)
 
 
 def user_line(error: BaseException) -> tuple[CodeType, int] | None:

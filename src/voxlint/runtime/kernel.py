@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 from voxlint.runtime.guard import WRITE_FLAGS
 
-_PR_SET_PDEATHSIG, _PR_SET_NO_NEW_PRIVS = 1, 38
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 1, 36, 38
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _WRITE_FILE, _CHANGE_FOLDER, _REFER, _TRUNCATE = 1 << 1, 0x1FF0, 1 << 13, 1 << 14
 _TCP, _OTHER_PROCESSES = 0b11, 0b11
@@ -94,9 +94,19 @@ def _libc() -> ctypes.CDLL:
     return ctypes.CDLL(None, use_errno=True)
 
 
-def _syscall(number: int, *arguments: int | bytes | None) -> int:
-    words = (ctypes.c_long(given) if isinstance(given, int) else given for given in (number, *arguments))
-    return int(_libc().syscall(*words))
+def _call(function: str, *arguments: int | bytes | None) -> int:
+    words = (ctypes.c_long(given) if isinstance(given, int) else given for given in arguments)
+    return int(getattr(_libc(), function)(*words))
+
+
+def syscall(number: int, *arguments: int | bytes | None) -> int:
+    return _call("syscall", number, *arguments)
+
+
+def require(function: str, *arguments: int | bytes | None) -> None:
+    """Call a function of the C library, and raise ``OSError`` if it fails."""
+    if _call(function, *arguments):
+        raise OSError(ctypes.get_errno(), f"{function}: {os.strerror(ctypes.get_errno())}")
 
 
 @cache
@@ -104,38 +114,42 @@ def _machine() -> _Machine | None:
     return _MACHINES.get(platform.machine())
 
 
-def _prctl(option: int, value: int) -> None:
-    _libc().prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
-
-
 def die_with_parent(signal_number: int) -> None:
-    _prctl(_PR_SET_PDEATHSIG, signal_number)
+    _call("prctl", _PR_SET_PDEATHSIG, signal_number, 0, 0, 0)
+
+
+def adopt_orphans() -> None:
+    """Become the parent of every descendant whose own parent ends."""
+    _call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def lock(scratch: Path, cut_off: Sequence[int]) -> int | None:
     """Lock this thread and all that it starts, as far as this kernel can. Gives the descriptor for ``answer``."""
-    _prctl(_PR_SET_NO_NEW_PRIVS, 1)
+    _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     listener = _filter(cut_off[:_MOST_CUT])
-    restrict(scratch, shared_memory=listener is not None)
+    restrict(scratch, is_worker=True)
     return listener
 
 
-def restrict(scratch: Path, shared_memory: bool) -> None:
-    """Landlock alone, below which a worker can still add its filter."""
-    _prctl(_PR_SET_NO_NEW_PRIVS, 1)
-    version = _syscall(_CREATE_RULESET, None, 0, 1)
-    if version > 0:
-        writes = _WRITE_FILE | _CHANGE_FOLDER | _REFER * (version >= 2) | _TRUNCATE * (version >= 3)
-        handled = struct.pack("3Q", writes, _TCP * (version >= 4), _OTHER_PROCESSES * (version >= 6))
-        ruleset = _syscall(_CREATE_RULESET, handled, len(handled), 0)
-        allowed = {str(scratch): writes, os.devnull: writes & (_WRITE_FILE | _TRUNCATE)}
-        for path, rights in ({**allowed, "/dev/shm": writes} if shared_memory else allowed).items():
-            with suppress(FileNotFoundError):
-                opened = os.open(path, os.O_PATH)
-                _syscall(_ADD_RULE, ruleset, 1, struct.pack("=Qi", rights, opened), 0)
-                os.close(opened)
-        _syscall(_RESTRICT_SELF, ruleset, 0)
-        os.close(ruleset)
+def restrict(scratch: Path, is_worker: bool = False) -> None:
+    """Have Landlock refuse writes outside ``scratch``. A worker also loses the network and the devices."""
+    _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    version = syscall(_CREATE_RULESET, None, 0, 1)
+    if version <= 0:
+        return
+    writes = _WRITE_FILE | _CHANGE_FOLDER | (_REFER if version >= 2 else 0) | (_TRUNCATE if version >= 3 else 0)
+    network = _TCP if is_worker and version >= 4 else 0
+    handled = struct.pack("3Q", writes, network, _OTHER_PROCESSES if is_worker and version >= 6 else 0)
+    ruleset = syscall(_CREATE_RULESET, handled, len(handled), 0)
+    devices = [os.devnull] if is_worker else ["/dev", "/proc"]  # CUDA names its threads in /proc
+    allowed = {str(scratch): writes, "/dev/shm": writes, **dict.fromkeys(devices, writes & (_WRITE_FILE | _TRUNCATE))}
+    for path, rights in allowed.items():
+        with suppress(FileNotFoundError):
+            opened = os.open(path, os.O_PATH)
+            syscall(_ADD_RULE, ruleset, 1, struct.pack("=Qi", rights, opened), 0)
+            os.close(opened)
+    syscall(_RESTRICT_SELF, ruleset, 0)
+    os.close(ruleset)
 
 
 def _filter(cut_off: Sequence[int]) -> int | None:
@@ -158,7 +172,7 @@ def _filter(cut_off: Sequence[int]) -> int | None:
 
     program += [*any_of(_ON_DESCRIPTORS[machine.column]), (_LOAD, 0, 0, 16), *any_of(cut_off), ask]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *instruction) for instruction in program))
-    listener = _syscall(machine.seccomp, 1, _NEW_LISTENER, struct.pack("HP", len(program), ctypes.addressof(code)))
+    listener = syscall(machine.seccomp, 1, _NEW_LISTENER, struct.pack("HP", len(program), ctypes.addressof(code)))
     return listener if listener >= 0 else None
 
 

@@ -11,15 +11,12 @@ from importlib import import_module
 from itertools import islice
 from multiprocessing import get_context
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from voxlint.model.privacy import revealed
+from voxlint.checks.catalog import Ignored
+from voxlint.report.report import Report
 from voxlint.source.files import SourceFile, source_paths
 from voxlint.source.options import CheckOptions
 from voxlint.source.reading.search import SourceReading, read_sources
-
-if TYPE_CHECKING:
-    from voxlint.report.report import Report
 
 MANY_FILES = 20  # with pipelines
 
@@ -29,12 +26,13 @@ class SourceCheck:
     """A pipeline is a call of ``Compose``. It has a report for each way of building it that shows something new."""
 
     files: int
-    faults: Sequence[str]  # of files and cells that cannot be read
+    faults: Sequence[str]  # of files and cells that cannot be read, where that is no finding
     reports: list[Report] = field(default_factory=list)
     checked: int = 0
     in_part: int = 0  # of those checked, the number with a step that was not analysed
     partly: dict[str, str] = field(default_factory=dict)  # why a step of a checked pipeline was not built, by location
     unbuilt: dict[str, str] = field(default_factory=dict)  # why a pipeline was not checked at all, by location
+    complete: bool = True  # every pipeline was checked in full, and no file that may hold one was left unread
 
 
 def check_sources(targets: Sequence[Path], options: CheckOptions) -> SourceCheck:
@@ -46,24 +44,28 @@ def check_sources(targets: Sequence[Path], options: CheckOptions) -> SourceCheck
     finally:
         gc.enable()
     result = SourceCheck(reading.files, reading.faults)
+    ignored = Ignored(options.ignore)
+    for finding in (finding for finding in reading.unparsed if not ignored.covers(finding)):
+        result.reports.append(Report.of([finding], finding.location, finding.location))
     checked, in_part, reasons, said = set[str](), set[str](), dict[str, str](), set[Hashable]()
     if reading.pipelines:
         for pipeline, (report, obstacles, traced) in zip(reading.pipelines, verdicts_on(reading.pipelines, options)):
             if traced:
-                result.partly.update((location, revealed(why)) for location, why in obstacles)
+                result.partly.update(obstacles)
             else:
-                why = revealed(obstacles[0][1]) if obstacles else "none of its steps can be analysed without data"
+                why = obstacles[0][1] if obstacles else "none of its steps can be analysed without data"
                 reasons.update(dict.fromkeys(pipeline.sites, why))
             if report is not None:
                 new = _new(report, pipeline.place.location, said)
                 result.reports += [new] * bool(new.findings or not pipeline.sites <= checked)
-                in_part |= pipeline.sites if any(step.basis == "unknown" for step in report.steps) else set()
+                in_part |= pipeline.sites if not report.complete else set()
             checked |= pipeline.sites if traced else set()
     checked &= reading.sites.keys()
     result.checked, result.in_part = len(checked), len(checked & in_part)
     for site, location in reading.sites.items():
         if site not in checked:
             result.unbuilt[location] = reasons.get(site, "no way through the code was found that makes it")
+    result.complete = not (result.unbuilt or result.in_part or reading.unparsed or reading.has_unread_files)
     return result
 
 

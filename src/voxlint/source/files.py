@@ -44,7 +44,8 @@ class SourceFile:
         """Its name is its path from ``start``, or from the working folder."""
         start = start or Path.cwd()
         self.path, self.name = path, (path.relative_to(start) if path.is_relative_to(start) else path).as_posix()
-        self.faults: list[str] = []  # where it cannot be read or parsed
+        self.faults: list[str] = []  # why it cannot be read, and comments that have no effect
+        self.unparsed: list[tuple[str, str]] = []  # where it does not parse, and why; known once ``tree`` is
         self.cells: list[NotebookCell] = []
         try:
             if path.suffix == ".ipynb":
@@ -67,8 +68,13 @@ class SourceFile:
                 body += cell.parse() if cell else ast.parse(self.text).body
             except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
                 line = getattr(error, "lineno", None) or (cell.first_line if cell else 1)
-                self.faults.append(f"{self.location(line)} does not parse: {getattr(error, 'msg', error)}")
+                self.unparsed.append((self.location(line), str(getattr(error, "msg", error))))
         return ast.Module(body, [])
+
+    @property
+    def imports_monai(self) -> bool:
+        """Told from its text, so that it need not parse."""
+        return bool(re.search(r"^\s*(from|import)\s+([\w.]+\s*,\s*)*monai\b", self.text, re.MULTILINE))
 
     def location(self, line: int) -> str:
         """``train.py:12``, or ``train.ipynb:140 (cell 7, line 3)``, where 140 is the line in the notebook's JSON."""
@@ -168,7 +174,7 @@ def _walk(folder: Path, rules: _Rules, endings: tuple[str, ...]) -> Iterator[Pat
             path = Path(entry.path)
             if not (_is_ignored(path, rules) or any(os.path.exists(path / n) for n in ("pyvenv.cfg", "conda-meta"))):
                 yield from _walk(path, rules, endings)
-        elif entry.name.endswith(endings) and entry.is_file() and not _is_ignored(Path(entry.path), rules):
+        elif entry.name.endswith(endings) and os.path.isfile(entry) and not _is_ignored(Path(entry.path), rules):
             yield Path(entry.path)
 
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 _PYTHON_CELL_MAGICS = ("time", "timeit", "capture", "prun")
 # A shell escape, a line magic or a request for help, perhaps assigned to a name.
-_MAGIC = re.compile(r"(\s*)(?:[\w, ]+=\s*)?[%!?]|(\s*)(?:[\w.]+\?+\s*$|(?:pip|conda|cd|ls) )")
+_COMMANDS = "pip|conda|cd|ls|cat|cp|mv|rm|mkdir|run|env|load_ext|matplotlib"  # which IPython takes without a sign
+_MAGIC = re.compile(rf"(\s*)(?:[\w, ]+=\s*)?[%!?]|(\s*)(?:[\w.]+\?+\s*$|(?:{_COMMANDS}) )")
 
 
 class NotebookCell(NamedTuple):

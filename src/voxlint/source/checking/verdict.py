@@ -37,7 +37,7 @@ def verdict_on(pipeline: SourcePipeline, options: CheckOptions) -> Verdict:
         return _verdict_on(pipeline, options)
     except Exception as error:  # the other pipelines are still checked
         finding, location = internal_error.finding(error, "this pipeline"), pipeline.place.location
-        report = Report([finding], [], [], Subject(None, (), Batching(1)), title=location, location=location)
+        report = Report.of([finding], location, location)
         return Verdict(report, [(location, "voxlint failed on it")], False)
 
 

@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from voxlint.checks import syntax_error
+from voxlint.model.finding import Finding
 from voxlint.source.files import Place, SourceFile, source_paths
 from voxlint.source.reading.evaluator import MOST_STEPS, Evaluator
 from voxlint.source.reading.expressions import OutOfSteps
@@ -28,6 +30,17 @@ class SourceReading:
     pipelines: list[SourcePipeline] = field(default_factory=list)
     sites: dict[str, str] = field(default_factory=dict)  # the location of each call of MONAI's Compose
     faults: list[str] = field(default_factory=list)  # files and cells that cannot be read
+    unparsed: list[Finding] = field(default_factory=list)  # the same, where they import MONAI
+    has_unread_files: bool = False
+
+    def add_faults_of(self, file: SourceFile) -> None:
+        self.faults += file.faults
+        self.has_unread_files |= bool(file.faults and not file.text)
+        for location, cause in file.unparsed if file.tree else ():
+            if file.imports_monai:
+                self.unparsed.append(syntax_error.finding(location, cause))
+            else:
+                self.faults.append(f"{location} does not parse: {cause}")
 
 
 def read_sources(targets: Sequence[Path]) -> SourceReading:
@@ -46,7 +59,7 @@ def read_sources(targets: Sequence[Path]) -> SourceReading:
             if site.composes and site.node not in search.reached:
                 search.reading.sites[site_name(site.node, file)] = file.location(site.node.lineno)
     for file in filter(None, project.files):
-        search.reading.faults += file.faults if file.tree else []
+        search.reading.add_faults_of(file)
     search.reading.pipelines = _in_use(search.reading.pipelines)
     return search.reading
 

@@ -11,11 +11,12 @@ from torch.utils.data import DataLoader, Dataset
 from voxlint.api.datasets import check_dataset
 from voxlint.api.pipeline import run_check
 from voxlint.api.training import check_training
+from voxlint.api.training_report import NOT_GIVEN
 from voxlint.data.steps import planned_steps
 from voxlint.model.layout import Batching
 from voxlint.report.report import Report
 from voxlint.source.options import CheckOptions
-from voxlint.source.running.inventory import Inventory
+from voxlint.source.running.inventory import Inventory, Training
 from voxlint.source.running.origins import Origins
 from voxlint.source.running.values import held_by
 
@@ -23,20 +24,25 @@ from voxlint.source.running.values import held_by
 def reports_on(inventory: Inventory, origins: Origins, options: CheckOptions) -> tuple[list[Report], int]:
     """The first report and all that add something to it, and the number of the others."""
     reports, said, silent = list[Report](), set[tuple[str, str]](), 0
-    for report in _reports(inventory, origins, options):
+    training = inventory.training()
+    for report in _reports(inventory, training, origins, options):
         marks = [
             (each.code, report.steps[each.step].location if each.step is not None else "") for each in report.findings
         ]
         new = [each for each, mark in zip(report.findings, marks) if mark not in said]
         said.update(marks)
-        if not reports or any(finding.severity != "note" for finding in new):
+        if not reports or any(finding.severity != "note" or finding.is_gap for finding in new):
             reports.append(replace(report, findings=new))
         else:
             silent += 1
+    if reports:
+        reports[0] = _with_clauses(reports[0], *inventory.missed(training))
     return reports, silent
 
 
-def _reports(inventory: Inventory, origins: Origins, options: CheckOptions) -> Iterator[Report]:
+def _reports(
+    inventory: Inventory, training: Training | None, origins: Origins, options: CheckOptions
+) -> Iterator[Report]:
     given = {name: getattr(options, name) for name in ("labels", "ignore", "voxels", "timeout")}
 
     def titled(report: Report, *subjects: object) -> Report:
@@ -51,21 +57,27 @@ def _reports(inventory: Inventory, origins: Origins, options: CheckOptions) -> I
         yield titled(report := check_dataset(subject, batch_size=batch_size, **given), subject)
         yield from without_data(held_by(subject) if _lacks_data(report) else ())
 
-    if training := inventory.training():
+    if training:
         loaders = [each for each in (training.loader, training.parts.get("val_loader")) if each is not None]
         report = check_training(training.loader, **training.parts, **given)
         after = [training.parts[name] for name in ("post_pred", "post_label") if name in training.parts]
         report = titled(report, *loaders, *after)
-        yield replace(report, unchecked=(*dict.fromkeys(training.unchecked), *report.unchecked))
+        yield _with_clauses(report, *training.unchecked)
         yield from without_data(held for loader in loaders if _lacks_data(report) for held in held_by(loader))
         for parts in training.further_losses:
-            yield titled(check_training(training.loader, **parts, **given), training.loader)
+            yield _with_clauses(titled(check_training(training.loader, **parts, **given), training.loader))
         for loader in inventory.loaders:
             if not any(loader is each for each in loaders):
                 yield from on_its_own(loader)
     for dataset in (datasets := inventory.loose_datasets):
         yield from on_its_own(dataset, 1)
     yield from without_data(() if training or datasets else inventory.pipelines)
+
+
+def _with_clauses(report: Report, *clauses: str) -> Report:
+    """A program gives no parts, so none is "not given"."""
+    kept = (clause for clause in report.unchecked if not clause.endswith(NOT_GIVEN))
+    return replace(report, unchecked=list(dict.fromkeys((*clauses, *kept))))
 
 
 def _lacks_data(report: Report) -> bool:

@@ -7,7 +7,7 @@ from copy import deepcopy
 
 from monai.data import CacheDataset, LMDBDataset, PersistentDataset, SmartCacheDataset
 
-from voxlint.source.running.patches import Patches
+from voxlint.runtime.patches import Patches
 
 
 def leave_caches_empty(patches: Patches) -> None:

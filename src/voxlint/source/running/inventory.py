@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -17,6 +18,8 @@ from monai.transforms import Compose
 from torch.utils.data import DataLoader, Dataset, SequentialSampler
 
 from voxlint.data.datalist import purpose_of
+from voxlint.model.finding import Gap
+from voxlint.model.wording import listed
 from voxlint.source.running.inferers import inferer_of
 from voxlint.source.running.origins import Origins, own_trees
 from voxlint.source.running.unseen_calls import is_fed_unchanged
@@ -25,6 +28,7 @@ from voxlint.source.running.watch import ModuleCall, Sightings, is_loss, is_netw
 from voxlint.training.network import unwrapped
 
 _Kind = TypeVar("_Kind")
+_TITLES = {"model": "the network", "loss": "the loss", "val_loader": "the validation data", "metric": "the metric"}
 
 
 @dataclass
@@ -84,14 +88,31 @@ class Inventory:
         if call is None:
             self._add_unused(training)
         elif call.batch is None:
-            training.unchecked.append("the network, which the program gives something else than an entry of the batch")
+            training.unchecked.append(
+                Gap("the network, which the program gives something else than an entry of the batch")
+            )
         elif len(call.inputs) > 1 or not isinstance(call.inputs[0], torch.Tensor):
-            training.unchecked.append("the network, which takes more than the image")
+            training.unchecked.append(Gap("the network, which takes more than the image"))
         else:
             self._add_followed(training, call)
         if "model" in training.parts and "val_loader" in training.parts:
             self._add_validation(training, call)
         return training
+
+    def missed(self, training: Training | None) -> Iterator[str]:
+        """Clauses for the parts that are not among those of ``training``."""
+        seen, parts = self._seen, training.parts if training else {}
+        validates = len({id(loader.dataset) for loader in seen.loaders}) > 1
+        is_there = {
+            "model": bool(seen.networks or seen.optimisers or any(map(is_network, self.alive(torch.nn.Module)))),
+            "loss": bool(seen.losses or seen.optimisers),
+            "val_loader": validates,
+            "metric": validates or bool(self.alive(IterationMetric)),
+        }
+        if missed := [_TITLES[part] for part in is_there if is_there[part] and part not in parts]:
+            yield Gap(f"{listed(missed)}, which voxlint could not follow in this program")
+        if training and (absent := [_TITLES[part] for part in is_there if not is_there[part] and part not in parts]):
+            yield f"{listed(absent)}, of which the program had shown no sign when it was stopped"
 
     def _rank(self, call: ModuleCall) -> tuple[bool, ...]:
         """A network may be tried on a made-up tensor first, or follow one that is not trained."""
@@ -108,7 +129,9 @@ class Inventory:
             labels = entries_giving(loss.inputs[-1], call.batch) if len(loss.inputs) == 2 else []
             if not (labels and same_voxels(loss.inputs[0], call.output)):
                 name = type(loss.module).__name__
-                training.unchecked.append(f"{name}, which gets something else than the network's output and the label")
+                training.unchecked.append(
+                    Gap(f"{name}, which gets something else than the network's output and the label")
+                )
             elif id(loss.module) not in followed:
                 label = min(labels, key=lambda entry: entry.key == image.key)
                 followed[id(loss.module)] = {"loss": _converting(loss.module, label), "label": label.key}
@@ -139,7 +162,7 @@ class Inventory:
         if not is_sure:
             training.unchecked.append("the inferer's own arguments, for which a window of the training size stands")
         if call and any(each.batch is None and each.trains for each in self._after(call)):
-            training.unchecked.append("the score, as the batch goes through further networks")
+            training.unchecked.append(Gap("the score, as the batch goes through further networks"))
             return
         steps = {name: held for name, held in self.variables.items() if _is_post_processing(name, held)}
         labels = [held for name, held in steps.items() if re.search("label|target|gt", name)]
@@ -159,7 +182,7 @@ class Inventory:
             return False
         names = [name for name, held in self.variables.items() if held is candidates[0]]
         if changed := [name for name in names if not is_fed_unchanged(name, self._trees)]:
-            training.unchecked.append(f"{changed[0]}, whose input the program changes on its way there")
+            training.unchecked.append(Gap(f"{changed[0]}, whose input the program changes on its way there"))
             return False
         training.parts[part] = candidates[0]
         return True
@@ -176,7 +199,8 @@ def _variables(frames: Sequence[FrameType], modules: Sequence[object]) -> Iterat
     """Inner frames come last. The attributes of a running method's object and of a Lightning module count too."""
     owners = [each for each in modules if hasattr(type(each), "training_step")]
     owners += [frame.f_locals["self"] for frame in frames if "self" in frame.f_locals]
-    spaces = [frame.f_globals for frame in frames[::-1]] + [frame.f_locals for frame in frames[::-1]]
+    spaces = [frame.f_globals for frame in frames[::-1]] or [vars(sys.modules["__main__"])]
+    spaces += [frame.f_locals for frame in frames[::-1]]
     for owner in owners:
         if not isinstance(owner, Dataset) and (hasattr(owner, "training_step") or not is_network(owner)):
             spaces += [getattr(owner, "__dict__", {}), getattr(owner, "_modules", {})]

@@ -1,28 +1,29 @@
-"""Starts the process in which a program runs, and takes its outcome. This side needs no torch."""
+"""Starts a program on a private disk, and takes its outcome. This side needs no torch."""
 
 from __future__ import annotations
 
 import os
 import pickle
-import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
-from uuid import uuid4
+from typing import NamedTuple
 
+from voxlint.checks import changes_files
+from voxlint.report.report import Report
+from voxlint.runtime.disk.layers import Layers
 from voxlint.source.options import CheckOptions
+from voxlint.source.running.crashes import FATAL_ERROR, finding_on_death
+from voxlint.source.running.keeper import NO_OVERLAY
+from voxlint.source.running.startup import DiskKind
 
-if TYPE_CHECKING:
-    from voxlint.report.report import Report
-
-TICK = 0.02  # seconds between looks for the outcome
-_START = "import sys; sys.path[:] = sys.argv[2:]; from voxlint.source.running.program import main; main(sys.argv[1])"
+_START = "import sys; sys.path[:] = sys.argv[4:]; from voxlint.source.running.keeper import main; main(*sys.argv[1:4])"
 
 
 class Program(NamedTuple):
@@ -44,9 +45,9 @@ class Request:
 class ProgramEnd:
     reports: Sequence[Report] = ()
     ending: str = ""  # where the program stopped, and why
-    failed: bool = False  # by an exception, for another reason than the want of a GPU
     left: Sequence[str] = ()  # the targets that it did not come to
     error: BaseException | None = None  # why nothing could be checked
+    met_limit: bool = False  # it has failed for something that this private disk cannot do
 
 
 def check_program(program: Program, options: CheckOptions) -> ProgramEnd:
@@ -66,40 +67,77 @@ def _folder(target: str) -> Path:
     return Path(target.rpartition(":")[0]).parent
 
 
-def send(outcome: ProgramEnd, folder: Path) -> None:
-    (folder / "draft").write_bytes(pickle.dumps(outcome))
-    (folder / "draft").rename(folder / "outcome")
+def send(outcome: ProgramEnd, mailbox: Path) -> None:
+    (mailbox / "draft").write_bytes(pickle.dumps(outcome))
+    (mailbox / "draft").rename(mailbox / "outcome")
 
 
-def remove_later(temporary: str, folder: Path) -> None:
-    """A folder that the program would have removed itself, had it gone on."""
-    draft = folder / f"draft-{uuid4()}"
-    draft.write_bytes(os.fsencode(os.path.abspath(temporary)))
-    draft.rename(folder / f"temporary-{uuid4()}")
+def _disk_kinds() -> Sequence[DiskKind]:
+    """Those to try, in turn."""
+    if os.environ.get("VOXLINT_WORKER") == "portable":
+        return ["unlocked"]
+    if sys.platform != "linux" or os.environ.get("VOXLINT_DISK") == "diverted":
+        return ["diverted"]
+    return ["overlay", "diverted"]
 
 
 def _outcome_of(request: Request) -> ProgramEnd:
-    """The process is killed with all that it has started, so that none of its clean-up can write a checkpoint."""
-    with tempfile.TemporaryDirectory(prefix="voxlint-") as name:
-        folder = Path(name)
-        (folder / "request").write_bytes(pickle.dumps(request))
-        command = [sys.executable, "-B", "-c", _START, name, *(path for path in sys.path if path != os.getcwd())]
-        process = subprocess.Popen(command, stdout=sys.__stderr__, start_new_session=True)
-        try:
-            while process.poll() is None and not (folder / "outcome").exists():
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(TICK)
-        finally:
-            with suppress(ProcessLookupError, PermissionError):
-                process.kill() if sys.platform == "win32" else os.killpg(process.pid, signal.SIGKILL)
-            status = process.wait()
-            for note in folder.glob("temporary-*"):
-                shutil.rmtree(os.fsdecode(note.read_bytes()), ignore_errors=True)
-        if not (folder / "outcome").exists():
-            what = request.program.name if request.program else request.targets[0]
-            how = f"is ended by signal {-status}" if status < 0 else f"exits with status {status}"
-            raise ValueError(f"the process that runs {what} {how} before anything can be checked")
-        outcome: ProgramEnd = pickle.loads((folder / "outcome").read_bytes())
+    for kind in _disk_kinds():
+        if not (outcome := _outcome_on(kind, request)).met_limit:
+            break
     if outcome.error:
         raise outcome.error
     return outcome
+
+
+def _outcome_on(kind: DiskKind, request: Request) -> ProgramEnd:
+    with _exit_on_signals(), ExitStack() as exits:
+        layers = Layers(Path(tempfile.mkdtemp(prefix="voxlint-")).resolve())
+        exits.callback(layers.remove)
+        layers.mailbox.mkdir(parents=True)
+        (layers.mailbox / "request").write_bytes(pickle.dumps(request))
+        status = _kept(layers, kind)
+        if (layers.mailbox / NO_OVERLAY).exists():
+            return ProgramEnd(met_limit=True)
+        if (layers.mailbox / "outcome").exists():
+            outcome: ProgramEnd = pickle.loads((layers.mailbox / "outcome").read_bytes())
+        else:
+            outcome = _outcome_of_death(request, status, layers.mailbox / FATAL_ERROR)
+        if outcome.reports and (note := changes_files.finding(layers.losses())):
+            return replace(outcome, reports=[outcome.reports[0].adding(note), *outcome.reports[1:]])
+        return outcome
+
+
+def _kept(layers: Layers, kind: DiskKind) -> int:
+    """Run the keeper to its end, and give its exit status."""
+    folders = [folder for folder in sys.path if folder not in ("", os.getcwd())]
+    command = [sys.executable, "-B", "-c", _START, str(layers.folder), kind, str(os.getpid()), *folders]
+    keeper = subprocess.Popen(command, stdout=sys.__stderr__, start_new_session=True)
+    try:
+        return keeper.wait()
+    finally:
+        if sys.platform == "win32":
+            (layers.mailbox / "outcome").touch()  # it has no signal that can be handled
+        else:
+            keeper.terminate()
+        keeper.wait()
+
+
+def _outcome_of_death(request: Request, status: int, trace: Path) -> ProgramEnd:
+    what = request.program.name if request.program else request.targets[0]
+    how = f"is ended by signal {status - 128}" if 128 < status < 160 else f"exits with status {status}"
+    if request.program and (finding := finding_on_death(trace, how)):
+        return ProgramEnd([Report.of([finding], title=what)], f"{what} {how} at {finding.location}")
+    raise ValueError(f"the process that runs {what} {how} before anything can be checked")
+
+
+@contextmanager
+def _exit_on_signals() -> Iterator[None]:
+    """Let a request to end unwind, so that the private disk is gone by the time that this process is."""
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    with ExitStack() as exits:
+        for number in numbers if threading.current_thread() is threading.main_thread() else ():
+            if signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, lambda received, _: sys.exit(128 + received))
+                exits.callback(signal.signal, number, signal.SIG_DFL)
+        yield

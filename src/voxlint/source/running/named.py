@@ -119,7 +119,7 @@ def _running(what: str) -> Iterator[None]:
     except Exception as error:
         place = "".join(f" at {line.location}" for _, line in own_frames(error)[:1])
         removed = removed_name(error)
-        cause = f"{removed[1].message}; {removed[1].fix}" if removed else public_error_text(error)
+        cause = f"{removed.message}; {removed.fix}" if removed else public_error_text(error)
         raise ValueError(f"loading {what} fails{place}: {cause}") from None
     finally:
         sys.argv = argv

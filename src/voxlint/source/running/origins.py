@@ -19,8 +19,8 @@ from monai.transforms import Compose, Transform
 from voxlint.engine.plan import flatten
 from voxlint.report.report import Report
 from voxlint.runtime.errors import is_installed
+from voxlint.runtime.patches import Patches
 from voxlint.source.files import Place, SourceFile
-from voxlint.source.running.patches import Patches
 from voxlint.source.running.values import held_by
 
 _START = Path.cwd()  # the program may leave it

@@ -1,61 +1,51 @@
-"""The process in which a program runs. It ends without unwinding, so that the program's clean-up never runs."""
+"""The session that watches a program's process, stops the program, and checks what it has built."""
 
 from __future__ import annotations
 
 import builtins
-import multiprocessing.spawn
+import faulthandler
 import os
 import pickle
 import runpy
-import signal
 import sys
-import tempfile
 import threading
 import time
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
 from pathlib import Path
 from types import FrameType, ModuleType
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
+import torch
+
+from voxlint.checks import internal_error, program_raises, syntax_error
+from voxlint.model.finding import Finding, Gap
 from voxlint.model.layout import Batching
 from voxlint.report.report import Report, Subject
-from voxlint.runtime import kernel
-from voxlint.runtime.errors import error_text, public_error_text
+from voxlint.runtime.errors import call_out, error_text, is_own_fault, public_error_text
+from voxlint.runtime.patches import Patches
 from voxlint.source.files import SourceFile
 from voxlint.source.running.built import reports_on
 from voxlint.source.running.caches import leave_caches_empty
-from voxlint.source.running.crashes import report_on_crash
-from voxlint.source.running.diversion import Diversion
-from voxlint.source.running.gpu import wants_gpu
-from voxlint.source.running.guard import guard
+from voxlint.source.running.crashes import FATAL_ERROR, removed_name
 from voxlint.source.running.inventory import Inventory
-from voxlint.source.running.launch import Program, ProgramEnd, Request, remove_later, send
-from voxlint.source.running.lightning import LightningFinder
+from voxlint.source.running.launch import Program, ProgramEnd, Request, send
+from voxlint.source.running.lightning import keep_lightning_on_one_device
+from voxlint.source.running.limits import DiskLimits
 from voxlint.source.running.named import NamedTargets
 from voxlint.source.running.origins import Line, Origins, own_frames
-from voxlint.source.running.patches import Patches
+from voxlint.source.running.stops import SetAside, stop_at_first_step
 from voxlint.source.running.watch import Watch
 
-_LOCKED = "what a named target writes as it is loaded is thrown away; voxlint run lets a program write"
+Frames = list[tuple[FrameType, Line]]
 
 
-def main(folder: str) -> NoReturn:
-    os.environ.setdefault("MPLBACKEND", "Agg")  # a plot's window would wait for ever
-    if sys.platform == "linux":
-        kernel.die_with_parent(signal.SIGKILL)
-    session = Session(Path(folder))
-    request = session.request
-    if request.program is None:
-        session.check_named()
-    try:
-        _run(request.program)
-    except BaseException as error:
-        session.stop(error)
-    session.stop(None)
+class _Unparsed(Exception):
+    def __init__(self, finding: Finding) -> None:
+        self.finding = finding
 
 
 def _run(program: Program) -> None:
@@ -64,89 +54,86 @@ def _run(program: Program) -> None:
     sys.path.insert(0, os.getcwd() if program.is_module else str(path.resolve().parent))
     sys.modules["__main__"] = main_module = ModuleType("__main__")
     if program.is_module:
-        runpy._run_module_as_main(program.name)  # type: ignore[attr-defined]
+        call_out(runpy._run_module_as_main, program.name)  # type: ignore[attr-defined]
         return
     file = SourceFile(path)
-    if file.tree and file.faults and not file.cells:
+    if file.tree and file.unparsed and not file.cells:
+        raise _Unparsed(syntax_error.finding(*file.unparsed[0]))
+    if file.faults and not file.text:
         raise SystemExit(file.faults[0])
     if path.suffix == ".ipynb":
         os.chdir(path.parent)
         vars(builtins).setdefault("display", print)
     else:
         main_module.__file__ = str(path)
-    exec(compile(file.tree, str(path), "exec", dont_inherit=True), vars(main_module))
+    call_out(exec, call_out(compile, file.tree, str(path), "exec", dont_inherit=True), vars(main_module))
 
 
 class Session:
-    """Watches this process. One that the program spawns gets its own, and the first to stop does the check."""
+    """Watches this process. Each of the program's processes has one, and the first to stop does the check."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._patches = folder, Patches()
-        self.request: Request = pickle.loads((folder / "request").read_bytes())
-        self._left, self._targets = list(self.request.targets), NamedTargets(self.request.options)
-        self._name = self.request.program.name if self.request.program else self._left[0]
-        self._origins = Origins(self._patches)
+    def __init__(self, mailbox: Path, limits: DiskLimits) -> None:
+        self._mailbox, self._limits, self._patches = mailbox, limits, Patches()
+        self._request: Request = pickle.loads((mailbox / "request").read_bytes())
+        self._left, self._targets = list(self._request.targets), NamedTargets(self._request.options)
+        self._name = self._request.program.name if self._request.program else self._left[0]
+        self._origins, self._set_aside = Origins(self._patches), SetAside(self._patches)
         self._watch = Watch(self._patches, self.stop, self._origins)
         leave_caches_empty(self._patches)
-        LightningFinder(self._patches)
-        guard(self._patches, self.stop, self._watch.seen)
-        self._patches.around(multiprocessing.spawn, "get_preparation_data", self._prepare)
-        self._patches.around(tempfile.TemporaryDirectory, "__init__", self._note_temporary)
+        keep_lightning_on_one_device(self._patches)
+        stop_at_first_step(self._patches, self.stop)
+        limits.stop = self.stop
+        self._patches.callback(setattr, limits, "stop", None)
 
-    def _note_temporary(
-        self, original: Callable[..., None], made: tempfile.TemporaryDirectory, *args: object, **kwargs: object
-    ) -> None:
-        original(made, *args, **kwargs)
-        if kwargs.get("delete", True):
-            remove_later(made.name, self._folder)
+    def run(self) -> NoReturn:
+        faulthandler.enable(os.open(self._mailbox / FATAL_ERROR, os.O_WRONLY | os.O_CREAT), all_threads=False)
+        if self._request.program is None:
+            self._check_named()
+        try:
+            _run(self._request.program)
+        except BaseException as error:
+            self.stop(error)
+        self.stop(None)
 
-    def _prepare(self, original: Callable[[str], dict[str, object]], name: str) -> dict[str, object]:
-        return {**original(name), "voxlint": self}
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return Session, (self._folder,)
-
-    def check_named(self) -> NoReturn:
-        diversion = Diversion(self._patches, self._folder)
+    def _check_named(self) -> NoReturn:
         try:
             while self._left:
                 self._name = self._left.pop(0)
                 self._targets.load(self._name)
         except (ValueError, OSError) as error:
-            is_refused = diversion.was_used or "Permission denied" in str(error)
-            failure = ValueError(f"{error}; {_LOCKED}" if is_refused else str(error))
-            self._finish(lambda: ProgramEnd(error=failure))
-        self._finish(lambda: ProgramEnd(self._named_reports(), _LOCKED * diversion.was_used))
+            met_limit = self._limits.explain(error.__context__ or error)
+            outcome = ProgramEnd(error=ValueError(str(error)), met_limit=met_limit)
+            self._finish(lambda: outcome)
+        self._finish(lambda: ProgramEnd(self._named_reports()))
 
     def stop(self, why: str | BaseException | None) -> NoReturn:
         """``why``: what the program was about to do, the exception that it has met, or nothing at its end."""
-        error = why if isinstance(why, BaseException) else sys.exc_info()[1]
-        frames = own_frames(error)
-        self._finish(lambda: self._outcome(why if error is None else error, frames))
+        frames = own_frames(why if isinstance(why, BaseException) else None)
+        self._finish(lambda: self._outcome(why, frames))
 
     def _finish(self, work: Callable[[], ProgramEnd]) -> NoReturn:
         try:
-            (self._folder / "stopped").mkdir()
+            (self._mailbox / "stopped").mkdir()
         except FileExistsError:  # another thread or process has come first
-            while self._folder.exists():
-                time.sleep(1)
-            os._exit(0)
+            _wait_for_the_end()
 
         def conclude() -> None:
             try:
                 warnings.simplefilter("ignore")
                 outcome = work()
-                send(replace(outcome, reports=list(map(_plain, outcome.reports))), self._folder)
+                send(replace(outcome, reports=list(map(_plain, outcome.reports))), self._mailbox)
             except Exception as error:
                 if os.environ.get("VOXLINT_DEBUG"):
                     traceback.print_exc()
                 is_plain = type(error).__module__ == "builtins"
-                send(ProgramEnd(error=error if is_plain else RuntimeError(public_error_text(error))), self._folder)
+                send(ProgramEnd(error=error if is_plain else RuntimeError(public_error_text(error))), self._mailbox)
 
         self._patches.close()
+        _hold_other_threads()
         for stream in (sys.stdout, sys.stderr):
-            with suppress(Exception):
+            with suppress(AttributeError, OSError, ValueError):
                 stream.flush()
+        sys.stdout = sys.stderr = open(2, "w", 1, errors="replace", closefd=False)  # noqa: SIM115
         thread = threading.Thread(target=conclude)  # free of the program's no_grad, autocast and the like
         thread.start()
         thread.join()
@@ -155,28 +142,76 @@ class Session:
     def _named_reports(self) -> list[Report]:
         return [self._origins.located(report, [subject]) for report, subject in self._targets.reports()]
 
-    def _outcome(self, why: str | BaseException | None, frames: list[tuple[FrameType, Line]]) -> ProgramEnd:
+    def _outcome(self, why: str | BaseException | None, frames: Frames) -> ProgramEnd:
+        self._set_aside.restore(why if isinstance(why, BaseException) else None)
         inventory = Inventory(self._watch.seen, self._origins, [frame for frame, _ in frames])
-        reports, others = reports_on(inventory, self._origins, self.request.options)
-        location, failed = frames[0][1].location if frames else self._name, False
-        if why is None or (isinstance(why, SystemExit) and not why.code):
-            ending = f"{self._name} ended without training"
-        elif isinstance(why, str):
-            ending = f"stopped {self._name} at {location}, before {why}"
-        else:
-            failed = not wants_gpu(why)
-            ending = f"{self._name} {'failed' if failed else 'needs a GPU'} at {location}: {public_error_text(why)}"
-            reports = [*report_on_crash(why, location), *reports]
-            rest = f"what the program does after {location.rpartition('/')[2]}, where it met {error_text(why)}"
-            reports[:1] = [replace(report, unchecked=(rest, *report.unchecked)) for report in reports[:1]]
+        reports, others = reports_on(inventory, self._origins, self._request.options)
+        end = self._end(why, frames[0][1].location if frames else self._name, reports)
+        ending, gaps = end.ending, end.gaps
         if since := self._watch.cpu.since:
             ending += f"; it needs a GPU at {since}, for which the CPU has stood in"
-            gpu = f"what only a GPU would show, as the CPU stood in for it from {since.rpartition('/')[2]} on"
-            reports[:1] = [replace(report, unchecked=(gpu, *report.unchecked)) for report in reports[:1]]
-        ending += f"; {others:,} more of its loaders and data sets showed nothing new" * bool(others)
-        if self.request.targets and not reports:
-            raise ValueError(f"{ending}; it had built nothing to check")
-        return ProgramEnd([*self._named_reports(), *reports], ending, failed, self._left)
+        if others:
+            ending += f"; {others:,} more of its loaders and data sets showed nothing new"
+        if self._request.targets and not reports:
+            return ProgramEnd(error=ValueError(f"{ending}; it had built nothing to check"), met_limit=end.met_limit)
+        if reports or end.finding:
+            first = reports[0] if reports else Report.of([], title=Path(self._name).name)
+            gpu = [f"what only a GPU would show, as the CPU stood in for it from {_short(since)} on"] if since else []
+            first = replace(first, unchecked=(*gaps, *gpu, *first.unchecked))
+            reports[:1] = [first.adding(end.finding) if end.finding else first]
+        return ProgramEnd([*self._named_reports(), *reports], ending, self._left, met_limit=end.met_limit)
+
+    def _end(self, why: str | BaseException | None, location: str, reports: list[Report]) -> _End:
+        name, rest = self._name, f"what the program does from {_short(location)} on"
+        if why is None or (isinstance(why, SystemExit) and not why.code):
+            return _End(f"{name} ended without training")
+        if isinstance(why, str):
+            gaps = [] if why.startswith("its ") else [Gap(f"{rest}, as {why}")]
+            return _End(f"stopped {name} at {location}, before {why}", gaps)
+        if isinstance(why, _Unparsed):
+            return _End(f"{name} does not parse", finding=why.finding)
+        text, gap = public_error_text(why), Gap(f"{rest}, where it met {error_text(why)}")
+        if self._watch.cpu.explains(why):
+            return _End(f"{name} needs a GPU at {location}: {text}", [gap])
+        if self._limits.explain(why):
+            return _End(f"{name} cannot go on during a check, at {location}: {text}", [gap], met_limit=True)
+        if is_own_fault(why):
+            return _End(f"voxlint failed at {location}: {text}", finding=internal_error.finding(why, rest))
+        if isinstance(why, SystemExit) and not reports:  # as for an argument that is missing
+            return _End(f"{name} exits at {location}: {text}")
+        finding = removed_name(why) or program_raises.finding(why, [f for each in reports for f in each.findings])
+        return _End(f"{name} failed at {location}: {text}", [Gap(rest)], replace(finding, location=location))
+
+
+class _End(NamedTuple):
+    """How a program has ended."""
+
+    ending: str
+    gaps: Sequence[Gap] = ()
+    finding: Finding | None = None
+    met_limit: bool = False
+
+
+def _short(location: str) -> str:
+    return location.rpartition("/")[2]
+
+
+def _wait_for_the_end() -> NoReturn:
+    """The keeper ends this process once the check is done."""
+    while True:
+        time.sleep(60)
+
+
+def _hold_other_threads() -> None:
+    """Those of the program would train on beside the check."""
+    held, process = {thread.ident for thread in threading.enumerate()}, os.getpid()
+
+    def backward(original: Callable[..., None], *args: object, **kwargs: object) -> None:
+        if os.getpid() == process and threading.get_ident() in held:
+            _wait_for_the_end()
+        original(*args, **kwargs)
+
+    Patches().around(torch.autograd, "backward", backward)
 
 
 def _plain(report: Report) -> Report:

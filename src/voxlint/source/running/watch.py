@@ -16,9 +16,9 @@ from monai.transforms import Compose
 from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
+from voxlint.runtime.patches import Patches
 from voxlint.source.running.gpu import CpuStandIn
 from voxlint.source.running.origins import Origins
-from voxlint.source.running.patches import Patches
 from voxlint.source.running.values import entries_giving, is_picture, tensors_in
 
 MOST_BATCHES = 4  # that are kept; a loader with a thread reads ahead

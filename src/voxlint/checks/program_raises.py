@@ -1,0 +1,33 @@
+"""The program ends with an exception, or crashes, under `voxlint run`.
+
+It would do the same under `python`. What it had built by then is still checked, and another error in the report may
+name the cause. A failure for want of a GPU, or for something that a check does not allow, is no finding.
+
+Bad:
+    run_program("settings = {'epochs': 2}", "print(settings['epoch'])")
+Good:
+    run_program("import monai.transforms as T", "steps = T.Compose([T.LoadImaged('image')])")
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from voxlint.model.finding import Finding
+from voxlint.runtime.errors import error_text, root_cause
+
+CODE = "program-raises"
+
+
+def finding(error: BaseException, others: Sequence[Finding]) -> Finding:
+    """``others`` are the findings on what the program had built."""
+    fix = "mend that line, or what it is given"
+    if cause := next((each for each in others if each.severity == "error"), None):
+        fix = f"mend error[{cause.code}] first, which may be the cause"
+    what = "exits with an error" if isinstance(error, SystemExit) else f"raises {type(root_cause(error)).__name__}"
+    return Finding(CODE, "error", (), None, (), f"the program {what}", fix, raises=error_text(error))
+
+
+def death(how: str, location: str) -> Finding:
+    fix = "run it with python -X faulthandler, to see which library crashes"
+    return Finding(CODE, "error", (), None, (), f"the program {how}", fix, location=location)
