@@ -139,7 +139,7 @@ if sys.platform == "linux":
 """
     files = [project("train.py", SOURCE + writes), project("old.log", "old"), project("kept/a")]
     run = voxlint("check", "train.py:good")
-    assert run.status == 0 and "thrown away" in run.err and files[1].read_text() == "old"
+    assert run.status == 0 and "a real run would delete kept/" in run.out and files[1].read_text() == "old"
     assert set(tmp_path.rglob("*")) == {*files, tmp_path / "kept"}
 
 

@@ -1,12 +1,14 @@
 """Code that hangs, exits, crashes or hoards memory."""
 
 import ctypes
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import time
 
+import h5py
 import monai.transforms as T
 import numpy as np
 import psutil
@@ -16,6 +18,9 @@ from monai.data import NibabelReader
 from pipeline_tools import KEYS, alarms, check, load
 
 from voxlint import check_dataset
+from voxlint.engine import stage
+from voxlint.runtime import kernel
+from voxlint.runtime.clock import IdleClock
 from voxlint.runtime.crew import isolated
 
 ENDINGS = {
@@ -151,3 +156,72 @@ def test_ctrl_c_during_the_fork_is_not_lost(locked):
     finally:
         signal.signal(signal.SIGINT, handler)
     assert set(psutil.Process().children()) <= set(before)
+
+
+def test_a_crash_that_follows_a_refused_write_is_no_fault_of_the_step(cases, tmp_path, locked):
+    def store(case):
+        if "last" in cache:
+            del cache["last"]
+        cache["last"] = np.asarray(case["image"])
+        return {**case, "image": torch.as_tensor(cache["last"][()]) + case["id"]}
+
+    with h5py.File(tmp_path / "cache.h5", "a") as cache:
+        report = check([load(), store], cases[:3])
+    assert report.ok and "it writes a file" in report.findings[0].message, report
+
+
+def test_a_slow_step_is_studied_with_few_calls(scans, monkeypatch, locked):
+    def flip(case):
+        calls.append(time.sleep(0.02))
+        return {**case, "image": case["image"].flip(1)} if np.random.rand() < 0.5 else case
+
+    calls, cases = [], [scans.pair()]
+    monkeypatch.setattr(stage, "SLOW_CALL", 0.01)
+    found, count = isolated(lambda: (alarms(check([load(), flip], cases)), len(calls)))
+    assert found == [("misaligned", 1)] and count <= 15
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/schedstat"), reason="only Linux says how long a thread has waited")
+def test_time_spent_waiting_for_a_core_is_not_counted():
+    spin = f"import os\nos.sched_setaffinity(0, [{min(os.sched_getaffinity(0))}])\nprint(flush=True)\nwhile True: pass"
+    busy = [subprocess.Popen([sys.executable, "-c", spin], stdout=subprocess.PIPE) for _ in range(4)]
+    try:
+        for process in busy:
+            process.stdout.readline()
+        watched = psutil.Process(busy[0].pid)
+        clock, before = IdleClock(watched.pid), watched.cpu_times().user
+        time.sleep(2)
+        assert clock.seconds() == pytest.approx(watched.cpu_times().user - before, abs=0.4)
+    finally:
+        for process in busy:
+            process.kill()
+            process.communicate()
+
+
+def test_a_fork_that_is_refused_gives_way_to_a_new_interpreter(monkeypatch, locked):
+    def refuse():
+        raise RuntimeError("os.fork is unsafe")
+
+    monkeypatch.setattr(os, "fork", refuse)
+    assert isolated(os.getppid) == os.getpid()
+
+
+def test_a_lock_can_be_made_where_the_kernel_shows_no_refusals(monkeypatch, locked):
+    monkeypatch.setattr(kernel, "_filter", lambda cut_off: None)
+    assert isolated(lambda: multiprocessing.Lock().acquire())
+
+
+@pytest.mark.skipif(
+    not hasattr(torch.utils.backend_registration, "_setup_privateuseone_for_python_backend"), reason="an older torch"
+)
+def test_a_loss_is_checked_after_a_backward_pass_beside_an_accelerator(locked):
+    script = """\
+import monai, torch, voxlint
+torch.utils.backend_registration._setup_privateuseone_for_python_backend()
+torch.ones(1, requires_grad=True).sum().backward()
+items = [{"image": torch.rand(1, 8, 8), "label": torch.eye(8)[None]}]
+loss = monai.losses.DiceLoss(to_onehot_y=True)
+report = voxlint.check_training(monai.data.DataLoader(items), torch.nn.Conv2d(1, 2, 1), loss)
+print(*(finding.code for finding in report.findings if finding.severity != "note"))
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "wrong-activation\n"

@@ -53,7 +53,7 @@ def test_a_notebook_gives_the_cell_and_survives_magics(voxlint, project):
     text = project("train.ipynb", notebook(*cells, "def (")).read_text()
     out = voxlint("check", "train.ipynb").out
     line = next(number for number, each in enumerate(text.splitlines(), 1) if "Resized" in each)
-    assert out.startswith(f"train.ipynb:{line} (cell 5, line 8)\n") and "(cell 6, line 1) does not parse" in out
+    assert out.startswith(f"train.ipynb:{line} (cell 5, line 8)\n") and "(cell 6, line 1)\nerror[syntax-error]" in out
 
 
 def test_a_long_location_is_given_once(voxlint, project):
@@ -102,7 +102,7 @@ def test_a_finding_never_hangs_on_an_unknown_argument(voxlint, project, step, fo
         ("load, unknown, blur", True),
         ("OwnLoader(keys), T.EnsureChannelFirstd(keys), blur", True),
         ("OwnLoader(keys), blur, T.Lambdad('image', unknown)", True),
-        ("OwnLoader(keys), blur, unknown", False),
+        ("OwnLoader(keys), blur, unknown", True),
         ("OwnLoader(keys), blur, T.AsDiscreted('label', threshold=0.5)", False),
     ],
 )
@@ -243,3 +243,36 @@ def test_files_without_a_pipeline_need_no_torch(project):
     run = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
     assert run.stdout == "No pipeline in 1 file.\n" and not imported & {"torch", "monai"}
+
+
+def test_a_file_that_imports_monai_must_parse(voxlint, project):
+    project("train.py", "import monai\nsteps = [")
+    project("old.py", "print 'no pipeline'")
+    run = voxlint("check", "--format", "github")
+    assert run.status == 1 and run.out.count("::error") == 1 and "::error file=train.py,line=2," in run.out
+    assert "old.py:1 does not parse" in run.err
+
+
+def test_a_link_to_itself_is_passed_over(voxlint, project, tmp_path):
+    project("train.py", "import monai.transforms as T, loop\nsteps = T.Compose([T.LoadImaged('image')])")
+    for name in ("loop.py", "folder", ".gitignore"):
+        (tmp_path / name).symlink_to(name)
+    run = voxlint("check")
+    assert run.status == 0 and "Checked 1 pipeline in 1 file" in run.out
+
+
+@pytest.mark.parametrize("form", ["html", "md", "json", "github"])
+def test_what_is_saved_of_a_folder_has_the_totals_and_the_gaps(voxlint, project, form):
+    start = "import monai.transforms as T, absent\n"
+    project("study/a.py", start + "steps = T.Compose([T.LoadImaged('image'), absent.Step('image')])")
+    project("study/b.py", start + "steps = T.Compose([absent.Step('image')])")
+    shown, saved = voxlint("check").out, voxlint("check", "--format", form).out
+    for words in ("PARTIAL", "Checked 1 of 2 pipelines in 2 files", "In 1 of them a step was not analysed", "b.py:2"):
+        assert words in shown and words in saved
+
+
+def test_annotations_start_at_the_workspace(voxlint, project, tmp_path, monkeypatch):
+    project("study/train.py", "import monai\nsteps = [")
+    monkeypatch.setenv("GITHUB_WORKSPACE", str(tmp_path))
+    monkeypatch.chdir(tmp_path / "study")
+    assert "::error file=study/train.py,line=2," in voxlint("check", "--format", "github").out

@@ -1,6 +1,7 @@
 """``voxlint run``. Each program takes a process of its own, so each test covers several things."""
 
 import ast
+import json
 from pathlib import Path
 
 import pytest
@@ -151,10 +152,45 @@ def test_what_was_built_is_checked_where_the_program_fails_first(voxlint, projec
     assert run.status == 1 and "error[" in run.out and "needs a GPU at train.py:20" in run.err
 
 
-def test_a_failure_that_no_finding_explains_does_not_pass(voxlint, project):
+def test_a_failure_is_an_error_at_its_line(voxlint, project):
     project("train.py", program("1 / 0"))
+    run = voxlint("run", "--format", "json", "train.py")
+    report = json.loads(run.out)
+    assert run.status == 1 and (report["ok"], report["status"]) == (False, "FAIL, PARTIAL")
+    crash = report["findings"][0]
+    assert (crash["code"], crash["location"]) == ("program-raises", "train.py:20") and "ZeroDivision" in crash["raises"]
+
+
+def test_a_crash_in_native_code_is_an_error_at_its_line(voxlint, project):
+    project("train.py", "import ctypes\nctypes.string_at(0)")
+    run = voxlint("run", "train.py")
+    assert run.status == 1 and "error[program-raises]" in run.out and "at: train.py:2" in run.out
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+@pytest.mark.parametrize("line", ["assert torch.cuda.is_available()", "import os; os.environ['LOCAL_RANK']"])
+def test_the_want_of_a_gpu_is_no_fault(voxlint, project, line):
+    project("train.py", program(line))
     run = voxlint("run", "--ignore", "preprocessing-mismatch", "train.py")
-    assert run.status == 2 and "train.py:20: ZeroDivisionError" in run.err and "OK" in run.out
+    assert run.status == 0 and run.out.startswith("PARTIAL"), run.out
+
+
+def test_parts_that_the_program_has_are_never_called_not_given(voxlint, project):
+    project("train.py", program(LOOP.replace('net(batch["image"])', 'net(batch["image"] * 2 - 1)')))
+    text = " ".join(voxlint("run", "--ignore", "preprocessing-mismatch", "train.py").out.split())
+    assert text.startswith("PARTIAL") and "could not check: the network, the loss and the metric, which" in text
+    assert "not given" not in text
+
+
+def test_a_trackers_own_arguments_give_way(voxlint, project, tmp_path_factory, monkeypatch):
+    packages = tmp_path_factory.mktemp("packages")
+    (packages / "wandb.py").write_text("def init(project=None, mode=None): return project, mode")
+    monkeypatch.syspath_prepend(packages)
+    checks = (
+        "import os, wandb\nassert wandb.init('ct', 'online') == ('ct', os.environ['WANDB_MODE']) == ('ct', 'disabled')"
+    )
+    project("train.py", program(checks))
+    assert "ended without training" in voxlint("run", "train.py").err
 
 
 @pytest.mark.parametrize("clean_up", ["open('history.json', 'w')", "import os; os.remove('history.json')"])
@@ -174,17 +210,12 @@ def test_a_removed_class_is_a_finding(voxlint, project):
 @pytest.mark.parametrize(
     "tail, deed",
     [
-        ("torch.save(net.state_dict(), 'start.bin')", "saves weights"),
-        ("import os; os.remove('best.pth')", "removes or replaces weights"),
-        ("import pickle; pickle.dump(net, open('model.pkl', 'wb'))", "saves weights"),
         ("with torch.no_grad(): net(torch.arange(512.0).reshape(1, 1, 8, 8, 8))", "first prediction"),
         ("optimiser.step()", "optimiser step"),
         ("with torch.no_grad(): T.SaveImage('out')(net(next(iter(val_loader))['image'])[0])", "first prediction"),
-        ("import subprocess; subprocess.run([sys.executable, 'other.py'])", "another program"),
     ],
 )
-def test_it_stops_before_harm(voxlint, project, tail, deed):
-    project("other.py", "open('trained', 'w')")
+def test_it_stops_before_it_trains_or_predicts(voxlint, project, tail, deed):
     project("train.py", program(tail))
     assert deed in voxlint("run", "train.py").err
 

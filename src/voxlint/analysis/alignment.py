@@ -40,6 +40,9 @@ class Alignment:
                     p.values[0].copied and p.has_own_steps() for p in (pair, pair.swapped)
                 )
                 yield _event(_straggler_first(pair), "note" if reworked else "warning", use.step)
+        yield from self.of_outputs(context, end)
+
+    def of_outputs(self, context: Context, end: State) -> Iterator[Event]:
         images = {key: value for key, value in end.values.items() if value.is_image}
         first = next(iter(images.values()), UNKNOWN)
         if not all(_plainly_together(first, value) for value in images.values()):

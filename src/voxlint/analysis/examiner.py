@@ -20,7 +20,7 @@ from voxlint.engine.state import State
 from voxlint.model.case import Basis, Case, Role, Sample
 from voxlint.model.event import Event
 from voxlint.model.layout import Layout, Leaf
-from voxlint.model.observations import ExtraAxis, InternalError, NoChannel
+from voxlint.model.observations import ExtraAxis, InternalError, Misaligned, NoChannel
 from voxlint.model.size import Span, highest
 from voxlint.model.spec import Spec
 from voxlint.model.store import Store
@@ -82,9 +82,10 @@ class Examiner:
         self.options, self.cache = options, Cache(options.witnesses)
         self.witnesses = Witnesses(options.witnesses, partial(self.trace, voxels=False))
         self.roles = Roles(self.plan, options.labels, self.witnesses)
+        self._alignment = Alignment(self.roles, options.keys, options.batch_size)
         self._analyses = (
             ("the values of images and labels", ValueJudge(self.roles, self.witnesses).events),
-            ("alignment", Alignment(self.roles, options.keys, options.batch_size).events),
+            ("alignment", self._alignment.events),
             ("boxes and points", partial(coordinate_events, options.keys)),
             ("the axes of the output", _stray_axes),
         )
@@ -120,6 +121,7 @@ class Examiner:
                     events += analysis(context, end)
                 except Exception as error:
                     events.append(Event(InternalError.of(error, subject), "warning"))
+        events += self._before_gaps(traced)
         if context.scope.no_sample:
             events = with_doubts_on_axes(context, events)
         if context.voxels:
@@ -141,6 +143,21 @@ class Examiner:
             context.drawing or (),
             self.roles.overturned,
         )
+
+    def _before_gaps(self, traced: Trace) -> Iterator[Event]:
+        """Keys that have parted before a step that is not analysed. Their sizes it may well change."""
+        context = traced.context
+        for step in (step for step, basis in context.bases.items() if basis == "unknown"):
+            after = context.visits.get(step)
+            if after is None or after.previous is None:
+                continue
+            try:
+                for event in self._alignment.of_outputs(context, after.previous):
+                    is_lost = any(traced.ends[0].values.get(key) is UNKNOWN for key in event.keys)
+                    if is_lost and isinstance(event.what, Misaligned):
+                        yield event
+            except Exception as error:
+                yield Event(InternalError.of(error, "alignment"), "warning")
 
     def _layout(self, end: State) -> Layout:
         found: list[Leaf] = []

@@ -203,18 +203,12 @@ def _is_own_doing(what: Observation) -> bool:
 
 
 def _last_known(context: Context, end: State, key: Hashable) -> State:
-    """A step that raises must not hide the harm before it, unless a later step might have undone that."""
-    if end.values[key] is not UNKNOWN:
-        return end
+    """A step that raises or is not analysed hides no harm before it, unless its rule says that it makes classes."""
     for state in end.trail():
         if state.values.get(key, UNKNOWN) is not UNKNOWN:
             return state
         step = None if state.step is None else context.plan.steps[state.step]
-        if (
-            step
-            and key in state.writes
-            and (step.rule is None or not step.rule.name or step.facts.relabelling.result == "discretised")
-        ):
+        if step and step.rule and key in state.writes and step.facts.relabelling.result == "discretised":
             break
     return end
 

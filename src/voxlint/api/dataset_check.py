@@ -62,7 +62,7 @@ class DatasetCheck:
         loader = given if isinstance(given, DataLoader) else None
         whole: Any = given if loader is None else loader.dataset
         self._has_loader, self._options = loader is not None, {"keys": keys, **options}
-        self._workers = Workers() if loader is None else workers_of(loader)
+        self.workers = Workers() if loader is None else workers_of(loader)
         self._sampling = Sampling() if loader is None else sampling_of(loader, timeout)
         self._unchecked = [*unchecked_options(given), *self._sampling.unchecked]
         self.batching = _batching(whole, loader, self._sampling, batch_size, collate_fn)
@@ -82,7 +82,7 @@ class DatasetCheck:
             self.inspection = PipelineInspection(found.transform, keys, samples, self.batching, source=found, **options)
         self._length = None if self._is_own or is_stream(whole) or self.pipeline is None else len(whole)
         self._whole = whole if self._needs_dataset(whole) else None
-        self.isolate = self._whole is not None and (self._is_own or self._workers.are_processes)
+        self.isolate = self._whole is not None and (self._is_own or self.workers.are_processes)
         self.isolate |= isinstance(self.inspection, PipelineInspection) and self.inspection.reruns_cases
         if self.isolate or self.inspection.runs_user_code:
             load_checks(GivenDataset, Epochs, Loader)
@@ -91,7 +91,7 @@ class DatasetCheck:
         self, max_items: int | None, timeout: float
     ) -> tuple[DatasetPipeline | None, OwnPipeline | None]:
         """The steps whose outputs are the items, and those that the user's own data set was seen to call."""
-        reseeded = self._workers.are_processes and self._workers.init is worker_init_fn
+        reseeded = self.workers.are_processes and self.workers.init is worker_init_fn
         found = None if type(self.dataset) in (list, tuple) else pipeline_of(self.dataset, reseeded)
         if found is not None and found.transform is not None and len(found.samples):
             has_coordinates = "GridPatchDataset" in found.streams and style_of(self.batching.collate_fn) == "custom"
@@ -107,11 +107,11 @@ class DatasetCheck:
         """Whether a check has to call or to copy it. MONAI's own workers reseed MONAI's plain data sets."""
         if self._is_own or self.pipeline is None:
             return True
-        is_seeded = self._workers.init is worker_init_fn and all(
+        is_seeded = self.workers.init is worker_init_fn and all(
             isinstance(part, Dataset | Subset) and not isinstance(part, Randomizable | ZipDataset)
             for part in layers_of(whole)
         )
-        return self._workers.are_processes and (self.inspection.runs_user_code or not is_seeded)
+        return self.workers.are_processes and (self.inspection.runs_user_code or not is_seeded)
 
     def __getstate__(self) -> dict[str, Any]:
         """A cache need not travel to a worker."""
@@ -125,7 +125,7 @@ class DatasetCheck:
     def report(self, ignored: Ignored) -> Report:
         inspection = self.inspection
         if isinstance(inspection, PipelineInspection):
-            are_kept = self._own is None and self._workers.keep_changes
+            are_kept = self._own is None and self.workers.keep_changes
             kept, hidden = ignored.sift(lambda: inspection.findings(are_kept), inspection.run.cases, inspection.run)
             findings = find_all(GivenDataset(self.dataset)) if self._is_own else []
             report = assemble(inspection.run, kept)
@@ -148,7 +148,7 @@ class DatasetCheck:
         return Loader(
             self._whole,
             self.batching,
-            self._workers,
+            self.workers,
             self._sampling,
             length,
             report.cases,
@@ -179,7 +179,7 @@ class DatasetCheck:
             and len({case.outputs for case in loader.cases}) > 1
         ):
             yield "the batches that shuffling would give"
-        if self.pipeline is None and self._workers.number > 1 and not self._workers.are_processes:
+        if self.pipeline is None and self.workers.number > 1 and not self.workers.are_processes:
             yield "what the loader's threads share"
 
 

@@ -20,6 +20,7 @@ from voxlint.checks import find_all, load_checks
 from voxlint.checks.catalog import Ignored
 from voxlint.report.report import Report, Subject
 from voxlint.runtime.incidents import DEFAULT_TIMEOUT
+from voxlint.training.inversion import StepIds, StepTracing
 from voxlint.training.loading import Loading
 from voxlint.training.parts import Followed, Parts
 from voxlint.training.splits import Splits
@@ -68,7 +69,7 @@ def check_training(
     ignored, loaders = Ignored(ignore), [loader] if val_loader is None else [loader, val_loader]
     checks = [DatasetCheck(given, timeout=timeout, labels=labels, voxels=voxels) for given in loaders]
     parts = training_arguments.parts_off_gpu(model, **others)
-    conclusion = _Conclusion(checks, [*map(_keeps_step_ids, checks)], parts, Entries(image, label), ignored, voxels)
+    conclusion = _Conclusion(checks, [*map(_step_ids, checks)], parts, Entries(image, label), ignored, voxels)
     if model is not None:
         load_checks(Followed, Splits, Comparison)
     subjects = [check.subject(ignored, timeout)._replace(timeout=timeout) for check in checks]
@@ -91,10 +92,13 @@ def _joint(subjects: Sequence[Subject]) -> Subject:
     return subjects[0]._replace(samples=[sample for subject in subjects for sample in subject.samples])
 
 
-def _keeps_step_ids(check: DatasetCheck) -> bool:
-    """Whether MONAI can tell the very step that was applied, which a cache on disk and spawned workers hide."""
-    spawns = (get_start_method(allow_none=True) or get_all_start_methods()[0]) == "spawn"
-    return not spawns and not isinstance(check.dataset, PersistentDataset)
+def _step_ids(check: DatasetCheck) -> StepIds:
+    """MONAI goes by the steps' classes where the process spawns, and for what a cache on disk holds."""
+    if (get_start_method(allow_none=True) or get_all_start_methods()[0]) == "spawn":
+        return "by class"
+    if check.workers.start_afresh:
+        return "of copies"
+    return "by class" if isinstance(check.dataset, PersistentDataset) else "kept"
 
 
 @dataclass(frozen=True)
@@ -102,14 +106,14 @@ class _Conclusion:
     """Runs where the user's code may, once the loaders' cases are examined."""
 
     checks: Sequence[DatasetCheck]
-    keep_step_ids: Sequence[bool]
+    step_ids: Sequence[StepIds]
     parts: Parts
     entries: Entries
     ignored: Ignored
     voxels: bool
 
     def __call__(self) -> TrainingReport:
-        training, validation = [*map(self._checked, self.checks, self.keep_step_ids), None][:2]
+        training, validation = [*map(self._checked, self.checks, self.step_ids), None][:2]
         assert training is not None
         own = {
             name: checked.report for name, checked in (("training", training), ("validation", validation)) if checked
@@ -130,12 +134,14 @@ class _Conclusion:
             unchecked=[*report.unchecked, *left_out(self.parts, validation is not None)],
         )
 
-    def _checked(self, check: DatasetCheck, keeps_step_ids: bool) -> CheckedLoader:
+    def _checked(self, check: DatasetCheck, step_ids: StepIds) -> CheckedLoader:
         report, inspection = check.report(self.ignored), check.inspection
         report = replace(report, subject=Subject(None, (), replace(check.batching, collate_fn=None)))
         run, dataset = getattr(inspection, "run", None), getattr(inspection, "dataset", None)
         takes_arrays = check.pipeline is not None and (check.pipeline.arrays or check.pipeline.is_zipped)
-        loading = Loading(report.cases, check.batching, run, dataset, keeps_step_ids, self.voxels, takes_arrays)
+        store = check.pipeline.store if check.pipeline else None
+        tracing = StepTracing(step_ids, store.steps if store and store.whole else 0)
+        loading = Loading(report.cases, check.batching, run, dataset, tracing, self.voxels, takes_arrays)
         return CheckedLoader(report, loading)
 
 

@@ -57,4 +57,5 @@ def find(run: Run) -> Iterator[Finding]:
             group, message, fix, [f"it holds {quoted(what.known[:12]) or 'nothing'}"], reason=lambda _: "is missing"
         )
         typo = what.removed is None and not str(key).endswith("_meta_dict")
-        yield replace(finding, severity="warning" if guessed else finding.severity, meant=near if typo else None)
+        severity = "warning" if guessed else finding.severity
+        yield replace(finding, severity=severity, meant=near if typo else None, quoted_keys=tuple(what.known))

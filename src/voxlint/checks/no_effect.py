@@ -21,7 +21,7 @@ from inspect import signature
 from voxlint.analysis.idle_steps import too_late, undone, whole_crops
 from voxlint.analysis.run import Run
 from voxlint.engine.traits import Trait
-from voxlint.model.finding import Finding
+from voxlint.model.finding import Finding, Severity
 from voxlint.model.harms import FaintAugmentation, IdleCrop
 from voxlint.model.observations import NotInverted, SkippedKey, StepRaises
 from voxlint.model.privacy import private
@@ -61,7 +61,8 @@ def _missed_keys(run: Run) -> Iterator[Finding]:
             finding = run.finding(
                 group, message, f"did you mean '{near}'?" if near else f"name keys that exist: {quoted(others[:8])}"
             )
-            yield replace(finding, severity="warning" if near or not run.scope.example else "note", meant=near)
+            severity: Severity = "warning" if near or not run.scope.example else "note"
+            yield replace(finding, severity=severity, meant=near, quoted_keys=tuple(others))
 
 
 def _idle_ranges(run: Run) -> Iterator[Finding]:

@@ -1,8 +1,8 @@
 """The prediction does not get back to the scan's own grid intact.
 
 `Invertd` undoes the steps of `transform` that name `orig_keys`. With another key it does nothing, in silence, and with
-another `Compose` it raises. It must come before the argmax, or use nearest neighbours. Without it, `SaveImaged` writes
-the resampled grid.
+another `Compose` it raises, as it does after workers that a fork server starts, the default from Python 3.14. It must
+come before the argmax, or use nearest neighbours. Without it, `SaveImaged` writes the resampled grid.
 
 Bad:
     scans = loader(T.Spacingd(keys, 2.0, mode=("bilinear", "nearest")))
@@ -33,6 +33,10 @@ _WORDING = {
     "other steps": (
         "Invertd is given other steps than those that {other} went through",
         "pass the very Compose object that the validation data set holds",
+    ),
+    "copied steps": (
+        "Invertd does not know the steps that {other} went through, since the loader's workers ran copies of them",
+        "give the validation loader num_workers=0, or call torch.multiprocessing.set_start_method('spawn')",
     ),
     "interpolated": (
         "Invertd interpolates {key} after it was made discrete, which invents values between its classes",

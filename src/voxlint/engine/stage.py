@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from copy import copy
 from functools import cache
-from math import prod
+from math import inf, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from voxlint.model.affine import spacing, to_matrix
 from voxlint.model.history import Cast
 from voxlint.model.value import ANY, UNSTATED, Value
 from voxlint.runtime.calls import in_worker, user_call
+from voxlint.runtime.clock import IdleClock
 from voxlint.runtime.copies import copied, runnable_copy
 from voxlint.runtime.errors import SideEffect
 from voxlint.runtime.incidents import Part
@@ -25,6 +27,7 @@ from voxlint.runtime.quiet import quiet
 from voxlint.runtime.randomness import Generators
 from voxlint.runtime.structure import array_kind, as_numpy, is_reversed
 
+SLOW_CALL = 0.5  # seconds
 MARK = "voxlint_stand_in"  # in a stand-in's metadata, to show whether the metadata survives
 
 Shapes = Mapping[Hashable, tuple[int, ...]]
@@ -161,11 +164,19 @@ class Callee:
         self.transform, self._part = transform, part if in_worker() else None
         # A copy shares its functions, and what they have captured, with the original.
         self._generators = None if self._part is None else Generators(transform)
+        self._quickest = inf if isinstance(self._part, int) else 0.0  # of its calls, in seconds
+        self._calls = 0
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether it is to be called as seldom as possible. A first call may be slow only for its imports."""
+        return self._calls > 1 and self._quickest > SLOW_CALL
 
     def call(self, data: dict[Hashable, Any], draw: Draw = FIRST_DRAW, real: bool = False) -> Outcome:
         """On a copy of ``data``, which is ``real`` if it holds no stand-in."""
         seed, fire = draw
         given = {key: _reversed_view(held) if is_reversed(held) else _copy_of(held) for key, held in data.items()}
+        clock = IdleClock(os.getpid()) if self._quickest > SLOW_CALL else None
         try:
             if self._generators:
                 self._generators.seed(seed)
@@ -175,6 +186,8 @@ class Callee:
                 if fire is False:
                     step.prob = 0.0
                 output = step(given, lazy=False) if isinstance(step, LazyTrait) else step(given)
+            if clock:
+                self._calls, self._quickest = self._calls + 1, min(self._quickest, clock.seconds())
             outcome = Outcome(data, output, None, bool(self._generators and self._generators.have_drawn()), draw)
         except (Exception, SystemExit) as error:
             outcome = Outcome(data, None, error, False, draw)

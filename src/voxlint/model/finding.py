@@ -62,6 +62,7 @@ class Finding:
     shared: Wording | None = field(default=None, repr=False)  # for others' eyes, where that differs
     raises_at: Site | None = None  # where the exception comes from; ``step`` may be an earlier cause
     meant: Hashable = None  # the key that a misspelt one probably stands for
+    quoted_keys: tuple[Hashable, ...] = ()  # other keys of a case that its text lists
     pipeline: str = ""  # its name, where a report covers several
     split: str = ""  # of the data that ``cases`` count in, such as "training" or "validation"
     of_pipeline: bool = False  # it holds for every case that gets as far as its step, and singles none out

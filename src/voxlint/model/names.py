@@ -58,6 +58,12 @@ def is_plainly_an_image(key: Hashable) -> bool:
     return named_role(key) == "image" and others <= _REGISTRATION_WORDS | _MODIFIERS
 
 
+def is_common_name(key: Hashable) -> bool:
+    """Whether it has only words that are known here, and so cannot be a person's name."""
+    known = _HELPER_WORDS | _REGISTRATION_WORDS | _MODIFIERS | _TARGET_WORDS | _words("pred class modality age sex")
+    return all(len(word) == 1 or word in known or named_role(word) for word in words(key))
+
+
 def has_label_word(path: str) -> bool:
     return not _ROLE_WORDS["label"].isdisjoint(map(str.lower, set(re.findall(r"[A-Z]?[a-z]+|[A-Z]+", path))))
 

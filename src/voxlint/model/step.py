@@ -27,4 +27,5 @@ class Step:
     random: bool = False  # it draws random numbers
     arguments: str = ""  # those that tell it from other steps of its name, such as "spatial_axis=0"
     split: str = ""  # such as "training", where a report covers several pipelines
+    named: tuple[Hashable, ...] = ()  # the keys that its arguments give, or that its rule makes of those
     part: str = ""  # such as "network" or "loss", where it comes after the loader and is no step of a pipeline

@@ -17,7 +17,7 @@ from voxlint.model.layout import Leaf
 from voxlint.model.size import DRAW, UNSURE, VOXELS, Shape, typical
 from voxlint.model.value import Value
 from voxlint.probe.paints import as_mask, bright_marker, in_air, likeness, twin_markers, with_classes
-from voxlint.probe.sizes import Measured, Place, SizeModel, Variables, Varying
+from voxlint.probe.sizes import AXIS_RUNS_IF_SLOW, MAX_AXIS_RUNS, Measured, Place, SizeModel, Variables, Varying
 from voxlint.runtime.copies import parts
 from voxlint.runtime.errors import obstacle, root_cause
 from voxlint.runtime.structure import array_kind, as_numpy, is_reversed, leaves
@@ -27,6 +27,7 @@ MOST_LEFT_OUT = 24  # keys that are taken away in turn, to see which the code re
 SEEDS_FOR_SIZES = 8
 SEEDS_FOR_MOVES = 24
 FEWEST_SEEDS = 4
+SEEDS_IF_SLOW = 6
 MOST_HELD = 60_000_000  # voxels in the runs of one study, which limits the seeds for large stand-ins
 BY_CLASSES = VOXELS | UNSURE  # the origin of a size that counts a label's classes, which all cases may share
 
@@ -134,8 +135,9 @@ class Experiment:
         ]
         self._measured_keys = self.writes + self._left_alone
         self._places, self._base_ranks = sizes_in(item, self._measured_keys), self._ranks(self.first)
-        self._size_draws = [trial.draw for trial in self.trials[1 : 1 + SEEDS_FOR_SIZES]]
-        self.sizes = SizeModel(base, self._measure, self._glance)
+        is_slow = stage.callee.is_slow
+        self._size_draws = [trial.draw for trial in self.trials[1 : 2 if is_slow else 1 + SEEDS_FOR_SIZES]]
+        self.sizes = SizeModel(base, self._measure, self._glance, AXIS_RUNS_IF_SLOW if is_slow else MAX_AXIS_RUNS)
 
     def run_on_classes(self, classes: Mapping[Hashable, Sequence[float]]) -> Outcome:
         return self.stage.run(paint=with_classes(classes, self.likeness))
@@ -153,6 +155,8 @@ class Experiment:
         self.random = self.random or again.error is not None or _changed(self.first.item, again.item) != []
         volume = sum(map(prod, self.stage.shapes.values()))
         seeds = min(max(MOST_HELD // max(volume, 1), FEWEST_SEEDS), SEEDS_FOR_MOVES) if self.random else 1
+        if self.stage.callee.is_slow:
+            seeds = min(seeds, SEEDS_IF_SLOW)
         marked = self.stage.data(paint=self.marker)
         runs = [self.stage.call(marked, (seed, None if seed % 2 else True)) for seed in range(seeds)]
         self.failed_draws += [run.draw for run in runs if self.random and not gave_item(run)]

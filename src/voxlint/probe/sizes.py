@@ -12,7 +12,7 @@ from typing import NamedTuple, cast
 from voxlint.model.size import FILE, UNSURE, Shape, Size, at_least, mapped, origin_of, span, typical
 from voxlint.model.value import Value
 
-MAX_AXIS_RUNS = 64  # that vary one axis
+MAX_AXIS_RUNS, AXIS_RUNS_IF_SLOW = 64, 6  # that vary one axis
 MAX_EXACT_RUNS = 12  # at a case's own size
 MAX_PERIOD = 64
 THIN, FIRST_LENGTH = 3, 1031  # the axes of a thin stand-in
@@ -111,9 +111,13 @@ class SizeModel:
     """
 
     def __init__(
-        self, base: tuple[int, ...], measure: Callable[[tuple[int, ...]], Measured | None], glance: Glance
+        self,
+        base: tuple[int, ...],
+        measure: Callable[[tuple[int, ...]], Measured | None],
+        glance: Glance,
+        axis_runs: int,
     ) -> None:
-        self._base, self._measure = base, measure
+        self._base, self._measure, self._most_axis_runs = base, measure, axis_runs
         self._measured = {base: measure(base)}
         self.at_base: Measured = self._measured[base] or {}
         self._plain = _PlainSizes(base, self.at_base, glance)
@@ -240,7 +244,7 @@ class SizeModel:
         # Far beyond the sizes tried, or halfway between two of them, so that few runs cover many cases.
         wide = 2 * n if above == len(tried) else max(n // 2, 2) if not above else (tried[above - 1] + tried[above]) // 2
         for attempt in (None, wide, n):
-            if attempt is not None and attempt not in tried and self._axis_runs < MAX_AXIS_RUNS:
+            if attempt is not None and attempt not in tried and self._axis_runs < self._most_axis_runs:
                 self._axis_runs += 1
                 insort(tried, attempt)
             if n in tried:

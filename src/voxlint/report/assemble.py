@@ -48,7 +48,7 @@ def _shown_case(run: Run, findings: Sequence[Finding]) -> int:
 
 def _step(step: PlanStep, basis: Basis, after: State | None) -> Step:
     if after is None or after.previous is None:  # a branch that is never drawn
-        return Step(step.index, step.name, (), (), {}, basis, within=step.within, random=step.random)
+        return Step(step.index, step.name, (), (), {}, basis, within=step.within, random=step.random, named=step.keys)
     before, values = after.previous.values, after.values
     shapes = {
         key: public(value.shape) if value.kind != "unknown" else None
@@ -67,6 +67,7 @@ def _step(step: PlanStep, basis: Basis, after: State | None) -> Step:
         after.patches,
         step.within,
         random=step.random,
+        named=(*step.keys, *after.reads, *after.writes) if basis == "rule" else step.keys,
     )
 
 

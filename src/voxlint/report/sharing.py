@@ -1,4 +1,4 @@
-"""A report as others may see it. It is put together from the wordings made for them, and never searched for names."""
+"""A report as others may see it. It is put together from the wordings made for them."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ from dataclasses import replace
 from voxlint.model.case import Case, DataRoot, Input
 from voxlint.model.finding import Finding
 from voxlint.report.content import ReportContent, Subject
+from voxlint.report.hidden_keys import with_keys_hidden
 
 
 def shareable(report: ReportContent, *, paths: bool = False) -> ReportContent:
     """A copy for rendering, without the samples. Its cases have no files, or with ``paths`` those below the root."""
     shared = report.retold(lambda text: report.shared_texts.get(text, text))
-    return replace(
+    shared = replace(
         shared,
         findings=[_shared(finding) for finding in report.findings],
         steps=[replace(step, location=without_folders(step.location)) for step in shared.steps],
@@ -24,6 +25,7 @@ def shareable(report: ReportContent, *, paths: bool = False) -> ReportContent:
         location=without_folders(shared.location),
         shared_texts={},
     )
+    return with_keys_hidden(shared)
 
 
 def _shared(finding: Finding) -> Finding:

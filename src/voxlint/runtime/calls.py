@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from traceback import walk_tb
 from types import TracebackType
 
 import torch
@@ -18,6 +19,7 @@ from voxlint.runtime.errors import SideEffect, mark_call_out, root_cause
 from voxlint.runtime.incidents import NO_CASE, CallSite, Incident, Incidents, Part
 
 OUT_OF_MEMORY = 77  # the exit status of a worker that gave up for want of memory
+SPOILT_BY_FORK = 78  # and of one that cannot do its work, since it is a fork of this very process
 _INSPECTIONS = 1 << 10  # in one job
 
 
@@ -28,6 +30,7 @@ class Post:
     scratch: Path
     board: Board
     incidents: Incidents
+    sees_refusals: bool
     site: CallSite = CallSite(0, None, NO_CASE, False)  # noqa: RUF009
     jobs: int = 0
 
@@ -126,10 +129,29 @@ class user_call:
             return
         if error is not None and _is_out_of_memory(root_cause(error)):
             os._exit(OUT_OF_MEMORY)  # what the code has hoarded goes with the process
+        if isinstance(error, Exception) and str(root_cause(error)) == _autograd_failure(root_cause(error)):
+            os._exit(SPOILT_BY_FORK)
         _post.move(self._outer)
-        is_cut_off = isinstance(error, OSError) and error.errno in (errno.EBADF, errno.ENOTSOCK)
-        if error is not None and (is_cut_off or _post.board.refused) and not isinstance(error, SideEffect):
+        if error is not None and not isinstance(error, SideEffect) and _is_refusal(_post, root_cause(error)):
             raise SideEffect from error
+
+
+def _is_refusal(post: Post, error: BaseException) -> bool:
+    if post.board.refused or (isinstance(error, OSError) and error.errno in (errno.EBADF, errno.ENOTSOCK)):
+        return True
+    return not post.sees_refusals and os.strerror(errno.EACCES) in str(error)
+
+
+def _autograd_failure(error: BaseException) -> str | None:
+    """What any backward pass would raise here. A fork loses the threads that torch starts beside an accelerator."""
+    if not any(frame.f_globals.get("__package__") == "torch.autograd" for frame, _ in walk_tb(error.__traceback__)):
+        return None
+    try:
+        with torch.enable_grad():
+            torch.ones((), device="cpu", requires_grad=True).exp().backward()
+    except RuntimeError as failure:
+        return str(failure)
+    return None
 
 
 def _is_out_of_memory(error: BaseException) -> bool:

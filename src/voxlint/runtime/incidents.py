@@ -23,7 +23,7 @@ class CallSite(NamedTuple):
 
 class Incident(NamedTuple):
     site: CallSite
-    kind: Literal["hang", "crash", "memory"]
+    kind: Literal["hang", "crash", "memory", "refused"]  # the last: a write was refused, and a crash came of it
     cause: str  # follows the code's name in a sentence: "does not return within 20 s"
 
 
@@ -42,6 +42,9 @@ class Incidents:
 
     def require_callable(self, site: CallSite) -> None:
         """One incident rules out all stand-ins, but only one real case."""
+        for incident in self.known:
+            if incident.kind == "refused" and incident.site[:2] == site[:2]:
+                raise Stalled(incident.cause)
         earlier = self._of_part(site)
         for incident in earlier:
             if not site.real or incident.site.case == site.case:
@@ -51,11 +54,11 @@ class Incidents:
             raise Stalled(f"was no longer called after {len(earlier)} cases in which it hung or crashed")
 
     def time_limit(self, site: CallSite, timeout: float, slowest: float) -> float:
-        """The shares add up to two thirds of ``timeout``, which leaves time to start the workers."""
+        """The shares add up to less than ``timeout``, which leaves time to start the workers."""
         if site.part is None:  # voxlint's own work, which only a lock that was inherited can block
             return 20 * timeout
         if not site.real:
-            return timeout / 9
+            return timeout / 3
         full = timeout * 4 / 9
         has_hung = any(incident.kind == "hang" for incident in self._of_part(site))
         return min(max(timeout / 18, 3 * slowest), full) if has_hung else full

@@ -22,7 +22,7 @@ import torch
 
 from voxlint.runtime import kernel
 from voxlint.runtime.board import Board
-from voxlint.runtime.incidents import Incident
+from voxlint.runtime.incidents import CallSite, Incident
 from voxlint.runtime.inheritance import cut_off
 from voxlint.runtime.parcel import pack_job
 from voxlint.runtime.pools import renew_pools_on_use
@@ -35,6 +35,11 @@ _BOOTSTRAP = (
     "null = os.open(os.devnull, os.O_RDWR); os.dup2(null, 0); os.dup2(null, 1); sys.path[:] = pickle.load(source); "
     "from voxlint.runtime.processes import spawned; spawned(source, sink)"
 )
+_forking = threading.Lock()  # the hooks that libraries set on a fork expect one at a time
+
+
+class ForkRefused(Exception):
+    """The system or a library has forbidden a fork just now."""
 
 
 def can_fork() -> bool:
@@ -46,15 +51,15 @@ class Forked:
     def __init__(self, job: object, scratch: Path, board: Board, incidents: Sequence[Incident]) -> None:
         self._scratch, self._board = scratch, board
         self._listener: int | None = None
-        self._status: int | None = None
+        self.refused_at: CallSite | None = None  # the last call of the user's code in which a write was refused
         ours, theirs = socket.socketpair()
         ours.setblocking(True)
         theirs.setblocking(True)
         self._socket: socket.socket | None = ours
         self._connection = Connection(os.dup(ours.fileno()))
         torch.default_generator.get_state()  # waits for a thread that is drawing, whose lock the fork would inherit
-        self._pid = _fork()
-        if not self._pid:
+        self.pid = _fork()
+        if not self.pid:
             _forked(job, scratch, incidents, theirs)
         theirs.close()
         self._waiting = select.poll()
@@ -73,8 +78,10 @@ class Forked:
         elif self._listener is not None and events.get(self._listener, 0) & select.POLLIN:
             if answer := kernel.answer(self._listener, self._scratch):
                 self._board.refused |= answer[0]
+                if answer[0] and (site := self._board.read()[1]).part is not None:
+                    self.refused_at = site
                 kernel.respond(self._listener, answer[1])
-        elif os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+        elif os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
             raise EOFError
         return None
 
@@ -88,31 +95,34 @@ class Forked:
         """End it with all that it started, and give its exit status."""
         for kill in (os.kill, os.killpg):
             with suppress(ProcessLookupError, PermissionError):
-                kill(self._pid, signal.SIGKILL)
+                kill(self.pid, signal.SIGKILL)
         self._connection.close()
         if self._socket is not None:
             self._socket.close()
         if self._listener is not None:
             os.close(self._listener)
         try:
-            return os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+            return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
         except ChildProcessError:  # the caller ignores SIGCHLD, or reaps children itself
             return 1
 
 
 def _fork() -> int:
     """The child collects no inherited object, which might flush or delete its file before the lock is on."""
-    collects = gc.isenabled()
-    gc.disable()
-    try:
-        with quiet():  # Python 3.12 warns of any fork beside a thread, as in every notebook
-            pid = os.fork()
-        if not pid:
-            gc.freeze()
-        return pid
-    finally:
-        if collects:
-            gc.enable()
+    with _forking:
+        collects = gc.isenabled()
+        gc.disable()
+        try:
+            with quiet():  # Python 3.12 warns of any fork beside a thread, as in every notebook
+                pid = os.fork()
+            if not pid:
+                gc.freeze()
+            return pid
+        except (OSError, RuntimeError) as error:
+            raise ForkRefused from error
+        finally:
+            if collects:
+                gc.enable()
 
 
 def _forked(job: object, scratch: Path, incidents: Sequence[Incident], channel: socket.socket) -> NoReturn:
@@ -133,16 +143,19 @@ def _forked(job: object, scratch: Path, incidents: Sequence[Incident], channel: 
         if listener is not None:
             os.close(listener)
         connection = Connection(channel.detach())
-        serve(job, scratch, incidents, connection.recv_bytes, connection.send_bytes)
+        serve(job, scratch, incidents, connection.recv_bytes, connection.send_bytes, sees_refusals=listener is not None)
     finally:
         os._exit(1)
 
 
 class Spawned:
+    refused_at: CallSite | None = None  # which its supervisor never learns
+
     def __init__(self, job: object, scratch: Path, board: Board, incidents: Sequence[Incident]) -> None:
         packed = job if isinstance(job, bytes) else pack_job(job)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         self._process = subprocess.Popen([sys.executable, "-B", "-c", _BOOTSTRAP], start_new_session=True, **pipes)  # type: ignore[call-overload]
+        self.pid: int = self._process.pid
         self._outbox: queue.SimpleQueue[object] = queue.SimpleQueue()
         self._inbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         for message in (list(sys.path), (packed, scratch, list(incidents))):
@@ -203,7 +216,9 @@ def spawned(source: BinaryIO, sink: BinaryIO) -> NoReturn:
         pickle.dump(message, sink)
         sink.flush()
 
-    threading.Thread(target=listen, daemon=True).start()
     if sys.platform != "win32":
         limit_resources()
-    serve(job, scratch, incidents, inbox.get, send)
+    if can_fork():  # on Linux, where the state of the caller has ruled out a fork
+        kernel.restrict(scratch, is_worker=True)
+    threading.Thread(target=listen, daemon=True).start()
+    serve(job, scratch, incidents, inbox.get, send, sees_refusals=False)

@@ -58,10 +58,14 @@ def serve(
     incidents: Sequence[Incident],
     receive: Callable[[], bytes],
     send: Callable[[bytes], None],
+    sees_refusals: bool,
 ) -> NoReturn:
-    """``job`` may still be packed. No exit handler or finaliser of the caller's ever runs here."""
+    """Run tasks for ever. No exit handler or finaliser of the caller's runs here.
+
+    ``job`` may still be packed. ``sees_refusals`` says that the supervisor notes each write that the kernel refuses.
+    """
     try:
-        _settle_in(scratch, incidents)
+        _settle_in(scratch, incidents, sees_refusals)
         send(pack_result(Reply("ready")))
         while True:
             message = receive()
@@ -75,7 +79,7 @@ def serve(
         os._exit(1)
 
 
-def _settle_in(scratch: Path, incidents: Sequence[Incident]) -> None:
+def _settle_in(scratch: Path, incidents: Sequence[Incident], sees_refusals: bool) -> None:
     answers.take_new()
     faulthandler.disable()
     torch.set_num_threads(1)  # as in a DataLoader's worker: torch's thread pool hangs after a fork
@@ -87,7 +91,7 @@ def _settle_in(scratch: Path, incidents: Sequence[Incident]) -> None:
     warnings.simplefilter("ignore")
     tempfile.tempdir = os.environ["TMPDIR"] = str(scratch)
     board = Board(scratch)
-    calls.take_post(calls.Post(scratch, board, Incidents(incidents)))
+    calls.take_post(calls.Post(scratch, board, Incidents(incidents), sees_refusals))
     start_guard(scratch, board)
 
 

@@ -10,15 +10,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from threading import current_thread, main_thread
-from time import perf_counter
 from typing import Any, NamedTuple
 
 from voxlint.runtime import answers
 from voxlint.runtime.board import Board
-from voxlint.runtime.calls import OUT_OF_MEMORY
+from voxlint.runtime.calls import OUT_OF_MEMORY, SPOILT_BY_FORK
+from voxlint.runtime.clock import IdleClock
+from voxlint.runtime.errors import REFUSAL
 from voxlint.runtime.incidents import Incident, Incidents
 from voxlint.runtime.parcel import pack_result
-from voxlint.runtime.processes import Forked, Spawned, can_fork
+from voxlint.runtime.processes import Forked, ForkRefused, Spawned, can_fork
 from voxlint.runtime.serve import Reply, Task
 
 TICK = 0.05  # seconds between looks at the board
@@ -41,7 +42,9 @@ class Abandoned(Exception):
 
 
 class _Ended(Exception):
-    def __init__(self, incident: Incident) -> None:
+    """The worker is gone. Without an incident, nothing was at fault but the way in which it was started."""
+
+    def __init__(self, incident: Incident | None) -> None:
         self.incident = incident
 
 
@@ -55,6 +58,7 @@ class Worker:
         self._process: Forked | Spawned | None = None
         self._scratch: Path | None = None
         self._slowest = 0.0  # of the calls that returned
+        self._forks = can_fork()
 
     def run(self, task: Task) -> Iterator[Any]:
         """The result for each case in turn, or ``Lost``."""
@@ -69,6 +73,8 @@ class Worker:
                     del left[: len(batch)]
                     yield from batch
             except _Ended as ended:
+                if ended.incident is None:
+                    continue
                 site, _, cause = ended.incident
                 if site.part is None or site.part == "job":
                     lost[site.case if site.case in cases[len(cases) - len(left) :] else left[0]] = Lost(cause)
@@ -89,29 +95,40 @@ class Worker:
             yield reply.content
 
     def _start(self) -> Forked | Spawned:
-        kind, attempts = (Forked, SECONDS_TO_FORK) if can_fork() else (Spawned, SECONDS_TO_SPAWN)
+        kind, attempts = (Forked, SECONDS_TO_FORK) if self._forks else (Spawned, SECONDS_TO_SPAWN)
         for seconds in attempts:
             self._scratch = Path(tempfile.mkdtemp(prefix="voxlint-"))
             self._board = Board(self._scratch, create=True)
-            with _ctrl_c_deferred() if kind is Forked else nullcontext():
-                self._process = kind(self._job, self._scratch, self._board, list(self._incidents.known))
             try:
+                with _ctrl_c_deferred() if kind is Forked else nullcontext():
+                    self._process = kind(self._job, self._scratch, self._board, list(self._incidents.known))
                 self._reply(self._process, seconds)
                 return self._process
+            except ForkRefused:
+                self.close()
+                self._forks = False
+                return self._start()
             except _Ended as ended:
-                cause = ended.incident.cause
+                cause = ended.incident.cause if ended.incident else "ends"
         raise WorkerFailed(f"the worker process in which voxlint runs your code {cause} as it starts")
 
     def _reply(self, process: Forked | Spawned, patience: float | None = None) -> Reply:
-        seen, since = self._board.read(), perf_counter()
+        seen, clock, since = self._board.read(), None, 0.0
         while self._is_wanted():
             try:
                 if (message := process.receive(TICK)) is not None:
                     return pickle.loads(message)
             except (EOFError, ConnectionError, ChildProcessError):
-                site = self._board.read()[1]
-                raise _Ended(Incident(site, *_explained(self.close()))) from None
-            now, posted = perf_counter(), self._board.read()
+                site, status = self._board.read()[1], self.close()
+                if status == SPOILT_BY_FORK and self._forks:
+                    self._forks = False
+                    raise _Ended(None) from None
+                if process.refused_at and process.refused_at.part != "job" and status != OUT_OF_MEMORY:
+                    # A library such as HDF5 crashes some time after a write has failed.
+                    raise _Ended(Incident(process.refused_at, "refused", REFUSAL.removeprefix("it "))) from None
+                raise _Ended(Incident(site, *_explained(status))) from None
+            clock = clock or IdleClock(process.pid)
+            now, posted = clock.seconds(), self._board.read()
             if posted != seen:
                 self._slowest = max(self._slowest, now - since if seen[1].part is not None else 0)
                 seen, since = posted, now

@@ -129,7 +129,7 @@ class MisplacedThreshold(TrainingFault):
 
 @dataclass(frozen=True, kw_only=True)
 class WrongInversion(TrainingFault):
-    why: Literal["no such key", "untouched key", "other steps", "interpolated", "saved", "other grid"]
+    why: Literal["no such key", "untouched key", "other steps", "copied steps", "interpolated", "saved", "other grid"]
     key: Hashable
     other: Hashable = None
     step: int | None = None  # of the validation pipeline

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
+from typing import Literal, NamedTuple
 
 from monai.transforms import AsDiscreted, Invertd, InvertibleTransform, SaveImaged
 
@@ -20,6 +21,15 @@ from voxlint.training.postprocessing import PostProcessing, is_discrete, keys_of
 
 MOST_CASES = 8  # in which a step must be seen to change the grid
 
+StepIds = Literal["kept", "by class", "of copies"]
+
+
+class StepTracing(NamedTuple):
+    """How MONAI tells that the step which it undoes is the one that was applied."""
+
+    ids: StepIds = "kept"  # "of copies" where a loader's workers run copies of the steps, which never match
+    cached: int = 0  # the steps that have run before any worker
+
 
 def _is_undone(step: PlanStep, key: Hashable) -> bool:
     return step.spatial and key in step.keys and isinstance(step.transform, InvertibleTransform)
@@ -28,8 +38,8 @@ def _is_undone(step: PlanStep, key: Hashable) -> bool:
 class Inversion:
     """``stages`` hold a made-up prediction after each step of the post-processing."""
 
-    def __init__(self, run: Run, post: PostProcessing, stages: Sequence[object], keeps_step_ids: bool) -> None:
-        self._run, self._post, self._stages, self._keeps_ids = run, post, stages, keeps_step_ids
+    def __init__(self, run: Run, post: PostProcessing, stages: Sequence[object], tracing: StepTracing) -> None:
+        self._run, self._post, self._stages, self._tracing = run, post, stages, tracing
         self._steps = post.steps["post_pred"]
         # The steps that still stand between each entry and its file.
         self._left = {post.prediction: self._applied(post.image), post.label: self._applied(post.label)}
@@ -95,9 +105,12 @@ class Inversion:
             return fault(why="untouched key", step=moved[0].index) if moved else None
         for depth, other in enumerate(reversed(undoing), 1):
             own = applied[-depth] if depth <= len(applied) else None
-            if own is None or (own.transform is not other.transform if self._keeps_ids else own.name != other.name):
-                error = f"RuntimeError: Error {other.name[:-1]} getting the most recently applied invertible transform"
+            error = f"RuntimeError: Error {other.name[:-1]} getting the most recently applied invertible transform"
+            by_class = self._tracing.ids == "by class"
+            if own is None or (own.name != other.name if by_class else own.transform is not other.transform):
                 return fault(why="other steps", severity="error", step=own.index if own else None, error=error)
+            if self._tracing.ids == "of copies" and own.index >= self._tracing.cached:
+                return fault(why="copied steps", severity="error", step=own.index, error=error)
         undone = applied[len(applied) - len(undoing) :]
         self._left[key], self._follows[key] = applied[: len(applied) - len(undoing)], original
         smooth = [

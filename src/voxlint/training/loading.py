@@ -26,6 +26,7 @@ from voxlint.runtime.structure import as_numpy, leaves
 from voxlint.trace.collate import style_of
 from voxlint.trace.collate_stand_ins import ARRAYS, stand_ins
 from voxlint.training.feed import BatchForm, Feed, LabelRows
+from voxlint.training.inversion import StepTracing
 from voxlint.training.labels import read_rows, traced_rows
 
 MOST_COLLATED = 8  # kinds of batch on which a collate function of the user's own is run
@@ -41,7 +42,7 @@ class Loading:
     batching: Batching
     run: Run | None = None  # where its pipeline was traced
     dataset: Any = None  # where its items were read
-    keeps_step_ids: bool = True  # by which MONAI tells that a step is the one that was applied
+    step_tracing: StepTracing = StepTracing()  # noqa: RUF009
     voxels: bool = False
     takes_arrays: bool = False  # its steps are array transforms
 

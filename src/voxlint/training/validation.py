@@ -274,7 +274,7 @@ class Validation:
         if is_local and (fault is None or fault.severity == "note"):
             yield from scoring.on_real_labels(self._feed)
         if self._loading.run is not None:
-            inversion = Inversion(self._loading.run, self._post, scoring.hesitant.stages, self._loading.keeps_step_ids)
+            inversion = Inversion(self._loading.run, self._post, scoring.hesitant.stages, self._loading.step_tracing)
             yield from inversion.faults(self._metric is not None)
         elif any(isinstance(step, Invertd) for step in self._post.steps["post_pred"]):
             yield NotFollowed(part="post_pred", why="inversion")

@@ -41,6 +41,7 @@ from voxlint.runtime.crew import isolated
 from voxlint.runtime.importing import importable
 from voxlint.runtime.incidents import DEFAULT_TIMEOUT
 from voxlint.trace.dataset_pipeline import takes_arrays
+from voxlint.training.inversion import StepTracing
 from voxlint.training.loading import Loading
 from voxlint.training.parts import Followed
 
@@ -201,10 +202,9 @@ class _Checker:
         report = inspect(
             [inspection], conclude, repairable(inspection, self.ignored, self.timeout), timeout=self.timeout
         )
-        keeps_ids = "Persistent" not in class_name(built.pipeline.config.nodes.get(built.pipeline.dataset))
-        loading = Loading(
-            report.cases, built.batching, inspection.run, None, keeps_ids, self.voxels, built.takes_arrays
-        )
+        is_on_disk = "Persistent" in class_name(built.pipeline.config.nodes.get(built.pipeline.dataset))
+        tracing = StepTracing("by class" if is_on_disk else "kept")
+        loading = Loading(report.cases, built.batching, inspection.run, None, tracing, self.voxels, built.takes_arrays)
         return CheckedLoader(report, loading)
 
     def _followed(self, checked: CheckedLoader, built: Built, engine: Engine) -> Report:

@@ -107,8 +107,12 @@ class Diversion:
         original(self._view.writable(resolved) if resolved else path, *args, **options)
 
     def _open(self, original: Call, file: object, mode: str = "r", *args: object, **options: Any) -> Any:
-        is_written = bool(set(mode) & set("wxa+"))
-        file = self._for_writing(file, {}, keep="w" not in mode or "opener" in options) if is_written else self._for_reading(file, {})
+        if opener := options.get("opener"):  # which is the program's code, and may open any file
+            options["opener"] = partial(_run, False, opener)
+        if set(mode) & set("wxa+"):
+            file = self._for_writing(file, {}, keep="w" not in mode or opener is not None)
+        else:
+            file = self._for_reading(file, {})
         return original(file, mode, *args, **options)
 
     def _open_descriptor(self, original: Call, path: object, flags: int, *args: object, **options: Any) -> Any:
@@ -169,13 +173,15 @@ class Diversion:
         self._view.move(source, target)
 
 
-def _undiverted(work: Call, /, *args: object, **kwargs: object) -> Any:
-    """Run ``work`` on the real files."""
-    before, _thread.is_undiverted = getattr(_thread, "is_undiverted", False), True
+def _run(is_undiverted: bool, work: Call, /, *args: object, **kwargs: object) -> Any:
+    before, _thread.is_undiverted = getattr(_thread, "is_undiverted", False), is_undiverted
     try:
         return work(*args, **kwargs)
     finally:
         _thread.is_undiverted = before
+
+
+_undiverted = partial(_run, True)  # runs its first argument on the real files
 
 
 def _is_device(path: str) -> bool:

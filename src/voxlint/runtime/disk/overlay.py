@@ -16,7 +16,7 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from voxlint.runtime.disk.layers import MAILBOX, REBUILT, REAL_ROOT, Layers
+from voxlint.runtime.disk.layers import MAILBOX, REAL_ROOT, REBUILT, Layers
 from voxlint.runtime.kernel import require, syscall
 from voxlint.runtime.patches import Patches
 

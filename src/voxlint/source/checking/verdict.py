@@ -125,16 +125,10 @@ class _Try:
             steps[0] = LoadImaged(keys, ensure_channel_first=not has_channel_step)
         labels, timeout = self._among(self._options.labels), self._options.timeout
         known = {(finding.code, finding.step) for finding in self._report.findings}
-
-        def is_last_word(finding: Finding) -> bool:
-            later = [gap for gap in gaps if gap.index >= (finding.step or 0)]  # one may make classes of it again
-            return all(gap.keys and not set(gap.keys) & set(finding.keys) for gap in later)
-
         return [
             finding
             for finding in run_check(Compose(steps), None, None, Batching(1), labels=labels, timeout=timeout).findings
             if finding.code == "interpolated-label" and (finding.code, finding.step) not in known
-            if is_last_word(finding)
         ]
 
     def _may_blend_label(self, step: PlanStep) -> bool:
