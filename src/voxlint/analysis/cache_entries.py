@@ -15,6 +15,7 @@ import torch
 
 from voxlint.model.store import Store
 from voxlint.runtime.calls import user_call
+from voxlint.runtime.errors import require_theirs
 
 
 class CacheEntry(NamedTuple):
@@ -42,7 +43,8 @@ def entries_of(store: Store, samples: Iterable[object]) -> dict[int, CacheEntry]
             for case, file in files.items()
             if file.name in held
         }
-    except Exception:  # the report then says that the cache went unchecked
+    except Exception as error:  # the report then says that the cache went unchecked
+        require_theirs(error)
         return {}
 
 

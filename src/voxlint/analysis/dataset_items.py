@@ -30,7 +30,7 @@ from voxlint.model.size import typical
 from voxlint.model.value import ARRAY_KINDS
 from voxlint.runtime import calls
 from voxlint.runtime.copies import only_outputs
-from voxlint.runtime.errors import error_text, obstacle, root_cause, user_line
+from voxlint.runtime.errors import error_text, obstacle, require_theirs, root_cause, theirs_suppressed, user_line
 from voxlint.runtime.randomness import Generators
 from voxlint.runtime.reach import holds_user_code, reached
 from voxlint.runtime.structure import array_kind, as_numpy, leaves
@@ -131,6 +131,7 @@ def items_at(dataset: Any, indices: Sequence[int]) -> Iterator[tuple[Any, BaseEx
                 with call:
                     item = dataset[index]
             except (Exception, SystemExit) as error:
+                require_theirs(error)
                 yield None, error
             else:
                 yield item, None
@@ -143,6 +144,7 @@ def items_at(dataset: Any, indices: Sequence[int]) -> Iterator[tuple[Any, BaseEx
                 stream = iter(dataset) if stream is None else stream
                 item = next(stream, _END)
         except (Exception, SystemExit) as error:
+            require_theirs(error)
             yield from [(None, error)] if index in wanted else ()
             return
         if item is _END:
@@ -239,7 +241,7 @@ class ItemReader:
         shapes = {leaf.path: tuple(map(typical, leaf.shape)) for leaf in arrays}
         if self._style == "custom" and len(self._kept) < MOST_KEPT and self._room > 0:
             self._room -= sum(map(prod, shapes.values()))
-            with suppress(Exception):  # an item that cannot be copied is tried as a stand-in
+            with theirs_suppressed():  # an item that cannot be copied is tried as a stand-in
                 self._kept[outputs[0]] = deepcopy(item)
         self._known[outputs] = ReadItem(outputs), tuple(at for at, shape in shapes.items() if could_be_colour(shape))
         return self._known[outputs]

@@ -104,7 +104,7 @@ class Examiner:
                 State(dict.fromkeys(sample, UNKNOWN)),
             )
             context.events.append(Event(InternalError.of(error, "the pipeline"), "warning"))
-            context.unseen_keys = True
+            context.before, context.unseen_keys = unknown, True
             return Trace(context, unknown, [unknown])
 
     def examine(self, sample: Sample) -> Examined:
@@ -131,7 +131,7 @@ class Examiner:
                     context.inputs[key] = context.inputs[key]._replace(voxels=context.voxels.summary(value.source))
         outputs: tuple[Layout, ...] = ()
         try:
-            outputs = () if raises else tuple([self._layout(end) for end in traced.ends])
+            outputs = () if raises else tuple([self._layout(end, context.unseen_keys) for end in traced.ends])
         except Exception as error:
             events.append(Event(InternalError.of(error, "batching"), "warning"))
         case = Case(context.inputs, self._layouts.setdefault(outputs, outputs))
@@ -159,7 +159,7 @@ class Examiner:
             except Exception as error:
                 yield Event(InternalError.of(error, "alignment"), "warning")
 
-    def _layout(self, end: State) -> Layout:
+    def _layout(self, end: State, is_open: bool) -> Layout:
         found: list[Leaf] = []
         for key, value in end.values.items():
             if value.batched and value.kind == "array":
@@ -172,7 +172,7 @@ class Examiner:
                 found += self._shared_leaves(key, value.literal)
             else:
                 found += leaves("a path" if isinstance(value.literal, Spec) else value.literal, (key,))
-        return Layout(tuple(found), end.patches, _shared_ranges(end) if end.patches else frozenset())
+        return Layout(tuple(found), end.patches, _shared_ranges(end) if end.patches else frozenset(), is_open)
 
     def _shared_leaves(self, key: Hashable, held: object) -> tuple[Leaf, ...]:
         """Readers give one metadata dictionary for all files of one structure."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from itertools import islice
 from operator import index as as_index
@@ -25,7 +24,7 @@ from voxlint.model.finding import Gap
 from voxlint.model.layout import Epoch
 from voxlint.runtime.calls import known_incidents, user_call
 from voxlint.runtime.crew import isolated
-from voxlint.runtime.errors import error_text, obstacle
+from voxlint.runtime.errors import error_text, obstacle, require_theirs, theirs_suppressed
 from voxlint.runtime.incidents import Incident
 from voxlint.runtime.randomness import Generators
 
@@ -82,7 +81,7 @@ def _of_library(sampler: Any, dataset: Any, epoch: Epoch, timeout: float) -> Sam
 
 
 def _length(source: Any) -> int | None:
-    with suppress(Exception), user_call("sampler"):
+    with theirs_suppressed(), user_call("sampler"):
         return len(source)
     return None
 
@@ -97,6 +96,7 @@ def _drawn(sampler: Any, size: int | None, epoch: Epoch) -> Sampling:
                 getattr(sampler, "set_epoch", int)(seed)
                 epochs.append([given if size else list(given) for given in islice(sampler, MOST_DRAWN)])
     except Exception as error:
+        require_theirs(error)
         if why := obstacle(error):
             return Sampling(epoch, unchecked=(Gap(f"the sampler, since {why}"),), incidents=known_incidents())
         return Sampling(epoch, raises=error_text(error))

@@ -23,7 +23,7 @@ from voxlint.model.store import Store
 from voxlint.model.wording import counted
 from voxlint.runtime import calls
 from voxlint.runtime.copies import runnable_copy
-from voxlint.runtime.errors import error_text, obstacle
+from voxlint.runtime.errors import error_text, obstacle, require_theirs
 from voxlint.runtime.randomness import Generators
 from voxlint.runtime.structure import array_kind, as_numpy
 from voxlint.trace.zipped import composed
@@ -83,7 +83,8 @@ class Epochs(Analysed):
         for case in dict.fromkeys(chosen) if chosen and self._can_run else ():
             try:
                 kept, fresh = self.entries[case].load(), self._run(self._given(case), case, self._cached_steps)
-            except Exception:
+            except Exception as error:
+                require_theirs(error)
                 continue
             difference = next(_differences(_entries(kept), _entries(fresh), is_random), None)
             found[case] = difference and Stale(case, *difference, case in outdated)
@@ -140,7 +141,8 @@ class Epochs(Analysed):
             in_memory = any(array_kind(held) for held in sample.values())
             exposed = run.steps if in_memory else list(_before_a_copy(run.steps))
             return self._compounds(self._given(case), case, exposed, run.steps, False) if exposed else None
-        except Exception:  # what raises in a first epoch is another check's matter
+        except Exception as error:  # what raises in a first epoch is another check's matter
+            require_theirs(error)
             return None
 
     def _compounds(
@@ -159,6 +161,7 @@ class Epochs(Analysed):
             second = self._run(used, case, steps, seed=1)
             keys = tuple(key for key, _ in _differences(_entries(second), _entries(first), False))
         except Exception as error:
+            require_theirs(error)
             raises = None if obstacle(error) else error_text(error)
             keys = keys if raises else ()
         for end in range(1, len(exposed) + 1 if keys else 0):

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from voxlint.runtime.calls import user_call
-from voxlint.runtime.errors import error_text, obstacle
+from voxlint.runtime.errors import error_text, obstacle, require_theirs
 from voxlint.runtime.parcel import Unsent
 
 
@@ -67,5 +67,6 @@ def unsendable(held: object, in_notebook: bool) -> Unsendable | None:
     except _Refused as refused:
         return refused.args[0]
     except Exception as error:
+        require_theirs(error)
         return None if obstacle(error) else Unsendable("an object that cannot be pickled", error_text(error))
     return None

@@ -34,7 +34,7 @@ from voxlint.report.assemble import assemble
 from voxlint.report.content import Subject
 from voxlint.report.report import Report
 from voxlint.runtime.calls import user_call
-from voxlint.runtime.errors import is_library
+from voxlint.runtime.errors import is_library, require_theirs
 from voxlint.runtime.incidents import DEFAULT_TIMEOUT
 from voxlint.trace.collate import style_of
 from voxlint.trace.dataset_pipeline import DatasetPipeline, pipeline_of
@@ -187,7 +187,8 @@ def _length(dataset: Any) -> int | None:
     try:
         with user_call("length"):
             return len(dataset)
-    except Exception:  # which wrong-dataset reports
+    except Exception as error:  # which wrong-dataset reports
+        require_theirs(error)
         return None
 
 

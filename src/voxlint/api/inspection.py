@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import partial
 from time import perf_counter
 from typing import Any, Protocol
 
 from voxlint.api import arguments
+from voxlint.checks import internal_error
+from voxlint.model.observations import FAILURES, InternalError
 from voxlint.report.content import Subject
 from voxlint.report.report import Report
 from voxlint.runtime import calls
@@ -107,8 +110,17 @@ def _conclude(job: _Job, results: Sequence[Sequence[Any]], incidents: Sequence[I
     for number, found in enumerate(results):
         calls.in_inspection(number)
         job.inspections[number].gather(found)
-    report = job.conclude()
+    report = copy_context().run(_with_failures, job.conclude)
     return report.about(Subject(None, (), replace(report.subject.batching, collate_fn=None)))
+
+
+def _with_failures(conclude: Callable[[], Report]) -> Report:
+    """Checks make further traces, and read only a part of each. A failure of voxlint's in one must still show."""
+    FAILURES.set(failures := list[InternalError]())
+    report = conclude()
+    if failures and not report.ignored and all(finding.code != InternalError.code for finding in report.findings):
+        return report.adding(internal_error.finding_on(failures[0]))
+    return report
 
 
 def _examined(crew: Crew[_Job], number: int, inspection: Inspection, executor: Executor | None) -> list[Any]:

@@ -24,7 +24,7 @@ from monai.data import MetaTensor, list_data_collate
 from voxlint.analysis.run import Run
 from voxlint.model.finding import Finding
 from voxlint.model.value import UNKNOWN
-from voxlint.runtime.errors import error_text
+from voxlint.runtime.errors import error_text, require_theirs
 from voxlint.runtime.quiet import quiet
 from voxlint.trace.collate import style_of
 
@@ -69,5 +69,6 @@ def _collate_error(run: Run, key: Hashable, cases: Sequence[int]) -> str | None:
             for batch in (items, items[::-1]) if len(items) > 1 else ():
                 list_data_collate(batch)
     except Exception as error:
+        require_theirs(error)
         return error_text(error)
     return None

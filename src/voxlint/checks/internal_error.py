@@ -29,7 +29,10 @@ def _details(failure: InternalError) -> tuple[str]:
 
 
 def finding(error: BaseException, unchecked: str) -> Finding:
-    failure = InternalError.of(error, unchecked)
+    return finding_on(InternalError.of(error, unchecked))
+
+
+def finding_on(failure: InternalError) -> Finding:
     return Finding(failure.code, "warning", (), None, (), _message(failure), FIX, _details(failure), is_gap=True)
 
 

@@ -27,7 +27,7 @@ from voxlint.analysis.loader_workers import Repeats, repeats_among, repeats_in_i
 from voxlint.engine.plan import PlanStep
 from voxlint.model.finding import Finding
 from voxlint.model.wording import listed
-from voxlint.runtime.errors import error_text, obstacle
+from voxlint.runtime.errors import error_text, obstacle, require_theirs
 
 CODE = "repeated-draws"
 _RESEED = "dataset.transform.set_random_state(seed=torch.initial_seed() % 2**32)"
@@ -41,6 +41,7 @@ def find(loader: Loader) -> Iterator[Finding]:
         sources = [source for step in _drawing(loader) for source in _sources(loader, step)]
         repeats = repeats_in_items(loader) if loader.is_read else repeats_among(loader, sources)
     except Exception as error:
+        require_theirs(error)
         why = obstacle(error) or f"it raises {error_text(error)}"
         message = "the workers' draws were not checked, since worker_init_fn could not be run here"
         yield Finding(

@@ -26,7 +26,7 @@ from voxlint.model.finding import Finding
 from voxlint.model.size import highest, lowest, show
 from voxlint.model.wording import listed
 from voxlint.runtime.calls import user_call
-from voxlint.runtime.errors import error_text, obstacle
+from voxlint.runtime.errors import error_text, obstacle, require_theirs
 
 CODE = "wrong-dataset"
 
@@ -64,6 +64,7 @@ def finding(dataset: Any, needs_length: bool = True) -> Finding | None:
         with user_call("length"):
             return None if len(dataset) else _empty(name)
     except Exception as error:
+        require_theirs(error)
         if why := obstacle(error):
             message = f"the {name} went unchecked, since its length could not be had here: {why}"
             return Finding(CODE, "note", (), None, (), message, "call len() on it once before the check", is_gap=True)

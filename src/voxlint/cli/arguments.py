@@ -25,10 +25,9 @@ _RUN = """\
 Run a training program up to its first step, and check all that it has built:
 data sets, loaders, network, loss and validation.
 
-This runs its code: the set-up runs as under python, on real data, and may
-download and write what it always does. No cache is filled, and it is stopped
-before its first optimiser step and before it saves weights or predictions.
-Its finally blocks and exit handlers are then skipped.
+This runs its code, on real data and on a private disk: whatever it writes or
+deletes is thrown away. Downloads work, experiment trackers are switched off,
+and no cache is filled. It is stopped at its first training step.
 
 voxlint's options go before the program, and the program's own after it."""
 _CHECK_END = """\

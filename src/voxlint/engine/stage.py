@@ -21,7 +21,7 @@ from voxlint.model.value import ANY, UNSTATED, Value
 from voxlint.runtime.calls import in_worker, user_call
 from voxlint.runtime.clock import IdleClock
 from voxlint.runtime.copies import copied, runnable_copy
-from voxlint.runtime.errors import SideEffect
+from voxlint.runtime.errors import SideEffect, require_theirs
 from voxlint.runtime.incidents import Part
 from voxlint.runtime.quiet import quiet
 from voxlint.runtime.randomness import Generators
@@ -190,6 +190,7 @@ class Callee:
                 self._calls, self._quickest = self._calls + 1, min(self._quickest, clock.seconds())
             outcome = Outcome(data, output, None, bool(self._generators and self._generators.have_drawn()), draw)
         except (Exception, SystemExit) as error:
+            require_theirs(error)
             outcome = Outcome(data, None, error, False, draw)
         return Outcome(data, None, SideEffect(), False, draw) if self._generators and was_written() else outcome
 

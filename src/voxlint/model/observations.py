@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from traceback import walk_tb
@@ -16,6 +17,7 @@ Keys = tuple[Hashable, ...]
 WhyApart = Literal["files", "code", "grids", "skipped", "separate", "alone"]
 
 _PACKAGE = Path(__file__).parents[1]
+FAILURES: ContextVar[list[InternalError]] = ContextVar("failures")  # where set, it collects each one that is made
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,9 @@ class InternalError(Observation):
         frames = [(Path(frame.f_code.co_filename), line) for frame, line in walk_tb(error.__traceback__)]
         own = [f"{p.relative_to(_PACKAGE.parent).as_posix()}:{line}" for p, line in frames if _PACKAGE in p.parents]
         kind = type(error).__name__
-        return cls(unchecked, own[-1] if own else "an unknown line", private(f"{kind}: {str(error)[:300]}", kind))
+        failure = cls(unchecked, own[-1] if own else "an unknown line", private(f"{kind}: {str(error)[:300]}", kind))
+        FAILURES.get([]).append(failure)
+        return failure
 
     def variant(self, keys: Keys) -> Hashable:
         return self.place, self.unchecked

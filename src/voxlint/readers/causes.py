@@ -13,7 +13,7 @@ from typing import NamedTuple
 from voxlint.model.header import Unreadable
 from voxlint.model.privacy import private
 from voxlint.readers.errors import NeedsLoading, NotChecked
-from voxlint.runtime.errors import obstacle
+from voxlint.runtime.errors import obstacle, require_theirs
 
 
 class Kind(NamedTuple):
@@ -88,6 +88,7 @@ def blaming(path: str, reader: str, opened: bool = False) -> Iterator[None]:
     except MemoryError:
         raise NotChecked(path, "was not checked: there is not enough memory to load it") from None
     except Exception as error:
+        require_theirs(error)
         if why := obstacle(error):
             raise NotChecked(path, f"was not checked with {reader}: {why}") from None
         raise (None if opened else _mismatch(path, reader)) or _failure(path, reader, error) from None

@@ -23,6 +23,7 @@ from voxlint.readers.nifti_header import quick_header
 from voxlint.readers.parts import Meta, Part, cpu_copy, part_of, stacked
 from voxlint.readers.registry import Format, builtin_base, builtin_name, format_of
 from voxlint.runtime.calls import user_call
+from voxlint.runtime.errors import require_theirs
 from voxlint.runtime.quiet import quiet
 
 Files: TypeAlias = "str | os.PathLike[str] | Sequence[str | os.PathLike[str]]"
@@ -261,7 +262,8 @@ def _require_sane_size(reader: ImageReader, paths: list[str]) -> None:
                 require_within_limit(path, part.header)
         except (WrongSize, TooLarge):
             raise
-        except Exception:  # the subclass may know better
+        except Exception as error:  # the subclass may know better
+            require_theirs(error)
             continue
 
 

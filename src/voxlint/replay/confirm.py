@@ -23,7 +23,7 @@ from voxlint.report.phrases import label
 from voxlint.report.report import Report
 from voxlint.runtime.calls import user_call
 from voxlint.runtime.copies import only_outputs
-from voxlint.runtime.errors import obstacle, public_error_text
+from voxlint.runtime.errors import obstacle, public_error_text, require_theirs
 from voxlint.runtime.incidents import Stalled
 from voxlint.runtime.parcel import sendable
 from voxlint.runtime.structure import array_kind, leaves
@@ -259,6 +259,7 @@ def _without_cases(report: Report, finding: Finding) -> Reproduction:
             shuffle = not isinstance(dataset, torch.utils.data.IterableDataset)
             next(iter(torch.utils.data.DataLoader(dataset, shuffle=shuffle)), None)
     except Exception as error:
+        require_theirs(error)
         if why := obstacle(error):
             return Reproduction(finding, "not run", why)
         return Reproduction(finding, "confirmed", "the first batch of a shuffled DataLoader", error)

@@ -20,7 +20,7 @@ from voxlint.report.report import Report
 from voxlint.runtime import calls
 from voxlint.runtime.copies import only_outputs, parts, runnable_copy
 from voxlint.runtime.crew import isolated
-from voxlint.runtime.errors import root_cause
+from voxlint.runtime.errors import require_theirs, root_cause
 from voxlint.runtime.parcel import Packed
 from voxlint.runtime.randomness import Generators
 from voxlint.runtime.reach import holds_user_code
@@ -81,6 +81,7 @@ def run_case(
             sample = made_real(sample, pipeline, largest) if has_spec(sample) else deepcopy(sample)
             return RealRun(through(pipeline, sample) if through else pipeline(sample))
     except (Exception, SystemExit) as error:
+        require_theirs(error)
         numbers = [number for number, step in enumerate(flatten(given)) if not only_outputs(step)]
         return _failed(error, list(zip(numbers, steps)))
 

@@ -12,6 +12,7 @@ import torch
 from monai.transforms import OneOf, Randomizable
 
 from voxlint.runtime.calls import in_worker
+from voxlint.runtime.errors import require_theirs
 
 
 def parts(root: object) -> Iterator[Any]:
@@ -37,6 +38,7 @@ def copied(transform: object) -> Any:
     try:
         return deepcopy(transform)
     except Exception as error:
+        require_theirs(error)
         if in_worker():  # where the original is a copy itself
             return shallow_copy(transform)
         raise Uncopyable(f"a transform cannot be copied, and voxlint never changes the original: {error}") from error

@@ -6,6 +6,7 @@ import os
 import sysconfig
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from traceback import walk_tb
 from types import CodeType, FrameType
@@ -16,6 +17,7 @@ from voxlint.runtime.incidents import Stalled
 
 REFUSAL = "it writes a file or reaches outside the process, which a check never does"
 _INSTALLED = (*{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}, "<frozen ")
+_START = Path(os.path.abspath("."))
 _OWN = os.path.join(Path(__file__).parents[1], "")
 _OF_THE_WORLD = (OSError, EOFError, MemoryError, StopIteration, SystemExit)  # which no slip in the code raises
 _LIBRARIES = frozenset(("monai", "torch", "numpy", "scipy", "builtins", "nibabel", "PIL", "pathlib", "voxlint"))
@@ -34,9 +36,18 @@ def is_library(module: str | None) -> bool:
     return (module or "").partition(".")[0] in _LIBRARIES
 
 
+@cache
 def is_installed(file: str) -> bool:
     """Whether a source file belongs to Python, to a package or to voxlint, and so not to the user's project."""
-    return file.startswith((*_INSTALLED, _OWN)) or "site-packages" in file or "dist-packages" in file
+    if file.startswith((*_INSTALLED, _OWN)) or "site-packages" in file or "dist-packages" in file:
+        return True
+    return any(_holds_packages(folder) for folder in Path(file).parents if folder.is_absolute())
+
+
+@cache
+def _holds_packages(folder: Path) -> bool:
+    """As after ``pip install --target``, unless the project lies in it."""
+    return not _START.is_relative_to(folder) and any(folder.glob("*.dist-info"))
 
 
 def root_cause(error: BaseException) -> BaseException:

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import torch
 
 from voxlint.runtime.calls import at_case, user_call
-from voxlint.runtime.errors import error_text, obstacle, root_cause
+from voxlint.runtime.errors import error_text, obstacle, require_theirs, root_cause
 from voxlint.runtime.incidents import NO_CASE
 from voxlint.training.devices import CannotRun, Redirect
 from voxlint.training.faults import TITLES, Part
@@ -29,6 +29,7 @@ def attempt(part: Part, call: Callable[[], Result], mode: Redirect | None = None
         with user_call(TITLES[part]), mode or Redirect("cpu"):
             return call()
     except Exception as error:
+        require_theirs(error)
         if reason := obstacle(error):
             raise CannotRun(reason) from None
         cause = root_cause(error)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
@@ -22,6 +21,7 @@ from voxlint.model.names import is_target_name, named_role
 from voxlint.model.size import Shape, Size, combined, typical
 from voxlint.model.spec import Spec
 from voxlint.runtime.calls import user_call
+from voxlint.runtime.errors import theirs_suppressed
 from voxlint.runtime.structure import as_numpy, leaves
 from voxlint.trace.collate import style_of
 from voxlint.trace.collate_stand_ins import ARRAYS, stand_ins
@@ -144,7 +144,7 @@ class Loading:
 
     def _collated(self, layout: Layout, count: int, style: str) -> dict[Hashable, Leaf]:
         if style == "custom" and self.batching.collate_fn is not None:
-            with suppress(Exception), user_call("collate", real=False):
+            with theirs_suppressed(), user_call("collate", real=False):
                 return _tensors(leaves(self.batching.collate_fn(stand_ins([layout] * count, small=False))))
         if style in ("custom", "none") or len(layout.patches) > (style != "torch"):
             return {}
@@ -182,7 +182,7 @@ class Loading:
                 .item
             )
             return item.get(key) if isinstance(item, Mapping) else None
-        with suppress(Exception), user_call("item"):
+        with theirs_suppressed(), user_call("item"):
             is_stream = isinstance(self.dataset, IterableDataset)
             item = next(islice(self.dataset, case, None)) if is_stream else self.dataset[case]
             label = (item[0] if self.cases[case].outputs[0].patches else item)[key]

@@ -40,6 +40,7 @@ def faults(batches: Batches, across: bool) -> Iterator[Fault]:
     census = batches.census
     if across and (fault := _patches(batches)):
         yield fault
+    knows_keys = len({layout.is_open for layout in census.layouts}) < 2  # or a gap would pass for a difference
     missing: Counter[Place] = Counter()
     dictionaries: dict[Place, list[int]] = {}
     for place, variants in census.places.items():
@@ -53,7 +54,7 @@ def faults(batches: Batches, across: bool) -> Iterator[Fault]:
             yield from _mixed(batches, place)
         yield from _ragged(batches, place)
         parent = place[:-1]
-        if place and parent in census.places and missing[parent] < MOST_MISSING:
+        if knows_keys and place and parent in census.places and missing[parent] < MOST_MISSING:
             if parent not in dictionaries:
                 dictionaries[parent] = census.split(parent, lambda leaf: leaf.kind).get("dict", [])
             if sum(map(len, variants.values())) < len(dictionaries[parent]):

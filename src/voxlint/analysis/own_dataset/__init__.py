@@ -15,7 +15,7 @@ from voxlint.analysis.own_dataset.items import Form, elements_of, form_of, has_m
 from voxlint.analysis.own_dataset.spy import ComposeSpy, Route, composes_in, random_parts, spied
 from voxlint.runtime.calls import user_call
 from voxlint.runtime.crew import isolated
-from voxlint.runtime.errors import is_library
+from voxlint.runtime.errors import is_library, require_theirs
 from voxlint.runtime.reach import holds_user_code
 from voxlint.runtime.structure import leaves
 from voxlint.trace.dataset_pipeline import DatasetPipeline, is_array_pipeline
@@ -96,7 +96,8 @@ def _watch(dataset: Any, max_items: int | None, composes: list[Compose], adopts:
     try:
         with user_call("length"):
             count = MOST_READ if is_stream(dataset) else min(len(dataset), max_items or len(dataset))
-    except Exception:
+    except Exception as error:
+        require_theirs(error)
         return None
     with spied(dataset, composes, adopts) as spy:
         items = items_at(dataset, range(count)) if count else iter(())

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from monai.engines import Evaluator
 from monai.inferers import Inferer, SimpleInferer, SlidingWindowInferer, sliding_window_inference
 
+from voxlint.runtime.errors import theirs_suppressed
 from voxlint.source.reading.terms import last_name
 
 _FUNCTION = sliding_window_inference.__name__
@@ -35,7 +35,7 @@ def inferer_of(
         for scope in [*(node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)), tree]:
             for call in (node for node in ast.walk(scope) if isinstance(node, ast.Call)):
                 if last_name(call) in (_FUNCTION, SlidingWindowInferer.__name__):
-                    with suppress(Exception):
+                    with theirs_suppressed():
                         return SlidingWindowInferer(**_arguments(call, scope, variables)), True
                     return SlidingWindowInferer(patch or 96), False
     return None, True
@@ -64,7 +64,7 @@ def _value(node: ast.expr, scope: ast.AST, variables: Mapping[str, object]) -> A
         pairs = zip(target.elts, getattr(source, "elts", ())) if isinstance(target, ast.Tuple) else [(target, source)]
         for name, value in pairs:
             if getattr(name, "id", None) == node.id:
-                with suppress(Exception):
+                with theirs_suppressed():
                     return _value(value, scope, variables)
                 return variables[node.id]
     return variables[node.id]

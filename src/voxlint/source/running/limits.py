@@ -6,7 +6,6 @@ import builtins
 import errno
 import os
 import sys
-import sysconfig
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.machinery import EXTENSION_SUFFIXES
@@ -59,7 +58,7 @@ class DiskLimits:
 
     def _before_launch(self) -> None:
         frames = (frame for frame, _ in walk_stack(sys._getframe(2)))
-        caller = next((frame for frame in frames if not _is_pythons(frame.f_code.co_filename)), None)
+        caller = next((frame for frame in frames if frame.f_globals.get("__name__") not in ("subprocess", "os")), None)
         if caller and caller.f_globals.get("__name__") == "voxlint.runtime.processes":  # a worker, which joins the disk
             return
         if self.stop and caller and not is_installed(caller.f_code.co_filename):
@@ -84,10 +83,6 @@ def _is_locked(layers: Layers) -> bool:
         os.rmdir(trial)
         return False
     return True
-
-
-def _is_pythons(file: str) -> bool:
-    return file.startswith((sysconfig.get_path("stdlib"), "<frozen ")) and "-packages" not in file
 
 
 def _has_unknown_native_code(package: str) -> bool:

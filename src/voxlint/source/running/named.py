@@ -27,7 +27,7 @@ from voxlint.model.finding import SEVERITIES
 from voxlint.model.layout import Batching
 from voxlint.model.wording import quoted
 from voxlint.report.report import Report
-from voxlint.runtime.errors import public_error_text
+from voxlint.runtime.errors import public_error_text, require_theirs
 from voxlint.source.options import CheckOptions
 from voxlint.source.running.crashes import removed_name
 from voxlint.source.running.origins import own_frames
@@ -117,6 +117,7 @@ def _running(what: str) -> Iterator[None]:
     except SystemExit:
         raise ValueError(f'loading {what} exits; put its script code under if __name__ == "__main__"') from None
     except Exception as error:
+        require_theirs(error)
         place = "".join(f" at {line.location}" for _, line in own_frames(error)[:1])
         removed = removed_name(error)
         cause = f"{removed.message}; {removed.fix}" if removed else public_error_text(error)

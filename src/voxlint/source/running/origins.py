@@ -66,17 +66,8 @@ def own_trees(frames: Sequence[FrameType]) -> list[ast.Module]:
     return [_source_file(name).tree for name in dict.fromkeys([*(f.f_code.co_filename for f in frames), *imported])]
 
 
-@cache
 def _is_own(filename: str) -> bool:
-    if filename.startswith("<") or is_installed(filename):
-        return False
-    return not any(_holds_packages(folder) for folder in Path(filename).parents if not _START.is_relative_to(folder))
-
-
-@cache
-def _holds_packages(folder: Path) -> bool:
-    """As after ``pip install --target``."""
-    return any(folder.glob("*.dist-info"))
+    return not (filename.startswith("<") or is_installed(filename))
 
 
 class Origins:

@@ -43,7 +43,8 @@ def keep_trackers_local(patches: Patches, folder: Path) -> None:
     }
     for target, forced in arguments.items():
         patches.around_import(target, partial(_with_arguments, forced))
-    for target in ("wandb:login", "comet_ml:login"):
+    updates = "clearml.utilities.check_updates:CheckPackageUpdates.check_new_package_available"
+    for target in ("wandb:login", "comet_ml:login", updates):
         patches.around_import(target, lambda *_, **__: None)
     patches.around_import("mlflow.tracking._tracking_service.utils:get_tracking_uri", lambda _: store)
 

@@ -16,6 +16,7 @@ from monai.transforms import Compose
 from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
+from voxlint.runtime.errors import require_theirs
 from voxlint.runtime.patches import Patches
 from voxlint.source.running.gpu import CpuStandIn
 from voxlint.source.running.origins import Origins
@@ -117,6 +118,7 @@ class Watch:
         except StopIteration:
             raise
         except Exception as error:
+            require_theirs(error)
             if outermost:
                 self._stop(error)
             raise
