@@ -20,6 +20,7 @@ from voxlint.runtime import calls
 from voxlint.runtime.crew import Cases, Crew, cores
 from voxlint.runtime.incidents import DEFAULT_TIMEOUT, Incident
 from voxlint.runtime.parcel import Packed
+from voxlint.runtime.private_names import gaps_for
 from voxlint.runtime.processes import can_fork
 from voxlint.runtime.progress import Progress
 
@@ -111,6 +112,8 @@ def _conclude(job: _Job, results: Sequence[Sequence[Any]], incidents: Sequence[I
         calls.in_inspection(number)
         job.inspections[number].gather(found)
     report = copy_context().run(_with_failures, job.conclude)
+    if gaps := gaps_for("pipelines"):
+        report = replace(report, unchecked=[*report.unchecked, *gaps])
     return report.about(Subject(None, (), replace(report.subject.batching, collate_fn=None)))
 
 

@@ -18,6 +18,7 @@ from voxlint.replay.overlay import Preview
 from voxlint.replay.repair import Repaired
 from voxlint.report.assemble import assemble
 from voxlint.report.report import Report
+from voxlint.runtime.private_names import gaps_for
 from voxlint.training.faults import TITLES, NotFollowed, Split
 from voxlint.training.follow import follow_training
 from voxlint.training.loading import Loading
@@ -138,7 +139,7 @@ def _noting(report: Report, *clauses: str) -> Report:
 
 
 def _extended(report: Report, followed: Followed, network: Network, loading: Loading) -> Report:
-    unchecked: list[str] = []
+    unchecked: list[str] = [*gaps_for("training")]
     for fault in followed.of_kind(NotFollowed):
         clause = _OPEN[fault.why].format(part=f"the {TITLES[fault.part]}", error=fault.error)
         unchecked.append(clause if fault.why == "real labels" else Gap(clause))

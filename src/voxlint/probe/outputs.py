@@ -9,6 +9,7 @@ from voxlint.engine.stage import Callee, Outcome, Stage
 from voxlint.model.value import Value
 from voxlint.probe.experiment import differs
 from voxlint.probe.paints import likeness
+from voxlint.runtime.errors import call_out
 from voxlint.runtime.structure import array_kind
 
 
@@ -17,7 +18,7 @@ class AsDictionary:
         self.transform, self.names = transform, names
 
     def __call__(self, data: Any) -> dict[Hashable, Any]:
-        return dict(zip(self.names, _entries(self.transform(data))))
+        return dict(zip(self.names, _entries(call_out(self.transform, data))))
 
 
 def _entries(output: Any) -> tuple[Any, ...]:

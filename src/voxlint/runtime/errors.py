@@ -77,15 +77,16 @@ def mark_call_out(error: BaseException, frame: FrameType) -> None:
 def is_own_fault(error: BaseException) -> bool:
     """Whether voxlint itself failed, and not the code or the file that it checks. Only this decides it.
 
-    The innermost of voxlint's frames tells: the fault is voxlint's unless that frame called out, or called a library.
+    The fault is voxlint's if its own code raised, and not on a line that only calls out. Where it has called other
+    code, the fault is theirs if that is a library, or if it was meant to run the user's code just then.
     """
     cause = root_cause(error)
-    codes = [frame.f_code for frame, _ in walk_tb(cause.__traceback__)]
+    codes, caller = [frame.f_code for frame, _ in walk_tb(cause.__traceback__)], vars(cause).get("voxlint_call_out")
     own = [depth for depth, code in enumerate(codes) if code.co_filename.startswith(_OWN)]
-    if not own or codes[own[-1]].co_name in (call_out.__name__, vars(cause).get("voxlint_call_out")):
+    if not own or codes[own[-1]].co_name in (call_out.__name__, caller):
         return False
     if below := codes[own[-1] + 1 :]:
-        return not is_installed(below[0].co_filename)
+        return caller is None and not is_installed(below[0].co_filename)
     return type(cause).__module__ == "builtins" and not isinstance(cause, _OF_THE_WORLD)
 
 

@@ -27,6 +27,7 @@ from voxlint.model.layout import Batching
 from voxlint.report.report import Report, Subject
 from voxlint.runtime.errors import call_out, error_text, is_own_fault, public_error_text
 from voxlint.runtime.patches import Patches
+from voxlint.runtime.private_names import gaps_for
 from voxlint.source.files import SourceFile
 from voxlint.source.running.built import reports_on
 from voxlint.source.running.caches import leave_caches_empty
@@ -147,7 +148,7 @@ class Session:
         inventory = Inventory(self._watch.seen, self._origins, [frame for frame, _ in frames])
         reports, others = reports_on(inventory, self._origins, self._request.options)
         end = self._end(why, frames[0][1].location if frames else self._name, reports)
-        ending, gaps = end.ending, end.gaps
+        ending, gaps = end.ending, [*end.gaps, *gaps_for("programs")]
         if since := self._watch.cpu.since:
             ending += f"; it needs a GPU at {since}, for which the CPU has stood in"
         if others:

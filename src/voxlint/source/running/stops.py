@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from voxlint.runtime.errors import call_out
 from voxlint.runtime.patches import Patches
 
 
@@ -24,7 +25,7 @@ def stop_at_first_step(patches: Patches, stop: Callable[[str], NoReturn]) -> Non
         # Lightning and L-BFGS compute the loss inside the step.
         if callable(closure := kwargs.get("closure", args[1] if len(args) > 1 else None)):
             with torch.enable_grad():
-                closure()
+                call_out(closure)
         stop("its first optimiser step")
 
     patches.enter_context(register_optimizer_step_pre_hook(step))
