@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from voxlint.version import __version__ as __version__
+from voxlint.version import too_old
 
 if TYPE_CHECKING:
     from voxlint.api.comparison import compare_pipelines
@@ -48,5 +49,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'voxlint' has no attribute {name!r}")
+    if advice := too_old():
+        raise ImportError(advice)
     globals()[name] = getattr(import_module(f"voxlint.{_HOMES[name]}"), name)
     return globals()[name]

@@ -103,7 +103,7 @@ def test_inverting(undone, given, options, samples):
     assert agreed([forward, *predict, T.Invertd("pred", forward, "image", **options)], samples[given]) == "runs"
 
 
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("name", [name for name in WRITERS if hasattr(T, name)])
 def test_writers_leave_the_data_and_are_not_run(name, tmp_path):
     sample = {key: saved(tmp_path / f"{key}.nii", voxels(key, SIZE), UPRIGHT) for key in BOTH}
     save = T.SaveImaged("image", output_dir=tmp_path / "out", print_log=False, savepath_in_metadict=True)

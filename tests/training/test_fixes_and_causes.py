@@ -182,7 +182,8 @@ def test_a_softmax_over_all_voxels_is_not_taken_for_one_over_the_channel():
 
 def test_the_caller_keeps_nothing_of_torchs_compiler():
     program = """
-import os, sys, torch, voxlint
+import os, sys, monai, torch, voxlint
+compiler = sys.modules.get("torch._dynamo")  # which some releases import at their start
 data = torch.utils.data.DataLoader([(torch.ones(1, 4, 4), torch.ones(1, 4, 4))] * 2)
 model = torch.nn.Sequential(torch.nn.Conv2d(1, 1, 1), torch.nn.BatchNorm2d(1))
 check, before = voxlint.check_training, dict(os.environ)
@@ -193,7 +194,7 @@ class Compiling(torch.nn.Sequential):
         return torch.compiler.disable(super().forward)(image) * (torch._dynamo.config.cache_size_limit > len(counters))
 report = check(data, Compiling(*model))
 assert report.ok and report.memory.training_step
-assert os.environ == before and "torch._dynamo" not in sys.modules
+assert os.environ == before and sys.modules.get("torch._dynamo") is compiler
 """
     environment = {name: value for name, value in os.environ.items() if not name.startswith("TORCHINDUCTOR")}
     subprocess.run([sys.executable, "-c", program], check=True, env=environment)

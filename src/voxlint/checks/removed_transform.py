@@ -1,7 +1,8 @@
-"""A bundle uses a transform or an argument that MONAI has removed.
+"""A bundle or a source file uses a transform or an argument that MONAI has removed.
 
-The bundle was written for an older MONAI, and fails as soon as its config is parsed. Where today's replacement does the
-same thing, the check goes on with it, so that later steps are still checked.
+It was written for an older MONAI, and fails as soon as the step is built. Where the project pins a release that still
+has it, this is only a note for porting. Where today's replacement does the same thing, the check goes on with it, so
+that later steps are still checked.
 
 Bad:
     from voxlint.data.bundle import check_bundle
@@ -18,7 +19,7 @@ Good:
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from voxlint.analysis.subjects import Unbuilt
@@ -65,6 +66,33 @@ _SWALLOWED = {
         "num_classes": "set to_onehot to the number of classes",
     }
 }
+# By the first release without them: classes, and arguments after a pattern for their classes. Names have no "d".
+_REMOVED = {
+    "0.4": r"(SplitChannel|DiceMetric) (to_onehot(_y)?|num_classes|mutually_exclusive|sigmoid|other_act|logit_thresh)",
+    "0.5": r"Load(Nifti|PNG|Numpy|Data)",
+    "0.6": r"Decollate batch_size|SaveImage save_batch|SegResNetVAE (norm_name|num_groups)",
+    "0.7": r"Invert num_workers|RandKSpaceSpikeNoise (img|label)_intensity_range",
+    "0.8": r"RandRicianNoise global_prob|RandKSpaceSpikeNoise intensity_ranges|DataStats logger_handler|DynUNetV1",
+    "0.9": r"\w*SmoothField\w* (padder|apply_same_field)|AddCoordinateChannels spatial_channels"
+    r"|TorchVisionFullyConvModel",
+    "0.9.1": r"SpatialResample meta_dst_keys",
+    "1.0": r"AsDiscrete (n_classes|num_classes|logit_thresh|threshold_values|to_onehot)"
+    r"|\w*(Affine|Resample|Elastic|Noise)\w* as_tensor_output|RandKSpaceSpikeNoise (global_prob|common_\w+)"
+    r"|\w*AutoEncoder dimensions|(TorchVisionFCModel|NetAdapter|ResNet) n_classes|LocalNormalized\w+ ndim",
+    "1.1": r"SobelGradients (padding|device)",
+    "1.2": r"(SpatialResample|Spacing|Orientation|Rand\w*Crop\w*) (meta_keys|meta_key_postfix|meta_src_keys|image_only)"
+    r"|Affine norm_coords|RandDeformGrid as_tensor_output|ResampleToMatch template_key"
+    r"|RandWeightedCrop center_coord_key|(Basic)?U[Nn]et dimensions|ContrastiveLoss reduction",
+    "1.3": r"AddChannel|AsChannelFirst|SplitChannel|EnsureChannelFirst (meta_keys|meta_key_postfix)",
+    "1.4": r"(UNETR|ViT|ViTAutoEnc) pos_embed|DiceCELoss ce_weight|\w*DiceFocalLoss focal_weight",
+    "1.5": r"SwinUNETR img_size",
+}
+# The defaults that bear on a verdict, with the first release that has another.
+_OLD_DEFAULTS = (
+    ("1.3", "image_only", False, "LoadImage"),
+    ("1.3", "random_size", True, "RandSpatialCrop|RandScaleCrop|RandSpatialCropSamples"),
+    ("1.5", "allow_smaller", True, "CropForeground"),
+)
 
 
 def _split(name: str) -> tuple[str, str]:
@@ -76,6 +104,33 @@ def _split(name: str) -> tuple[str, str]:
 def replacement_for(name: str) -> Replacement | None:
     stem, suffix = _split(name)
     return _CLASSES[stem]._replace(name=_CLASSES[stem].name + suffix) if stem in _CLASSES else None
+
+
+def removed_in(name: str, argument: str = "") -> str | None:
+    """The first release without a class, or without one of its arguments."""
+    # A class may end in "d" by itself, as RandDeformGrid does.
+    spellings = [f"{each} {argument}".strip() for each in (name, _split(name)[0])]
+    for release, pattern in _REMOVED.items():
+        if any(re.fullmatch(pattern, spelling) for spelling in spellings):
+            return release
+    return None
+
+
+def defaults_of(name: str, precedes: Callable[[str], bool]) -> dict[str, object]:
+    """The defaults of a class in a pinned release, where they have changed since."""
+    return {
+        argument: value
+        for release, argument, value, classes in _OLD_DEFAULTS
+        if precedes(release) and re.fullmatch(classes, _split(name)[0])
+    }
+
+
+def for_porting(name: str, argument: str, pinned: str, known: Finding | None) -> Finding:
+    """The note on what a pinned release still has. ``known`` is the finding that it would be without the pin."""
+    what = f"the argument '{argument}' of {name}" if argument else name
+    message = f"{what} was removed in MONAI {removed_in(name, argument)}; {pinned}"
+    fix = known.fix if known else "see MONAI's release notes for what took its place"
+    return Finding("removed-transform", "note", (), None, (), message, f"when you upgrade, {fix}")
 
 
 def removed_class(name: str, replacement: Replacement, given: Mapping[str, object]) -> Finding:

@@ -6,7 +6,7 @@ Rules read their arguments from the live transforms, and unknown classes are pro
 Bad:
     check_pipeline([load], keys, [pair])  # on MONAI 1.7 or later
 Good:
-    check_pipeline([load], keys, [pair])  # on MONAI 1.4 to 1.6
+    check_pipeline([load], keys, [pair])  # on MONAI 1.3 to 1.6
 """
 
 from __future__ import annotations

@@ -10,9 +10,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import monai.transforms
+from monai.utils import ensure_tuple
 
 from voxlint.checks.broken_config import broken, misspelt
-from voxlint.checks.removed_transform import removed_argument, removed_class, replacement_for
+from voxlint.checks.removed_transform import (
+    defaults_of,
+    for_porting,
+    removed_argument,
+    removed_class,
+    removed_in,
+    replacement_for,
+)
+from voxlint.data.pins import Pin
 from voxlint.engine.plan import Plan, PlanStep, flatten
 from voxlint.model.finding import Finding
 from voxlint.report.report import Report
@@ -22,6 +31,7 @@ from voxlint.runtime.errors import SideEffect, error_text, obstacle
 from voxlint.trace.dataset_pipeline import takes_arrays
 
 WRONG = "it is written wrongly"
+_OLDER = "it is written for an older MONAI"
 _DIFFERENCES = ("preprocessing-mismatch", "random-evaluation", "label-leak")  # a comparison's own codes
 # Verdicts that hang on the axes and keys of the input, which are a guess where a pipeline does not load files.
 OF_THE_INPUT = ("extra-axis", "no-channel", "wrong-rank", "missing-key")
@@ -50,23 +60,31 @@ class Construction:
     name: str
     identity: int  # tells this call from others, should it hang or crash
     patient: bool = True  # a slow constructor gets as long as a step does on a real case
+    pin: Pin | None = None
     faults: list[Finding] = field(default_factory=list)
     unchecked: str = ""  # what is left open because it was built differently
 
     def replaced(self, module: str, arguments: dict[str, object], advice: str) -> tuple[Any, dict[str, Any]]:
         """The class and arguments that stand for a class that ``module`` lacks. ``advice`` is for one like no other."""
-        replacement = replacement_for(self.name) if module.partition(".")[0] in ("", "monai") else None
+        from_monai = module.partition(".")[0] in ("", "monai")
+        replacement = replacement_for(self.name) if from_monai else None
         if replacement is None:
+            if from_monai and self._noted("", None):
+                raise Unbuildable(_OLDER)
             known = dir(pydoc.locate(module) if module else monai.transforms)
             message = f"{module or f'MONAI {monai.__version__}'} has no class named {self.name}"
             raise self._wrong(misspelt(message, self.name, known, advice))
-        self.faults.append(removed_class(self.name, replacement, arguments))
+        finding = removed_class(self.name, replacement, arguments)
+        if not self._noted("", finding):
+            self.faults.append(finding)
         return getattr(monai.transforms, replacement.name), replacement.arguments(arguments)
 
     def call(self, callee: Any, arguments: dict[str, Any], positional: Sequence[Any] = (), sure: bool = True) -> Any:
         """Without ``sure``, some values are made up, and their rejection is no fault."""
         from_monai = getattr(callee, "__module__", "").startswith("monai.")
         arguments = self._accepted(callee, arguments, from_monai)
+        if self.pin and from_monai and not positional:
+            arguments = {**defaults_of(self.name, self.pin.precedes), **arguments}
         try:
             with user_call(f"the building of {self.identity}", real=self.patient):
                 return callee(*positional, **arguments)
@@ -95,7 +113,12 @@ class Construction:
         for argument in arguments:
             if argument in parameters:
                 continue
-            if from_monai and (finding := removed_argument(self.name, argument, rejected, arguments)):
+            finding = removed_argument(self.name, argument, rejected, arguments) if from_monai else None
+            if from_monai and self._noted(argument, finding):
+                if finding is None or finding.severity == "warning":  # it would do something else without it
+                    raise Unbuildable(_OLDER)
+                del kept[argument]
+            elif finding:
                 if finding.severity == "warning":  # what was meant is not what runs, so later verdicts would mislead
                     raise self._wrong(finding)
                 self.faults.append(finding)
@@ -103,7 +126,18 @@ class Construction:
             elif rejected:
                 message = f"{self.name} takes no argument '{argument}'"
                 raise self._wrong(misspelt(message, str(argument), parameters, "remove it"))
+        is_switch = any(isinstance(entry, bool) for entry in ensure_tuple(kept.get("to_onehot")))  # it is now a count
+        if from_monai and is_switch and self._noted("to_onehot", None):
+            raise Unbuildable(_OLDER)
         return kept
+
+    def _noted(self, argument: str, known: Finding | None) -> bool:
+        """Whether the pinned release still has the class or its argument, which then gets a note for porting."""
+        release = removed_in(self.name, argument)
+        if not (self.pin and release and self.pin.precedes(release)):
+            return False
+        self.faults.append(for_porting(self.name, argument, self.pin.wording, known))
+        return True
 
     def _wrong(self, fault: Finding) -> Unbuildable:
         self.faults.append(fault)

@@ -12,7 +12,7 @@ from monai import data, transforms
 from monai.transforms import Compose, MapTransform, RandSpatialCrop, RandSpatialCropd
 from torch.utils.data import ConcatDataset, Subset
 
-from voxlint.engine.plan import flatten
+from voxlint.engine.plan import MONAI_VERSION, flatten
 from voxlint.engine.wrappers import ARRAY_KEY
 from voxlint.model.store import Store
 from voxlint.trace.stores import store_of
@@ -77,7 +77,10 @@ def pipeline_of(dataset: object, reseeded: bool = False) -> DatasetPipeline | No
         return None
     if isinstance(dataset, data.IterableDataset):
         return _of_stream(dataset, pipeline_of(dataset.data, reseeded))
-    if not isinstance(dataset, data.Dataset) or not isinstance(dataset.transform, Compose):
+    if not isinstance(dataset, data.Dataset) or isinstance(dataset, data.PatchDataset):  # no stream in MONAI 1.3.0
+        return None
+    is_bare = MONAI_VERSION < (1, 4) and (dataset.transform is None or callable(dataset.transform))
+    if not (isinstance(dataset.transform, Compose) or is_bare):  # later releases wrap whatever they are given
         return None
     inner = pipeline_of(dataset.data, reseeded)
     if inner is None or (found := _followed_by(inner, dataset.transform)) is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch.autograd.graph import Node
@@ -56,8 +56,18 @@ def function_name(node: Node) -> str:
 
 def softmax_input(node: Node) -> tuple[tuple[int, ...], int]:
     """Its shape, and the axis that the softmax runs along."""
-    shape, dim = tuple(node._input_metadata[0].shape), node._saved_dim  # type: ignore[attr-defined]
+    shape, dim = _result_shape(node), node._saved_dim  # type: ignore[attr-defined]
     return shape, (dim - (dim >> 63 << 64)) % max(len(shape), 1)  # it is saved unsigned
+
+
+def _result_shape(softmax: Any) -> tuple[int, ...]:
+    """Empty where it cannot be told."""
+    if hasattr(softmax, "_input_metadata"):
+        return tuple(softmax._input_metadata[0].shape)
+    try:
+        return tuple(softmax._saved_result.shape)  # all that older releases of torch keep
+    except RuntimeError:  # it was overwritten in place
+        return ()
 
 
 def _behind(node: Node, shape: tuple[int, ...], depth: int) -> Activation:

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import torch
 from monai.data import MetaTensor
 from torch.nn.functional import interpolate
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_flatten, tree_map_only
 
 from voxlint.training.feed import Row, Sizes
 from voxlint.training.network import Output
@@ -36,7 +36,7 @@ class Matchup(NamedTuple):
 
     @property
     def outputs(self) -> list[Output]:
-        return [leaf for leaf in tree_leaves(self.returned) if isinstance(leaf, Output)]
+        return [leaf for leaf in tree_flatten(self.returned)[0] if isinstance(leaf, Output)]
 
     @property
     def heads(self) -> list[Output]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from typing import NamedTuple
 import torch
 from monai.data import MetaTensor
 from torch import nn
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_flatten, tree_map_only
 
 from voxlint.training.activation import Activation, activation_of
 from voxlint.training.calls import Thrown, attempt
@@ -48,7 +49,7 @@ class Pass(NamedTuple):
 
     @property
     def outputs(self) -> list[Output]:
-        return [leaf for leaf in tree_leaves(self.returned) if isinstance(leaf, Output)]
+        return [leaf for leaf in tree_flatten(self.returned)[0] if isinstance(leaf, Output)]
 
 
 def unwrapped(model: nn.Module) -> nn.Module:
@@ -142,6 +143,8 @@ class Network:
         if thrown and thrown.wants_metadata and self._wrap is not MetaTensor:
             self._wrap = MetaTensor
             return self._forward(image, training, graph)
+        if thrown and not self.is_real and re.search(r"\bmeta\b", thrown.text):
+            raise CannotRun("it does not run on the meta device")  # as checkpoints do not in older releases of torch
         if thrown:
             return Pass(error=thrown.text, module=self._entered[-1] if self._entered else "")
         described = tree_map_only(

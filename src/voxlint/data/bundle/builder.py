@@ -9,6 +9,7 @@ from dataclasses import replace
 from difflib import get_close_matches
 from functools import cache, partial
 from importlib.util import find_spec
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 from zlib import crc32
@@ -20,6 +21,7 @@ from monai.utils import CompInitMode, ensure_tuple
 from voxlint.checks.broken_config import broken
 from voxlint.data.bundle.config import SEPARATOR, UNUSED, Config, children, class_name, references, written
 from voxlint.data.bundle.expressions import ConfigExpressions, no_networks, require_harmless
+from voxlint.data.pins import Pin, pin_in
 from voxlint.data.steps import WRONG, Construction, StandIn, Unbuildable, reason, stand_ins
 from voxlint.model.finding import Finding
 from voxlint.model.privacy import private
@@ -41,6 +43,7 @@ class ComponentBuilder:
         self.unchecked: dict[str, str] = {}  # what a step that was built differently leaves open
         self._values: dict[str, Any] = {}
         self._expressions = ConfigExpressions(config.nodes.values())
+        self._pin = _pin_of(config)
 
     def build(self, config_id: str, networks: bool = False) -> Any:
         """The value of an entry, which may hold weights only with ``networks``. Raises ``Unbuildable``."""
@@ -159,7 +162,7 @@ class ComponentBuilder:
         except (ImportError, SideEffect, Stalled, pydoc.ErrorDuringImport) as error:
             raise Unbuildable(reason(getattr(error, "value", error))) from None
         arguments = dict(self._entries(config_id, node))
-        construction = Construction(name, crc32(config_id.encode()))
+        construction = Construction(name, crc32(config_id.encode()), pin=self._pin)
         try:
             if callee is None:
                 module, advice = (
@@ -203,3 +206,13 @@ class ComponentBuilder:
 
     def _report(self, config_id: str, finding: Finding) -> None:
         self.defects.append((config_id, replace(finding, keys=self.keys_of(config_id))))
+
+
+def _pin_of(config: Config) -> Pin | None:
+    """That of the bundle's folder, or of the repository that holds it."""
+    root = config.nodes.get("bundle_root")
+    if not (isinstance(root, str) and config.layers[0].name):
+        return None
+    folders = [Path(root), *Path(root).parents]
+    top = next((at for at, folder in enumerate(folders) if (folder / ".git").exists()), 0)
+    return pin_in(folders[: top + 1])

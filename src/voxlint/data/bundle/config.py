@@ -9,12 +9,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from functools import lru_cache
+from operator import setitem
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
-from monai.bundle import ConfigParser, ReferenceResolver
-from monai.bundle.utils import merge_kv
+from monai.bundle import ConfigParser, ReferenceResolver, utils
 
 from voxlint.data.datalist.document import require_bounded
 
@@ -22,6 +22,7 @@ SEPARATOR = "::"
 REFERENCE = ReferenceResolver.id_matcher
 # Entries of a component that do not bear on what it does to data.
 UNUSED = ("_requires_", "_desc_", "_debug_", "device")
+_merge = getattr(utils, "merge_kv", setitem)  # MONAI 1.3 has no "+" for merging entries
 
 
 class Layer(NamedTuple):
@@ -92,7 +93,7 @@ class Config:
                 warnings.simplefilter("ignore")
                 for content in (*(layer.content for layer in layers), overrides):
                     for entry, value in content.items():
-                        merge_kv(parser, entry, deepcopy(value))
+                        _merge(parser, entry, deepcopy(value))
             entry = ""
             self._macros = {
                 config_id: ConfigParser.resolve_relative_ids(config_id, node)[1:]

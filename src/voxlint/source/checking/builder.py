@@ -18,8 +18,9 @@ from zlib import crc32
 import monai.transforms
 from monai.utils import ensure_tuple
 
-from voxlint.checks.removed_transform import replacement_for
+from voxlint.checks.removed_transform import removed_in
 from voxlint.data.bundle.expressions import no_networks, require_harmless
+from voxlint.data.pins import Pin
 from voxlint.data.steps import Construction, StandIn, Unbuildable, reason
 from voxlint.model.finding import Finding
 from voxlint.runtime.calls import user_call
@@ -29,7 +30,7 @@ from voxlint.source.files import Place
 from voxlint.source.reading.recipes import Definition, Record
 from voxlint.source.reading.terms import SPREAD, Call, Imported, Member, Term, Unknown, describe
 
-# The functions that are called to get an argument. object other may need data, or take long.
+# The functions that are called to get an argument. Any other may need data, or take long.
 _COMPUTING = re.compile(
     r"(operator|math|builtins(?!\.open)|numpy(?!\.(load|fromfile|genfromtxt|memmap|random)))\..*|functools\.partial"
     r"|monai\..*optional_import|torch\.(tensor|as_tensor|ones|zeros|eye|arange)|monai\.(transforms|utils)\.(?!.*(set_|download)).*"
@@ -79,11 +80,11 @@ for _use in ("add", "sub", "mul", "truediv", "floordiv", "radd", "rsub", "rmul",
 
 
 class SourceBuilder:
-    def __init__(self, assumptions: Assumptions) -> None:
+    def __init__(self, assumptions: Assumptions, pin: Pin | None = None) -> None:
         self.faults: list[BuildFault] = []
         self.assumed: dict[int, list[str]] = {}  # the parameters that got made-up values, by the id of the step
         self.unchecked: list[str] = []
-        self._assumptions = assumptions
+        self._assumptions, self._pin = assumptions, pin
         self._places: dict[int, tuple[object, Place]] = {}
         self._built: dict[Term, object] = {}
         self._namespaces: list[dict[str, object]] = []
@@ -168,7 +169,7 @@ class SourceBuilder:
         return made
 
     def _call(self, call: Call) -> object:
-        construction = Construction(call.kind, crc32(str(call.place).encode()), patient=False)
+        construction = Construction(call.kind, crc32(str(call.place).encode()), patient=False, pin=self._pin)
         try:
             made = self._construct(call, construction)
         finally:
@@ -187,7 +188,7 @@ class SourceBuilder:
             raise _Missing(kwargs[SPREAD].name)
         if not (call.place or _COMPUTING.fullmatch(name)):
             raise _Missing(describe(call))
-        if name.startswith("monai.") and _is_absent(name) and (call.callee.certain or replacement_for(call.kind)):
+        if name.startswith("monai.") and _is_absent(name) and (call.callee.certain or removed_in(call.kind)):
             callee, kwargs = construction.replaced(module, kwargs, "check the name against this version of MONAI")
         else:
             callee = self.value(call.callee)

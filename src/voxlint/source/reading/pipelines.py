@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from voxlint.data.datalist import Purpose, purpose_of
+from voxlint.data.pins import Pin
 from voxlint.source.files import Place, SourceFile
 from voxlint.source.reading.evaluator import Evaluator
 from voxlint.source.reading.recipes import Recipes, fingerprint
@@ -37,6 +38,7 @@ class SourcePipeline:
     purpose: Purpose | None = None
     loader: LoaderRecipe | None = None
     training: SourcePipeline | None = None  # what it is to be compared with
+    pin: Pin | None = None  # the MONAI that its project asks for
 
 
 def site_name(node: ast.Call, file: SourceFile) -> str:

@@ -7,8 +7,10 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
+from voxlint.data.pins import pin_in
 from voxlint.source.files import Place, SourceFile, source_paths
 from voxlint.source.reading.evaluator import MOST_STEPS, Evaluator
 from voxlint.source.reading.expressions import OutOfSteps
@@ -83,6 +85,7 @@ class _Search:
         self.callers: dict[ast.AST, SourceFile] = {}  # a program that enters each function
         self._seen: set[str] = set()
         self._variants: Counter[str] = Counter()
+        self._pin_in = cache(pin_in)
 
     def follow(self, program: SourceFile, goal: Site | None) -> None:
         """Take a program's open conditions as true and then, if there were any, as false."""
@@ -96,11 +99,11 @@ class _Search:
             else:
                 self.callers.update({node: program for node in evaluator.reached if node not in self.callers})
             _call_hooks(evaluator)
-            self._keep(evaluator, goal is not None and lean)
+            self._keep(evaluator, goal is not None and lean, program)
             if not (evaluator.path.answers and evaluator.pipelines):
                 break
 
-    def _keep(self, evaluator: Evaluator, needed: bool) -> None:
+    def _keep(self, evaluator: Evaluator, needed: bool, program: SourceFile) -> None:
         own = {site_name(node, s.file): call for call, node, s in evaluator.pipelines if s.file in self.project.files}
         self.reading.sites.update({name: call.place.location for name, call in own.items() if call.place})
         evaluator.steps_left = MOST_STEPS
@@ -115,7 +118,8 @@ class _Search:
                 if identity not in self._seen and has_room and pipeline.sites & own.keys():
                     self._seen.add(identity)
                     self._variants[location] += 1
-                    self.reading.pipelines.append(pipeline)
+                    pin = self._pin_in(tuple(self.project.folders(program)))
+                    self.reading.pipelines.append(replace(pipeline, pin=pin))
         self.reached |= evaluator.reached
 
 
