@@ -11,12 +11,16 @@ from io import TextIOWrapper
 
 from voxlint.cli.arguments import parser
 from voxlint.model.wording import inert
+from voxlint.version import too_old
 
 CLEAN, FINDINGS, COULD_NOT_CHECK, INTERRUPTED = 0, 1, 2, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
+    if advice := too_old():
+        tell(advice)
+        return COULD_NOT_CHECK
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

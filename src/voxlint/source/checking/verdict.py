@@ -56,7 +56,7 @@ def _gist(finding: Finding) -> Hashable:
 
 class _Try:
     def __init__(self, pipeline: SourcePipeline, options: CheckOptions, assumptions: Assumptions) -> None:
-        self._pipeline, self._options, self._builder = pipeline, options, SourceBuilder(assumptions)
+        self._pipeline, self._options, self._builder = pipeline, options, SourceBuilder(assumptions, pipeline.pin)
         self._transform = self._builder.step(pipeline.recipe)
         self._steps = planned_steps(self._transform)
         self._places = [self._builder.place_of(step.original) or pipeline.place for step in self._steps]
