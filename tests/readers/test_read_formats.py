@@ -1,3 +1,4 @@
+import monai
 import nibabel as nib
 import numpy as np
 import pytest
@@ -5,9 +6,11 @@ from monai.data import NrrdReader, NumpyReader, PILReader
 from PIL import Image
 from readers.reader_oracle import HAS_ITK, agrees, both_refuse, dicom, needs_itk, nifti, ramp, series, without_itk
 
+from voxlint.engine.plan import MONAI_VERSION
 from voxlint.readers import real_loader
 
 pytestmark = pytest.mark.usefixtures("headers_only")
+IS_1_3_0 = monai.__version__ == "1.3.0"
 PYDICOM = {"reader": "PydicomReader"}
 SPACE = {"space directions": [[0, 2, 0], [1.5, 0, 0], [0, 0, 3]], "space origin": [1, 2, 3]}
 
@@ -67,7 +70,7 @@ def test_picture_oddities(tmp_path):
 def test_numpy(tmp_path, dtype, options):
     array = ramp((2, 3, 4), dtype)
     np.save(tmp_path / "a.npy", np.asfortranarray(array))
-    np.savez_compressed(tmp_path / "b.npz", first=array, second=array)
+    np.savez_compressed(tmp_path / "b.npz", array, array)
     assert not agrees(tmp_path / "a.npy", **options).located
     agrees([tmp_path / "a.npy", tmp_path / "b.npz"], **options)
 
@@ -77,8 +80,13 @@ def test_npz_keys(tmp_path):
     np.savez(path, image=ramp((3, 4)), label=ramp((3, 4), "float32"), spacing=np.ones(2))
     assert agrees(path, npz_keys="image").shape == (3, 4)
     assert agrees(path, reader=NumpyReader(["image", "label"])).shape == (2, 3, 4)
-    both_refuse(path, "sizes differ")
+    both_refuse(path, "has no array 'arr_0'" if IS_1_3_0 else "sizes differ")
     both_refuse(path, "has no array 'mask'", npz_keys="mask")
+    np.savez(path, first=ramp((3, 4)), second=ramp((3, 4)))
+    if IS_1_3_0:
+        both_refuse(path, "has no array 'arr_0'")
+    else:
+        assert agrees(path).shape == (2, 3, 4)
 
 
 def test_numpy_without_an_image(tmp_path):
@@ -102,7 +110,11 @@ def test_nrrd_oddities(tmp_path):
     flat = {"space directions": [[2, 0], [0, 3]], "space origin": [1, 2]}
     assert agrees(nrrd_file(tmp_path / "b.nrrd", (4, 5), **flat)).shape == (4, 5)
     listed = {"space directions": [[np.nan] * 3, *SPACE["space directions"]], "kinds": ["list"] + ["domain"] * 3}
-    both_refuse(nrrd_file(tmp_path / "c.nrrd", (2, 4, 5, 6), **listed), "4 axes in a space of 3")
+    channels = nrrd_file(tmp_path / "c.nrrd", (2, 4, 5, 6), **listed)
+    if MONAI_VERSION >= (1, 4):
+        both_refuse(channels, "4 axes in a space of 3")
+    else:
+        assert np.isnan(agrees(channels).affine).any()
     pytest.importorskip("nrrd").write(str(tmp_path / "d.nrrd"), ramp((4, 5, 6)))
     both_refuse(tmp_path / "d.nrrd", "lacks the field 'space directions'")
 
@@ -152,6 +164,9 @@ def test_compressed_dicom(tmp_path):
 def test_odd_series(tmp_path):
     folder = series(tmp_path / "a")
     (tmp_path / "a" / "notes.txt").write_text("not a slice")
+    if IS_1_3_0:
+        both_refuse(folder, "InvalidDicomError", **PYDICOM)
+        (tmp_path / "a" / "notes.txt").unlink()
     dicom(tmp_path / "a" / "unnumbered.dcm", InstanceNumber=None)
     assert agrees(folder, **PYDICOM).shape == (6, 4, 3)
     dicom(tmp_path / "a" / "scout.dcm", 9, ramp((8, 6)))

@@ -1,6 +1,6 @@
 """The arguments that a transform was built with, as short texts.
 
-Only stored attributes are read, so none of the user's code runs.
+Only stored attributes are read, so no property or method of a transform runs.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from types import BuiltinFunctionType, FunctionType, MethodType
 import numpy as np
 import torch
 
+from voxlint.engine.wrappers import plain
 from voxlint.model.privacy import private
 
 _MOST_ENTRIES = 6
@@ -56,7 +57,7 @@ def arguments_of(transform: object) -> dict[str, str]:
         given = {**{f"args[{n}]": value for n, value in enumerate(transform.args)}, **transform.keywords}
         return {name: private(short_form(value, True), "...") for name, value in given.items()}
     held: dict[str, object] = {}
-    level = [transform]
+    level = [plain(transform) if is_monai(transform) else transform]
     for _ in range(_DEPTH):
         for part in level:
             held = {**_stored(part), **held}

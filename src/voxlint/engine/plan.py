@@ -12,7 +12,7 @@ from monai.transforms import Compose, LazyTrait, LoadImage, LoadImaged, OneOf, R
 
 from voxlint.engine.registry import Rule
 from voxlint.engine.traits import Facts, Guide, Resampler, Trait
-from voxlint.engine.wrappers import ARRAY_KEY, OverOneKey, keys_of, per_key, unwrapped
+from voxlint.engine.wrappers import ARRAY_KEY, OverOneKey, keys_of, per_key, plain, unwrapped
 from voxlint.model.store import Store
 
 MONAI_VERSION = tuple(int(part) if part.isdigit() else 99 for part in monai.__version__.split("+")[0].split(".")[:2])
@@ -30,7 +30,6 @@ class PlanStep:
     index: int
     transform: Any  # takes a dictionary, also in an array pipeline
     original: Any  # as it stands in the user's pipeline
-    array_transform: Any  # what does the work on each key
     name: str
     rule: Rule | None
     within: str
@@ -41,6 +40,13 @@ class PlanStep:
 
     def has(self, trait: Trait) -> bool:
         return trait in self.traits
+
+    @cached_property
+    def array_transform(self) -> Any:
+        """What does the work on each key. A rule finds only plain lists and dictionaries in it."""
+        if self.rule is None:
+            return unwrapped(self.transform, None)
+        return plain(unwrapped(self.transform, self.rule.array_class))
 
     @property
     def spatial(self) -> bool:
@@ -80,7 +86,7 @@ class PlanStep:
 
     def option(self, name: str, default: object = None) -> Any:
         """An argument that only the dictionary transform takes, such as the name of a further key."""
-        return getattr(self.transform, name, default)
+        return plain(getattr(self.transform, name, default))
 
     def argument(self, name: str, key: Hashable) -> Any:
         return self.per_key(name)[self.keys.index(key)] if key in self.keys else None
@@ -153,7 +159,6 @@ class Plan:
             len(self.steps),
             keyed,
             transform,
-            unwrapped(keyed, rule.array_class if rule else None),
             _name(transform),
             rule,
             within,

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence, Sized
+from contextlib import suppress
+from copy import copy
+from operator import is_
 from statistics import mode
 from typing import Any
 
@@ -13,6 +16,7 @@ from voxlint.runtime.copies import only_outputs, parts
 ARRAY_KEY = "image"  # the name of the one value in an array pipeline
 
 _ABSENT = object()
+_ATOMS = frozenset((type(None), bool, int, float, str, type))
 _PER_AXIS = ("spatial_size", "roi_size", "pixdim", "roi_scale", "patch_size", "grid", "k", "slices")
 
 
@@ -69,6 +73,35 @@ def keys_of(transform: object) -> tuple[Hashable, ...]:
     return tuple(keys) if isinstance(keys, tuple | list) else (keys,) if isinstance(keys, str) else ()
 
 
+def plain(item: Any) -> Any:
+    """A transform or an argument with lists and dictionaries for all other sequences and mappings in it.
+
+    MONAI keeps many arguments as they are given, such as OmegaConf's lists. Only what holds one of those is copied.
+    """
+    kind = type(item)
+    if kind in _ATOMS:
+        return item
+    if kind in (list, tuple):
+        entries = kind(map(plain, item))
+        return item if all(map(is_, entries, item)) else entries
+    if kind is dict:
+        values = [plain(value) for value in item.values()]
+        return item if all(map(is_, values, item.values())) else dict(zip(item, values))
+    if Transform in kind.__mro__:
+        # A pipeline that a step holds, to invert it, is known by the identity of its steps.
+        fields = {name: held for name, held in vars(item).items() if name not in ("transform", "transforms")}
+        if (changed := plain(fields)) is not fields:
+            item = copy(item)
+            vars(item).update(changed)
+        return item
+    with suppress(Exception):  # an entry may be unset, on which MONAI will fail too
+        if isinstance(item, Mapping):
+            return {key: plain(value) for key, value in item.items()}
+        if isinstance(item, Sequence) and not isinstance(item, str | bytes):
+            return (tuple if isinstance(item, tuple) else list)(map(plain, item))
+    return item
+
+
 def unwrapped(transform: object, array_class: type | None) -> Any:
     """The array transform within a dictionary transform. One that holds none has the same attributes itself."""
     if isinstance(transform, OverOneKey):
@@ -83,8 +116,8 @@ def unwrapped(transform: object, array_class: type | None) -> Any:
 def per_key(transform: object, array_transform: object, name: str, keys: Sequence[Hashable]) -> tuple[Any, ...]:
     """An argument for each key. A wrapper keeps those that may differ; the array transform keeps the rest."""
     if type(transform) is InStep:
-        return tuple(None if (own := _held(each, name)) is _ABSENT else own for each in transform.originals)
-    entries = getattr(transform, name, None)
+        return tuple(None if (own := _held(each, name)) is _ABSENT else plain(own) for each in transform.originals)
+    entries = plain(getattr(transform, name, None))
     if isinstance(entries, tuple | list) and len(entries) == len(keys):
         return tuple(entries)
     if isinstance(entries, dict) and all(key in entries for key in keys):

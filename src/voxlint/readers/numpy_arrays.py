@@ -9,6 +9,7 @@ from io import BytesIO
 from struct import unpack
 from typing import IO
 
+import monai
 import numpy as np
 from isal import isal_zlib
 from monai.data import NumpyReader
@@ -21,6 +22,7 @@ from voxlint.readers.limits import require_room
 from voxlint.readers.parts import Part, hollow, part_of
 
 _NAME_LENGTHS = 26  # where a member's own header gives the lengths of its name and its extra field
+_BY_NUMBER = monai.__version__.startswith("1.3.0")  # it looks for arrays only under the names that NumPy makes up
 
 
 def open_file(reader: NumpyReader, path: str) -> list[np.ndarray]:
@@ -93,6 +95,8 @@ def _members(path: str, archive: zipfile.ZipFile, keys: tuple[str, ...] | None) 
     members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
     if not members:
         raise Unreadable(path, "holds no arrays")
+    if keys is None and _BY_NUMBER:
+        keys = tuple(f"arr_{number}" for number in range(len(members)))
     for key in members if keys is None else keys:
         if (member := members.get(str(key).removesuffix(".npy"))) is None:
             raise Unreadable(path, f"has no array {key!r}" + private(f", only {', '.join(map(repr, members))}"))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from operator import lt
 
 from monai.transforms import BorderPad, DivisiblePad, Pad, ResizeWithPadOrCrop, SpatialPad
+from monai.utils import ensure_tuple
 
 from voxlint.engine.context import Context
 from voxlint.engine.registry import rule
@@ -19,7 +20,6 @@ from voxlint.rules.crop import centre_cropped
 from voxlint.rules.geometry import (
     GridChange,
     PerAxis,
-    as_tuple,
     is_whole_size,
     per_axis,
     rank_of,
@@ -50,7 +50,7 @@ def pad(padder: Pad | ResizeWithPadOrCrop, context: Context) -> None:
     elif kind is DivisiblePad:
         rank, change = rank_of(padder.k), lambda grid, _: _divisible(grid, padder.k, padder.method)
     elif kind is BorderPad:
-        rank, change = None, lambda grid, _: _bordered(grid, as_tuple(padder.spatial_border))
+        rank, change = None, lambda grid, _: _bordered(grid, ensure_tuple(padder.spatial_border))
     else:
         raise Unsupported
     regrid(context, change, padder=Padder(context.step.per_key("mode"), context.step.per_key("kwargs")[0]), rank=rank)

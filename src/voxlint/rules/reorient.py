@@ -7,6 +7,7 @@ from functools import lru_cache, reduce
 
 from monai.transforms import Flip, Orientation, RandAxisFlip, RandFlip, RandRotate90, Rotate90
 from nibabel.orientations import axcodes2ornt
+from torch import is_tensor
 
 from voxlint.engine.context import Context
 from voxlint.engine.registry import rule
@@ -82,6 +83,8 @@ def _quarter_turned(grid: Grid, given: Sequence[int], turns: int) -> GridChange:
 @rule("Rotate90", Trait.SPATIAL, Trait.QUARTER_TURNS, resizes=True)
 def turn(transform: Rotate90, context: Context) -> None:
     axes, turns = transform.spatial_axes, transform.k
+    if any(map(is_tensor, axes)):
+        return context.give_up("MONAI records a wrong affine for axes that are tensors", *context.step.keys)
     if context.lazy and turns % 2 == 0 and max(axes) >= len(leading_grid(context).size):
         raise Unsupported  # MONAI may never look at the axes
     regrid(context, lambda grid, _: _quarter_turned(grid, axes, turns))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import monai.transforms
 from monai.data import MetaTensor
@@ -15,6 +16,7 @@ from monai.transforms import (
     RandGridDistortion,
     RandSmoothDeform,
 )
+from monai.utils import issequenceiterable
 
 from voxlint.engine.context import Context
 from voxlint.engine.intake import from_object
@@ -30,6 +32,7 @@ from voxlint.model.value import Value
 from voxlint.rules.geometry import (
     GridChange,
     PerAxis,
+    as_tuple,
     leading_grid,
     numbers,
     per_axis,
@@ -64,9 +67,14 @@ def affine(transform: monai.transforms.Affine, context: Context) -> None:
     regrid(context, change, rank=rank_of(transform.spatial_size))
 
 
+def _ranges(given: Sequence[Any]) -> tuple[float | Ends | None, ...]:
+    """With a tuple for each pair of ends, which may be given as an array."""
+    return tuple(as_tuple(ends) if issequenceiterable(ends) else ends for ends in given)
+
+
 def _drawn(ranges: Sequence[float | Ends | None]) -> list[float]:
     """MONAI leaves out the entries that are ``None``, so that later ones move forward."""
-    pairs = [ends if isinstance(ends, list | tuple) else (-ends, ends) for ends in ranges if ends is not None]
+    pairs = [ends if isinstance(ends, tuple) else (-ends, ends) for ends in _ranges(ranges) if ends is not None]
     if any(len(ends) != 2 for ends in pairs):
         raise Unsupported
     return [farthest(ends) for ends in pairs]
@@ -87,7 +95,7 @@ def _typical_affine(ranges: RandAffineGrid, rank: int) -> tuple[Affine, bool]:
 
 def _motion(ranges: RandAffineGrid) -> Motion:
     angles = tuple(numbers(entry) for entry in ranges.rotate_range if entry is not None)
-    return Motion(angles, "the first entry of rotate_range", tuple(ranges.scale_range))
+    return Motion(angles, "the first entry of rotate_range", _ranges(ranges.scale_range))
 
 
 def _random_affine_facts(affine: RandAffine) -> Facts:

@@ -14,7 +14,7 @@ import torch
 from monai.transforms import Compose, MultiSampleTrait, Randomizable
 
 from voxlint.engine.plan import container_kind, flatten
-from voxlint.engine.wrappers import InStep, OverOneKey
+from voxlint.engine.wrappers import InStep, OverOneKey, plain
 from voxlint.runtime.copies import parts
 from voxlint.runtime.errors import is_library
 
@@ -113,7 +113,7 @@ def _draw_alike(one: _Node, other: _Node) -> bool:
     if one.seed is None or one.seed != other.seed or (one.children is None) != (other.children is None):
         return False
     if one.children is None:
-        return _alike(one.transform.original, other.transform.original)
+        return _alike(plain(one.transform.original), plain(other.transform.original))
     ours, theirs = (composed([None] * len(node.transform.transforms), node.transform) for node in (one, other))
     return _alike(ours, theirs)
 
