@@ -12,6 +12,7 @@ from monai.transforms import AddChanneld
 keys = ["image", "label"]
 steps = T.Compose([T.LoadImaged(keys), AddChanneld(keys), {}])
 """
+CROP = "T.CenterSpatialCropd(keys, 6)"
 BLURS = 'T.Resized(keys, (8, 8, 8), mode="trilinear")'
 
 
@@ -71,9 +72,9 @@ def test_which_file_counts(project, tmp_path):
         assert pin_in(folders).wording == wording
 
 
-def findings(voxlint, target="."):
+def findings(voxlint, target=".", *options):
     """The code and severity of each, without the notes on other matters."""
-    every = json.loads(voxlint("check", target, "--format", "json").out)["findings"]
+    every = json.loads(voxlint("check", target, *options, "--format", "json").out)["findings"]
     return {(f["code"], f["severity"]) for f in every if f["severity"] != "note" or f["code"] == "removed-transform"}
 
 
@@ -116,11 +117,21 @@ def test_only_what_never_worked_in_the_pinned_release_is_an_error(step, expected
     assert findings(voxlint) == {NOTE, *expected}
 
 
-def test_steps_get_the_defaults_of_the_pinned_release(voxlint, project):
-    project("train.py", OLD.format('T.CopyItemsd("image_meta_dict", names="header"), T.RandSpatialCropd(keys, 8)'))
-    project("requirements.txt", "monai==1.2.0")
-    assert findings(voxlint) == {NOTE}
-    assert "8.." in voxlint("check", ".", "--verbose").out  # random_size=True
+@pytest.mark.parametrize(
+    ("step", "pin", "code"),
+    [
+        ("T.RandSpatialCropd(keys, 6)", "1.2.0", "batch-size"),  # random_size=True
+        ("T.RandSpatialCropd(keys, 6)", "1.3.0", None),
+        ("T.RandSpatialCropd(keys, 6, random_size=False)", "1.2.0", None),
+        (f'{CROP}, T.CopyItemsd("image_meta_dict", names="header")', "1.2.0", None),  # image_only=False
+        (f'{CROP}, T.CopyItemsd("image_meta_dict", names="header")', "1.3.0", "missing-key"),
+    ],
+)
+def test_steps_get_the_defaults_of_the_pinned_release(step, pin, code, voxlint, project, scans):
+    project("train.py", OLD.format(step).replace("AddChanneld", "EnsureChannelFirstd"))
+    project("requirements.txt", f"monai=={pin}")
+    found = findings(voxlint, ".", "--data", scans, "--batch-size", "2")
+    assert found == ({(code, "error")} if code else set())
 
 
 def test_each_project_in_a_folder_has_its_own_pin(voxlint, project):
