@@ -19,7 +19,9 @@ from voxlint.engine.plan import MONAI_VERSION
 KEEPING = (
     {"track_meta": True, "weights_only": False} if "track_meta" in signature(data.PersistentDataset).parameters else {}
 )
-reads_its_cache = pytest.mark.skipif(MONAI_VERSION < (1, 5), reason="it pickles what a recent torch will not load")
+reads_its_cache = pytest.mark.skipif(
+    MONAI_VERSION < (1, 5) and torch.__version__ >= "2.6", reason="it pickles what a recent torch will not load"
+)
 
 
 def codes(given):

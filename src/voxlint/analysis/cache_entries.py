@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from io import BytesIO
 from pathlib import Path
@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from voxlint.model.store import Store
+from voxlint.readers.pickled_items import unpickled
 from voxlint.runtime.calls import user_call
 
 
@@ -66,5 +67,7 @@ def _loaded(file: Path | BytesIO) -> Any:
     arrays = [np.ndarray, np.dtype, np.zeros(1).__reduce__()[0], np.float32(0).__reduce__()[0]]
     arrays += {type(np.dtype(code)) for code in "?bBhHiIlLqQefdSU"}
     allowing = getattr(torch.serialization, "safe_globals", nullcontext)
-    with allowing(arrays):
-        return torch.load(file, map_location="cpu", weights_only=True)
+    content = file.read_bytes() if isinstance(file, Path) else file.getvalue()
+    with suppress(Exception), allowing(arrays):
+        return torch.load(BytesIO(content), map_location="cpu", weights_only=True)
+    return unpickled(content)
