@@ -1,4 +1,4 @@
-"""Reads the items that MONAI before 1.5 pickles into its caches, and runs no code that a file names."""
+"""Reads the items that MONAI before 1.5.1 pickles into its caches, and runs no code that a file names."""
 
 from __future__ import annotations
 
