@@ -4,6 +4,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 from monai.bundle import ConfigParser
+from monai.utils import CompInitMode
 
 from voxlint.data.bundle import check_bundle
 from voxlint.data.datalist import read_datalist
@@ -101,6 +102,9 @@ def test_a_network_that_cannot_be_built_is_reported_once():
     assert faults(bundle(network={"_target_": "UNet", "depth": 4})) == ["broken-config"]
 
 
+HAS_CALLABLE = hasattr(CompInitMode, "CALLABLE")
+
+
 @pytest.mark.parametrize(
     ("entries", "builds"),
     [
@@ -109,8 +113,8 @@ def test_a_network_that_cannot_be_built_is_reported_once():
         ({"imports": ["$import math, operator"], "offset": "$operator.neg(1)"}, False),
         ({"offset": "@other", "other": "$@offset + 1"}, False),
         ({"offset": "@given_nowhere"}, False),
-        ({"offset": "$@make()", "make": {"_target_": "builtins.int", "_mode_": "callable"}}, True),
-        ({"offset": "$@make()", "make": {"_target_": "builtins.int", "_mode_": "partial"}}, False),
+        ({"offset": "$@make()", "make": {"_target_": "builtins.int", "_mode_": "callable"}}, HAS_CALLABLE),
+        ({"offset": "$@make()", "make": {"_target_": "builtins.int", "_mode_": "partial"}}, not HAS_CALLABLE),
     ],
 )
 def test_a_config_is_broken_where_monai_cannot_build_it(entries, builds):

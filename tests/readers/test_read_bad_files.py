@@ -174,7 +174,7 @@ class PickleReader(NumpyReader):
 def test_nothing_is_unpickled(tmp_path):
     objects = np.array([Tripwire()])
     np.save(tmp_path / "a.npy", objects)
-    np.savez(tmp_path / "a.npz", image=ramp((3, 4)), notes=objects)
+    np.savez(tmp_path / "a.npz", ramp((3, 4)), objects)
     (tmp_path / "b.npy").write_bytes(pickle.dumps(objects))
     (tmp_path / "c.npy").write_bytes(pickle.dumps(objects, protocol=0))
     allow = {"allow_pickle": True} if hasattr(NumpyReader(), "allow_pickle") else {}  # older releases always do
@@ -186,5 +186,5 @@ def test_nothing_is_unpickled(tmp_path):
             assert isinstance(error, Pickled) and error.package is None
     for reader in (OwnNumpyReader(**allow), PickleReader()):
         assert isinstance(isolated(partial(refused, tmp_path / "c.npy", "pickled", reader=reader)), Pickled)
-    assert agrees(tmp_path / "a.npz", npz_keys="image").shape == (3, 4)
+    assert agrees(tmp_path / "a.npz", npz_keys="arr_0").shape == (3, 4)
     assert vars(pickle.loads(pickle.dumps(error))) == vars(error)

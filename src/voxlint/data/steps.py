@@ -84,7 +84,7 @@ class Construction:
         from_monai = getattr(callee, "__module__", "").startswith("monai.")
         arguments = self._accepted(callee, arguments, from_monai)
         if self.pin and from_monai and not positional:
-            arguments = {**defaults_of(self.name, self.pin.precedes), **arguments}
+            arguments = {**defaults_of(getattr(callee, "__name__", ""), self.pin.precedes), **arguments}
         try:
             with user_call(f"the building of {self.identity}", real=self.patient):
                 return callee(*positional, **arguments)

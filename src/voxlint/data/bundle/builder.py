@@ -179,7 +179,7 @@ class ComponentBuilder:
                 return callee
             if getattr(callee, "__module__", "").startswith(("monai.networks", "torchvision")):
                 arguments.update({name: off for name, off in _NO_WEIGHTS.items() if name in arguments})
-            if mode == "callable":
+            if mode in ("callable", "partial"):  # MONAI 1.3.0 has the second name
                 return partial(callee, **arguments) if arguments else callee
             return construction.call(callee, arguments)
         finally:
