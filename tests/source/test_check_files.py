@@ -276,3 +276,13 @@ def test_annotations_start_at_the_workspace(voxlint, project, tmp_path, monkeypa
     monkeypatch.setenv("GITHUB_WORKSPACE", str(tmp_path))
     monkeypatch.chdir(tmp_path / "study")
     assert "::error file=study/train.py,line=2," in voxlint("check", "--format", "github").out
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits memory")
+def test_a_huge_constant_is_not_allocated(voxlint, project):
+    step = "T.MaskIntensityd('image', mask_data=np.ones((1, 600, 600, 600)))"
+    project(
+        "train.py", f"import monai.transforms as T, numpy as np\nsteps = T.Compose([T.LoadImaged('image'), {step}])"
+    )
+    run = voxlint("check", "--verbose")
+    assert run.status == 0 and "MaskIntensityd: " in run.out and "PARTIAL" in run.out, run.out

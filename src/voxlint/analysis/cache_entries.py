@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from functools import partial
 from io import BytesIO
 from pathlib import Path
@@ -16,7 +16,7 @@ import torch
 from voxlint.model.store import Store
 from voxlint.readers.pickled_items import unpickled
 from voxlint.runtime.calls import user_call
-from voxlint.runtime.errors import require_theirs
+from voxlint.runtime.errors import require_theirs, theirs_suppressed
 
 
 class CacheEntry(NamedTuple):
@@ -70,6 +70,6 @@ def _loaded(file: Path | BytesIO) -> Any:
     arrays += {type(np.dtype(code)) for code in "?bBhHiIlLqQefdSU"}
     allowing = getattr(torch.serialization, "safe_globals", nullcontext)
     content = file.read_bytes() if isinstance(file, Path) else file.getvalue()
-    with suppress(Exception), allowing(arrays):
+    with theirs_suppressed(), allowing(arrays):
         return torch.load(BytesIO(content), map_location="cpu", weights_only=True)
     return unpickled(content)

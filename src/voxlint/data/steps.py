@@ -27,7 +27,7 @@ from voxlint.model.finding import Finding
 from voxlint.report.report import Report
 from voxlint.rules import find_rule
 from voxlint.runtime.calls import user_call
-from voxlint.runtime.errors import SideEffect, error_text, obstacle
+from voxlint.runtime.errors import SideEffect, error_text, obstacle, require_theirs
 from voxlint.trace.dataset_pipeline import takes_arrays
 
 WRONG = "it is written wrongly"
@@ -89,6 +89,7 @@ class Construction:
             with user_call(f"the building of {self.identity}", real=self.patient):
                 return callee(*positional, **arguments)
         except (Exception, SystemExit) as error:
+            require_theirs(error)
             loads = callee in (monai.transforms.LoadImaged, monai.transforms.LoadImage)
             if loads and isinstance(error, ImportError) and "reader" in arguments:
                 # Without its loader nothing of a pipeline is known, and the readers mostly agree.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence, Sized
-from contextlib import suppress
 from copy import copy
 from operator import is_
 from statistics import mode
@@ -12,6 +11,7 @@ from typing import Any
 from monai.transforms import LazyTrait, Rand2DElastic, Transform
 
 from voxlint.runtime.copies import only_outputs, parts
+from voxlint.runtime.errors import theirs_suppressed
 
 ARRAY_KEY = "image"  # the name of the one value in an array pipeline
 
@@ -94,7 +94,7 @@ def plain(item: Any) -> Any:
             item = copy(item)
             vars(item).update(changed)
         return item
-    with suppress(Exception):  # an entry may be unset, on which MONAI will fail too
+    with theirs_suppressed():  # an entry may be unset, on which MONAI will fail too
         if isinstance(item, Mapping):
             return {key: plain(value) for key, value in item.items()}
         if isinstance(item, Sequence) and not isinstance(item, str | bytes):

@@ -20,6 +20,7 @@ from voxlint.model.privacy import private
 from voxlint.readers.errors import NeedsLoading, Pickled
 from voxlint.readers.limits import require_room
 from voxlint.readers.parts import Part, hollow, part_of
+from voxlint.runtime.errors import require_theirs
 
 _NAME_LENGTHS = 26  # where a member's own header gives the lengths of its name and its extra field
 _BY_NUMBER = monai.__version__.startswith("1.3.0")  # it looks for arrays only under the names that NumPy makes up
@@ -69,7 +70,8 @@ def refuse_pickles(path: str, keys: tuple[str, ...] | None = None) -> None:
             _stand_ins(path, keys)
         except Pickled:
             raise
-        except Exception:
+        except Exception as error:
+            require_theirs(error)
             return
 
 

@@ -23,7 +23,7 @@ from voxlint.readers.numpy_arrays import refuse_pickles
 from voxlint.readers.parts import Meta, altered
 from voxlint.runtime.calls import user_call
 from voxlint.runtime.copies import runnable_copy
-from voxlint.runtime.errors import error_text
+from voxlint.runtime.errors import error_text, require_theirs
 
 Result = TypeVar("Result")
 
@@ -37,6 +37,7 @@ def copy_of(reader: ImageReader, path: str) -> ImageReader:
     try:
         copy = runnable_copy(reader)
     except Exception as error:
+        require_theirs(error)
         raise NotChecked(
             path, f"was not checked: its {type(reader).__name__} cannot be copied{private(f' ({error})')}"
         ) from None

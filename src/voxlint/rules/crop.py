@@ -39,7 +39,7 @@ from voxlint.rules.borders import Border, Padder, padding_facts
 from voxlint.rules.foreground import Box, foreground_boxes, source_key
 from voxlint.rules.geometry import GridChange, PerAxis, as_tuple, per_axis, rank_of, regrid, same_rank, sizes_or
 from voxlint.runtime.calls import user_call
-from voxlint.runtime.errors import is_library
+from voxlint.runtime.errors import is_library, require_theirs
 
 
 def cut(grid: Grid, size: Shape, start: Sequence[float], draw: Hashable = None) -> GridChange:
@@ -147,7 +147,8 @@ def _fails_to_select(context: Context, select: Callable[[object], object], sourc
         try:
             with user_call():
                 select(image)
-        except Exception:
+        except Exception as error:
+            require_theirs(error)
             return True
         return False
 

@@ -14,7 +14,7 @@ from voxlint.model.history import (
 )
 from voxlint.model.size import FILE, UNSURE, Shape, Size, Span, highest, lowest, origin_of, span, typical
 from voxlint.model.value import Value, guess_channel
-from voxlint.runtime.errors import error_text
+from voxlint.runtime.errors import call_out, error_text, require_theirs
 
 ShapeRule = TypeVar("ShapeRule", bound=Callable[[Any, tuple[Size, ...]], Sequence[Any]])
 
@@ -48,8 +48,9 @@ def register_rule(cls: type, *, moves: bool = False, keeps_values: bool = True) 
                         context.give_up("it loads files, whose shape a registered rule cannot tell", key)
                     continue
                 try:
-                    shape = _shape(partial(shape_rule, transform), value.shape, context.index)
+                    shape = _shape(partial(call_out, shape_rule, transform), value.shape, context.index)
                 except Exception as error:
+                    require_theirs(error)
                     context.give_up(f"its registered rule raised {error_text(error)}", key)
                     continue
                 changed = _reshaped(context, value, shape, moves)

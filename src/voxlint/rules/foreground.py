@@ -18,6 +18,7 @@ from voxlint.model.size import origin_of
 from voxlint.model.value import Value
 from voxlint.rules.geometry import per_axis
 from voxlint.runtime.calls import user_call
+from voxlint.runtime.errors import require_theirs
 from voxlint.runtime.structure import as_numpy
 from voxlint.voxels.box import boxes_of, flat_border
 from voxlint.voxels.fields import Doubt, Field, Region, in_any_channel
@@ -82,6 +83,7 @@ def _selected(field: Field, value: Value, cropper: CropForeground, effort: Effor
             with user_call():
                 chosen = as_numpy(cropper.select_fn(given).any(0))
         except Exception as error:
+            require_theirs(error)
             raise MapFailed from error
         return canonical(chosen.astype(bool), None)
 
@@ -114,4 +116,5 @@ def _really(context: Context, cropper: CropForeground) -> list[Box]:
         with user_call():
             return [Box(*(tuple(corner.tolist()) for corner in cropper.compute_bounding_box(image)))]
     except Exception as error:
+        require_theirs(error)
         raise MapFailed from error

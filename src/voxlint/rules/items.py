@@ -26,7 +26,7 @@ from voxlint.model.size import FILE, UNSURE, combined, origin_of, span, surely_d
 from voxlint.model.spec import dtype_name
 from voxlint.model.value import UNKNOWN, UNSTATED, Kind, Value, literal
 from voxlint.rules.channels import note_missing_channel
-from voxlint.runtime.errors import error_text
+from voxlint.runtime.errors import error_text, require_theirs
 from voxlint.runtime.structure import leaves
 
 
@@ -70,6 +70,7 @@ def rearrange(transform: DeleteItemsd | FlattenSubKeysd, context: Context) -> No
     try:
         result = transform(data)
     except Exception as error:
+        require_theirs(error)
         context.fail(Raises(StepRaises(), error_text(error), *named))
         return
     context.values = {key: held.value for key, held in result.items() if isinstance(held, _HeldItem)}

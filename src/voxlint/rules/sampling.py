@@ -12,7 +12,7 @@ from torch.nn.functional import grid_sample
 from voxlint.engine.traits import Resampler
 from voxlint.model.affine import Affine
 from voxlint.runtime.answers import remembered
-from voxlint.runtime.errors import public_error_text
+from voxlint.runtime.errors import public_error_text, require_theirs
 from voxlint.runtime.quiet import quiet
 
 
@@ -30,6 +30,7 @@ def _error(run: Callable[[], object]) -> str | None:
         with quiet():
             run()
     except Exception as error:
+        require_theirs(error)
         return public_error_text(error)
     return None
 

@@ -24,10 +24,11 @@ from voxlint.runtime import kernel
 from voxlint.runtime.board import Board
 from voxlint.runtime.incidents import CallSite, Incident
 from voxlint.runtime.inheritance import cut_off
+from voxlint.runtime.memory import limit_resources
 from voxlint.runtime.parcel import pack_job
 from voxlint.runtime.pools import renew_pools_on_use
 from voxlint.runtime.quiet import quiet
-from voxlint.runtime.serve import limit_resources, serve
+from voxlint.runtime.serve import serve
 
 # The pipes leave the standard streams: code prints, and Windows loads no library while a thread waits on stdin.
 _BOOTSTRAP = (

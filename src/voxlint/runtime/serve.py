@@ -6,13 +6,11 @@ import faulthandler
 import logging
 import os
 import pickle
-import re
 import sys
 import tempfile
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from time import perf_counter
 from typing import Any, Literal, NamedTuple, NoReturn
@@ -38,18 +36,6 @@ class Reply(NamedTuple):
     kind: Literal["ready", "results", "raised"]
     content: Any = None
     learnt: answers.Tables | None = None
-
-
-def limit_resources() -> None:
-    """Code that hoards memory meets ``MemoryError``, or else is the first process that the kernel kills."""
-    import resource  # which Windows lacks
-
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with suppress(OSError, ValueError, TypeError):
-        Path("/proc/self/oom_score_adj").write_text("1000")
-        text = Path("/proc/self/status").read_text() + Path("/proc/meminfo").read_text()
-        used, free = (1024 * int(re.findall(rf"{name}:\s*(\d+)", text)[0]) for name in ("VmData", "MemAvailable"))
-        resource.setrlimit(resource.RLIMIT_DATA, (used + free // 2,) * 2)
 
 
 def serve(

@@ -14,7 +14,7 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 
 from voxlint.model.layout import Batching, Layout, Leaf
 from voxlint.runtime.calls import user_call
-from voxlint.runtime.errors import error_text, obstacle, public_error_text
+from voxlint.runtime.errors import error_text, obstacle, public_error_text, require_theirs
 from voxlint.runtime.quiet import quiet
 from voxlint.trace.collate_stand_ins import stand_ins
 
@@ -51,6 +51,7 @@ def collate_error(
         with quiet(), user_call("collate function", real):
             (collate_fn or list_data_collate)(list(items))
     except (Exception, SystemExit) as error:
+        require_theirs(error)
         return error
     finally:
         for added in default_collate_fn_map.keys() - handlers:

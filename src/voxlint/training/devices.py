@@ -12,6 +12,8 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from voxlint.runtime.errors import call_out
+
 Held = TypeVar("Held")
 HOST = ("cpu", "meta")
 _ACCELERATORS = ("cuda", "mps", "xpu")
@@ -87,7 +89,7 @@ class Redirect(TorchFunctionMode):
         if kwargs and "device" in kwargs:
             kwargs = {**kwargs, "device": self._here(kwargs["device"])}
         if getattr(func, "__name__", "") == "__get__":
-            return func(*args)
+            return call_out(func, *args)
         tensors = tensors_in((args, kwargs))
         if any(not (tensor.is_meta or tensor.is_cpu) for tensor in tensors):
             raise CannotRun("it reaches a tensor on the GPU")
@@ -100,7 +102,7 @@ class Redirect(TorchFunctionMode):
         kwargs: dict[str, object],
         tensors: list[torch.Tensor],
     ) -> object:
-        return func(*args, **kwargs)
+        return call_out(func, *args, **kwargs)
 
     def _here(self, argument: object) -> object:
         is_device = isinstance(argument, str | torch.device) and str(argument).startswith(_ACCELERATORS)

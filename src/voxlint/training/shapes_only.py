@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 import torch
 from torch.utils._pytree import tree_map_only
 
+from voxlint.runtime.errors import call_out, require_theirs
 from voxlint.training.devices import CannotRun, Redirect
 
 _PLAIN = (int, float, bool, str, type(None), torch.dtype)
@@ -40,7 +41,7 @@ class ShapesOnly(Redirect):
         tensors: list[torch.Tensor],
     ) -> object:
         if not any(tensor.is_meta for tensor in tensors):
-            return func(*args, **kwargs)
+            return call_out(func, *args, **kwargs)
         if (name := getattr(func, "__name__", "")) in _READS_VALUES:
             raise CannotRun("it reads values")
         types = (func, *(tensor.dtype for tensor in tensors))
@@ -55,8 +56,9 @@ class ShapesOnly(Redirect):
             shape, strides = (tensors[0].shape, tensors[0].stride()) if keeps_shape else (shape, strides)
             return torch.empty_strided(shape, strides, dtype=dtype, device="meta")
         try:
-            result = func(*args, **kwargs)
+            result = call_out(func, *args, **kwargs)
         except Exception as error:
+            require_theirs(error)
             if not isinstance(error, NotImplementedError):
                 _on_cpu(func, args, kwargs)
             raise CannotRun("it needs real values") from None
@@ -91,7 +93,7 @@ def _on_cpu(func: Callable[..., object], args: Sequence[object], kwargs: dict[st
         args, kwargs = tree_map_only(torch.Tensor, real, (tuple(args), kwargs))
     except RuntimeError:
         raise CannotRun("it does not fit in memory") from None
-    func(*args, **kwargs)
+    call_out(func, *args, **kwargs)
 
 
 def _signature(value: object) -> object:

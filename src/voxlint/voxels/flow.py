@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from contextlib import suppress
 from copy import copy
 from math import inf, prod
 from typing import cast
@@ -23,6 +22,7 @@ from voxlint.model.value import UNKNOWN, Value
 from voxlint.probe.apply import acts_on_own_keys, identifying_keys
 from voxlint.runtime.calls import user_call
 from voxlint.runtime.copies import runnable_copy
+from voxlint.runtime.errors import theirs_suppressed
 from voxlint.runtime.quiet import quiet
 from voxlint.runtime.structure import array_kind, as_numpy
 from voxlint.voxels.fields import SAMPLE, SMALL, Doubt, Field, Held, Moved, Run, in_any_channel, mesh, slices
@@ -282,7 +282,7 @@ class Flow:
             """MONAI's own steps on values have no state, and need none of the metadata that slows each operation."""
             if "copy" not in memo:
                 memo["copy"] = runnable_copy(callee.transform)
-            with suppress(Exception), quiet(), user_call("monai"), torch._C.DisableTorchFunctionSubclass():
+            with theirs_suppressed(), quiet(), user_call("monai"), torch._C.DisableTorchFunctionSubclass():
                 return memo["copy"]({name: torch.from_numpy(np.array(each)) for name, each in painted.items()})
             return None
 

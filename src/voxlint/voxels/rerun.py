@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from copy import deepcopy
 
 import numpy as np
@@ -20,6 +19,7 @@ from voxlint.model.affine import to_matrix
 from voxlint.model.value import Source
 from voxlint.runtime.calls import user_call
 from voxlint.runtime.copies import only_outputs, runnable_copy
+from voxlint.runtime.errors import theirs_suppressed
 from voxlint.runtime.quiet import quiet
 
 
@@ -65,6 +65,6 @@ def really_given(context: Context) -> object:
             read = [(source, context.voxels.array(source)) for source in sources if source.step == step.index]
             unwrapped(copy, LoadImage).readers = [_AlreadyRead(read)]
     unwrapped(copies[len(steps) - 1], CropForeground).compute_bounding_box = stop
-    with suppress(Exception), quiet(), user_call():  # MONAI wraps what a step raises
+    with theirs_suppressed(), quiet(), user_call():  # MONAI wraps what a step raises
         (pipeline if callable(pipeline) else Compose(copies))(deepcopy(context.plan.input_from(context.sample)))
     return seen[0] if seen else None

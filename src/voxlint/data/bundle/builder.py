@@ -27,7 +27,7 @@ from voxlint.model.finding import Finding
 from voxlint.model.privacy import private
 from voxlint.model.wording import quoted
 from voxlint.runtime.calls import user_call
-from voxlint.runtime.errors import SideEffect, error_text
+from voxlint.runtime.errors import SideEffect, error_text, require_theirs
 from voxlint.runtime.incidents import Stalled
 
 _NOT_ARGUMENTS = ("_target_", "_disabled_", "_mode_", *UNUSED)
@@ -119,6 +119,7 @@ class ComponentBuilder:
             with self._calling(config_id):
                 return self._expressions.evaluate(text, values)
         except (Exception, SystemExit) as error:
+            require_theirs(error)
             for stand_in in stand_ins(values):
                 raise Unbuildable(stand_in.voxlint_unknown) from None
             no_such_name = isinstance(error, AttributeError) and isinstance(error.obj, ModuleType)

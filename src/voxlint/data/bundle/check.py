@@ -31,7 +31,7 @@ from voxlint.data.datalist import DataList
 from voxlint.data.steps import OF_THE_INPUT, StandIn, Unbuildable, differences, named_keys
 from voxlint.engine.plan import flatten
 from voxlint.engine.wrappers import ARRAY_KEY
-from voxlint.model.finding import SEVERITIES, Finding, PipelineWarning
+from voxlint.model.finding import SEVERITIES, Finding, Gap, PipelineWarning
 from voxlint.model.layout import Batching
 from voxlint.model.privacy import private
 from voxlint.model.wording import quoted
@@ -142,7 +142,7 @@ def _reports(
         raise ValueError(unreadable[0] if unreadable else _nothing_found(name, section, configs))
     reports[0] = replace(
         reports[0],
-        unchecked=(*reports[0].unchecked, *(private(why, "a config that cannot be read") for why in unreadable)),
+        unchecked=(*reports[0].unchecked, *(Gap(private(why, "a config that cannot be read")) for why in unreadable)),
     )
     return reports
 
@@ -210,7 +210,7 @@ class _Checker:
     def _followed(self, checked: CheckedLoader, built: Built, engine: Engine) -> Report:
         report, config = checked.report, engine.config
         if engine.ids and not built.loads:
-            engine = Engine(config, unchecked=["the network, since the data set makes the items"])
+            engine = Engine(config, unchecked=[Gap("the network, since the data set makes the items")])
         parts = engine.build(built.builder)
         if parts.network is not None:
             follower = self.followers.setdefault(config.fingerprint(engine.ids["network"]), Follower(Entries()))

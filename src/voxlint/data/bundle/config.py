@@ -17,6 +17,7 @@ import yaml
 from monai.bundle import ConfigParser, ReferenceResolver, utils
 
 from voxlint.data.datalist.document import require_bounded
+from voxlint.runtime.errors import require_theirs
 
 SEPARATOR = "::"
 REFERENCE = ReferenceResolver.id_matcher
@@ -39,6 +40,7 @@ def read_layer(path: Path) -> Layer:
             warnings.simplefilter("ignore")
             content = require_bounded(ConfigParser.load_config_file(path))
     except Exception as error:
+        require_theirs(error)
         syntax = "it is not valid JSON: " * isinstance(error, json.JSONDecodeError)
         raise ValueError(f"cannot read the config {path}: {syntax}{' '.join(str(error).split())}") from None
     if content is None:

@@ -13,6 +13,7 @@ from monai import metrics
 from voxlint.data.bundle.builder import ComponentBuilder, StandIn, Unbuildable
 from voxlint.data.bundle.config import SEPARATOR, Config, class_name
 from voxlint.data.bundle.pipelines import Pipeline
+from voxlint.model.finding import Gap
 from voxlint.training.devices import Redirect
 from voxlint.training.faults import TITLES, Part, Split
 from voxlint.training.network import unwrapped
@@ -74,7 +75,7 @@ class Engine:
                     built[part] = build(builder, config_id)
             except Unbuildable as reason:
                 rest = " and what follows it" * (part not in ("loss", "metric"))
-                self.unchecked.append(f"the {TITLES[part]}{rest}, as {reason}")
+                self.unchecked.append(Gap(f"the {TITLES[part]}{rest}, as {reason}"))
                 break
         return Parts(**built)
 
@@ -98,7 +99,7 @@ def engine_of(pipeline: Pipeline) -> Engine:
         node = nodes[sections[0]] if sections else {}
         if node and (class_name(node) not in _PLAIN_ENGINES or any(map(node.get, _OWN_WAYS))):
             why = f"the network, since this {class_name(node)} feeds it in its own way"
-            return Engine(config, unchecked=[why], has_own_ways=True)
+            return Engine(config, unchecked=[Gap(why)], has_own_ways=True)
     found: dict[Part, str] = {}
     for part in _WANTED[pipeline.split] if pipeline.loader else ():
         ids = (f"{section}{SEPARATOR}{name}".removeprefix(SEPARATOR) for section in sections for name in _IDS[part])

@@ -13,7 +13,7 @@ import torch
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from voxlint.data.bundle.config import REFERENCE
-from voxlint.runtime.errors import SideEffect
+from voxlint.runtime.errors import SideEffect, call_out
 
 _DEFAULT_IMPORTS = ("import monai", "import torch", "import numpy", "import numpy as np")
 _REFUSED_MODULES = {
@@ -61,12 +61,12 @@ class ConfigExpressions:
         for name in {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}:
             for statement in self._imports.get(name, ()):
                 with suppress(*((ImportError,) if name in scope else ())):  # "import a.b" after "import a"
-                    exec(statement, scope)
+                    call_out(exec, statement, scope)
         for node in ast.walk(tree):
             named = _named(node.func if isinstance(node, ast.Call) else node, scope)
             if isinstance(node, ast.Call):
                 require_harmless(named)
-        return eval(compile(tree, "<config>", "eval"), scope)
+        return call_out(eval, compile(tree, "<config>", "eval"), scope)
 
 
 def _named(node: ast.AST, scope: Mapping[str, Any]) -> Any:

@@ -162,6 +162,7 @@ class SourceBuilder:
                 flags = __future__.annotations.compiler_flag
                 result = eval(compile(tree, definition.filename, "eval" if is_lambda else "exec", flags), namespace)
         except (Exception, SystemExit) as error:
+            require_theirs(error)
             raise Unbuildable(reason(error)) from None
         made = result if is_lambda else namespace[definition.name]
         for other in self._namespaces:  # definitions may use each other
@@ -199,9 +200,13 @@ class SourceBuilder:
         if not callable(callee):
             raise _Missing(describe(call))
         if not call.place:
+            positional, named = self.value(call.args), self.value(kwargs)
             try:
-                return callee(*self.value(call.args), **self.value(kwargs))
-            except (ArithmeticError, LookupError, TypeError, ValueError, AttributeError, RuntimeError, OSError):
+                # MONAI's helpers may import a package, which takes more.
+                with nullcontext() if name.startswith("monai.") else room_for_a_constant():
+                    return call_out(callee, *positional, **named)
+            except Exception as error:
+                require_theirs(error)
                 raise _Missing(describe(call)) from None
         named, positional, assumed = self._arguments(callee, call.args, kwargs)
         made = construction.call(callee, named, positional, sure=not assumed)
@@ -286,4 +291,5 @@ def _import(name: str) -> object:
             return getattr(monai.transforms, last)  # it has moved within MONAI
         return Unbuildable(f"{module} has no '{last}'" if lacking else reason(error))
     except (Exception, SystemExit) as error:
+        require_theirs(error)
         return Unbuildable(reason(error))
