@@ -7,7 +7,7 @@ import ast
 import inspect
 import re
 from collections.abc import Callable, Hashable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache
 from importlib import import_module
 from inspect import Parameter
@@ -24,7 +24,8 @@ from voxlint.data.pins import Pin
 from voxlint.data.steps import Construction, StandIn, Unbuildable, reason
 from voxlint.model.finding import Finding
 from voxlint.runtime.calls import user_call
-from voxlint.runtime.errors import SideEffect
+from voxlint.runtime.errors import SideEffect, call_out, require_theirs
+from voxlint.runtime.memory import room_for_a_constant
 from voxlint.source.checking.assumptions import LEFT_OUT, Assumptions, unknown_value
 from voxlint.source.files import Place
 from voxlint.source.reading.recipes import Definition, Record
