@@ -31,9 +31,12 @@ def only(report, code):
 
 @pytest.mark.parametrize("code", checks.codes())
 def test_a_check_says_what_it_judges(code):
-    find = import_module(f"voxlint.checks.{code.replace('-', '_')}").find
-    assert find.__code__.co_argcount == 1
-    assert not isinstance(object(), checks.subject_of(find))
+    check = import_module(f"voxlint.checks.{code.replace('-', '_')}")
+    if hasattr(check, "find"):
+        assert check.find.__code__.co_argcount == 1
+        assert not isinstance(object(), checks.subject_of(check.find))
+    else:  # a front end makes its findings
+        assert callable(check.finding)
 
 
 @pytest.mark.internal_error

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence, Sized
 from copy import copy
-from operator import is_
+from operator import getitem, is_
 from statistics import mode
 from typing import Any
 
 from monai.transforms import LazyTrait, Rand2DElastic, Transform
 
 from voxlint.runtime.copies import only_outputs, parts
-from voxlint.runtime.errors import theirs_suppressed
+from voxlint.runtime.errors import call_out, theirs_suppressed
 
 ARRAY_KEY = "image"  # the name of the one value in an array pipeline
 
@@ -40,7 +40,7 @@ class OverOneKey:
     def __call__(self, data: Mapping[Hashable, object]) -> object:
         if only_outputs(self.original):
             return data
-        return _keyed(data, self.keys[0], _applied(self.original, data[self.keys[0]]))
+        return _keyed(data, self.keys[0], _applied(self.original, call_out(getitem, data, self.keys[0])))
 
 
 class InStep(OverOneKey):

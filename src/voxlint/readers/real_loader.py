@@ -23,7 +23,7 @@ from voxlint.readers.numpy_arrays import refuse_pickles
 from voxlint.readers.parts import Meta, altered
 from voxlint.runtime.calls import user_call
 from voxlint.runtime.copies import runnable_copy
-from voxlint.runtime.errors import error_text, require_theirs
+from voxlint.runtime.errors import error_text, require_theirs, throw
 
 Result = TypeVar("Result")
 
@@ -60,7 +60,7 @@ def load(reader: ImageReader, paths: list[str]) -> Callable[[], tuple[np.ndarray
     def data(image: object) -> tuple[np.ndarray, Meta]:
         array, meta = copy.get_data(image)
         if not isinstance(meta, dict):
-            raise TypeError(f"get_data must return a dictionary of metadata, not {type(meta).__name__}")
+            throw(TypeError(f"get_data must return a dictionary of metadata, not {type(meta).__name__}"))
         return array if isinstance(array, np.ndarray) else convert_to_numpy(array, wrap_sequence=True), meta
 
     image = guarded(copy.read, tuple(paths))

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from traceback import walk_tb
 from types import CodeType, FrameType
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 from voxlint.model.privacy import private
 from voxlint.runtime.incidents import Stalled
@@ -69,6 +69,11 @@ def call_out(function: Callable[..., Result], /, *args: object, **kwargs: object
     return function(*args, **kwargs)
 
 
+def throw(error: Exception) -> NoReturn:
+    """Raise what a library would raise in this place, so that it is not taken for a slip in voxlint."""
+    raise error
+
+
 def mark_call_out(error: BaseException, frame: FrameType) -> None:
     """Record that ``frame`` did nothing but call such code when this was raised."""
     vars(root_cause(error)).setdefault("voxlint_call_out", frame.f_code.co_name)
@@ -83,7 +88,7 @@ def is_own_fault(error: BaseException) -> bool:
     cause = root_cause(error)
     codes, caller = [frame.f_code for frame, _ in walk_tb(cause.__traceback__)], vars(cause).get("voxlint_call_out")
     own = [depth for depth, code in enumerate(codes) if code.co_filename.startswith(_OWN)]
-    if not own or codes[own[-1]].co_name in (call_out.__name__, caller):
+    if not own or codes[own[-1]].co_name in (call_out.__name__, throw.__name__, caller):
         return False
     if below := codes[own[-1] + 1 :]:
         return caller is None and not is_installed(below[0].co_filename)

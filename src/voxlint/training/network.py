@@ -15,6 +15,7 @@ from monai.data import MetaTensor
 from torch import nn
 from torch.utils._pytree import tree_flatten, tree_map_only
 
+from voxlint.runtime.errors import throw
 from voxlint.training.activation import Activation, activation_of
 from voxlint.training.calls import Thrown, attempt
 from voxlint.training.compiler import defer_compiler
@@ -181,7 +182,7 @@ class Network:
         """Autograd skips this test for tensors that a hook has kept."""
         if saved[0]._version != saved[1]:
             self._was_overwritten = True
-            raise RuntimeError("a variable needed for gradient computation has been modified by an inplace operation")
+            throw(RuntimeError("a variable needed for gradient computation has been modified by an inplace operation"))
         return saved[0]
 
     def _network(self) -> nn.Module:

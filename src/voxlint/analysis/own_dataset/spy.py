@@ -39,8 +39,8 @@ class Unseen:
     def __init__(self, keys: Sequence[Hashable] = ()) -> None:
         self.entries = {key: Unseen() for key in keys}
 
-    def __getitem__(self, key: Hashable) -> Unseen:
-        return self.entries[key] if key in self.entries else self._refuse()
+    def __getitem__(self, key: Any) -> Unseen:
+        return self.entries[key] if isinstance(key, str | int) and key in self.entries else self._refuse()
 
     def _refuse(self, *_: object) -> NoReturn:
         raise _Used

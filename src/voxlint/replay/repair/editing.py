@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter, getitem
 from typing import Any
 
 import monai.transforms
@@ -14,6 +15,7 @@ from voxlint.engine.plan import Container, Plan, PlanStep
 from voxlint.model.edits import Arguments, Change, CopyAffine, Edit, Insert, Override, Twin
 from voxlint.replay.repair.copying import working_copy
 from voxlint.runtime.copies import parts
+from voxlint.runtime.errors import call_out
 
 
 def identities(pipeline: object) -> set[int]:
@@ -126,5 +128,6 @@ class AffineCopier:
 
     def __call__(self, case: Any) -> Any:
         if self.key in case:
-            case[self.key].meta.update(affine=case[self.source].affine.clone())
+            affine = call_out(attrgetter("affine"), call_out(getitem, case, self.source))
+            call_out(attrgetter("meta"), case[self.key]).update(affine=affine.clone())
         return case

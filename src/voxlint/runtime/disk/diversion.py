@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial, update_wrapper
+from types import FunctionType
 from typing import Any
 
 from voxlint.runtime.disk.layers import Layers
@@ -110,14 +111,15 @@ class Diversion:
         if opener := options.get("opener"):  # which is the program's code, and may open any file
             options["opener"] = partial(_run, False, opener)
         if set(mode) & set("wxa+"):
-            file = self._for_writing(file, {}, keep="w" not in mode or opener is not None)
+            file = self._for_writing(file, {}, keep="w" not in mode or opener is not None, follow="x" not in mode)
         else:
             file = self._for_reading(file, {})
         return original(file, mode, *args, **options)
 
     def _open_descriptor(self, original: Call, path: object, flags: int, *args: object, **options: Any) -> Any:
         if flags & WRITE_FLAGS:
-            path = self._for_writing(path, options, keep=bool(flags & os.O_EXCL or not flags & os.O_TRUNC))
+            is_new = bool(flags & os.O_EXCL)
+            path = self._for_writing(path, options, keep=is_new or not flags & os.O_TRUNC, follow=not is_new)
         else:
             path = self._for_reading(path, options)
         return original(path, flags, *args, **options)
@@ -210,7 +212,7 @@ def _function(module: str, name: str) -> Any:
 
 
 def _replace_everywhere(replacements: dict[Call, _Diverted]) -> None:
-    """Also in the modules and classes that took a function under a name of their own before now."""
+    """Also in the modules, classes and default arguments that took a function under a name of their own before now."""
     by_identity = {id(original): new for original, new in replacements.items()}
     modules = [module for name, module in list(sys.modules.items()) if module and name not in _PLATFORM_MODULES]
     classes = [held for module in modules for held in vars(module).values() if isinstance(held, type)]
@@ -218,6 +220,8 @@ def _replace_everywhere(replacements: dict[Call, _Diverted]) -> None:
         for name, held in list(vars(holder).items()):
             if new := by_identity.get(id(held.__func__ if isinstance(held, staticmethod) else held)):
                 setattr(holder, name, new)
+            elif type(held) is FunctionType and any(id(default) in by_identity for default in held.__defaults__ or ()):
+                held.__defaults__ = tuple(by_identity.get(id(default), default) for default in held.__defaults__ or ())
     for able in (os.supports_follow_symlinks, os.supports_dir_fd, os.supports_fd, os.supports_effective_ids):
         able.update([replacements[original] for original in able if original in replacements])
 

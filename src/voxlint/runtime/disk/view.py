@@ -88,6 +88,12 @@ class DiskView:
             return
         if self.is_folder(target) and self.names_in(target):
             raise os_error(errno.ENOTEMPTY, target)
+        if target.startswith(os.path.join(source, "")):
+            raise os_error(errno.EINVAL, target)
+        if os.path.lexists(self.stored(target)) and self.is_folder(source) != self.is_folder(target):
+            raise os_error(errno.ENOTDIR if self.is_folder(source) else errno.EISDIR, target)
+        if os.path.islink(self.stored(target)):  # or what lies behind the real link would still be found
+            self.remove(target)
         self._copy_up(source)
         moved = self.writable(source)
         os.replace(moved, self.writable(target, keep=False))
