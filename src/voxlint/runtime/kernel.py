@@ -26,7 +26,7 @@ _WRITE_FILE, _CHANGE_FOLDER, _REFER, _TRUNCATE = 1 << 1, 0x1FF0, 1 << 13, 1 << 1
 _TCP, _OTHER_PROCESSES = 0b11, 0b11
 
 _LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
-_ALLOW, _ASK = 0x7FFF0000, 0x7FC00000
+_ALLOW, _ASK, _FAIL, _ALL_THREADS = 0x7FFF0000, 0x7FC00000, 0x00050000, 1
 _NEW_LISTENER, _RECEIVE, _ANSWER, _CONTINUE = 8, 0xC0502100, 0xC0182101, 1
 _REQUEST, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
 _MOST_CUT = 250  # as far as a filter can jump
@@ -152,6 +152,22 @@ def restrict(scratch: Path, is_worker: bool = False) -> None:
     os.close(ruleset)
 
 
+def refuse_network() -> None:
+    """Have the kernel refuse new sockets of the Internet to every thread of this process, and to all that they start."""
+    if machine := _machine():
+        allow, refuse = (_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _FAIL | errno.ENETDOWN)
+        number = _CALLS["socket"].numbers[machine.column] or 0
+        program = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 0, 5, machine.audit_arch), (_LOAD, 0, 0, 0), (_IF_EQUAL, 0, 3, number)]
+        program += [(_LOAD, 0, 0, 16), (_IF_EQUAL, 2, 0, socket.AF_INET), (_IF_EQUAL, 1, 0, socket.AF_INET6)]
+        _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+        _install([*program, allow, refuse], machine, _ALL_THREADS)
+
+
+def _install(program: Sequence[tuple[int, int, int, int]], machine: _Machine, flags: int) -> int:
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *instruction) for instruction in program))
+    return syscall(machine.seccomp, 1, flags, struct.pack("HP", len(program), ctypes.addressof(code)))
+
+
 def _filter(cut_off: Sequence[int]) -> int | None:
     machine = _machine()
     if machine is None or tuple(map(int, platform.release().split("-")[0].split(".")[:2])) < (5, 5):
@@ -171,8 +187,7 @@ def _filter(cut_off: Sequence[int]) -> int | None:
         return [*((_IF_EQUAL, len(values) - place, 0, value) for place, value in enumerate(values)), allow]
 
     program += [*any_of(_ON_DESCRIPTORS[machine.column]), (_LOAD, 0, 0, 16), *any_of(cut_off), ask]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *instruction) for instruction in program))
-    listener = syscall(machine.seccomp, 1, _NEW_LISTENER, struct.pack("HP", len(program), ctypes.addressof(code)))
+    listener = _install(program, machine, _NEW_LISTENER)
     return listener if listener >= 0 else None
 
 

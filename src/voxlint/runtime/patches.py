@@ -30,6 +30,11 @@ class Patches(ExitStack):
         setattr(owner, name, kind(patched) if kind else patched)
         self.callback(setattr, owner, name, original)
 
+    def set(self, owner: object, name: str, value: object) -> None:
+        """Replace an attribute of any other kind."""
+        self.callback(setattr, owner, name, getattr(owner, name))
+        setattr(owner, name, value)
+
     def around_import(self, target: str, replacement: Callable[..., object]) -> None:
         """The same for ``"module:Class.method"``, once that module is imported."""
         module_name, _, path = target.partition(":")

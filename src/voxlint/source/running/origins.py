@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from torch.utils.data import DataLoader, Dataset
 import ast
 import os
 import re
@@ -21,9 +22,10 @@ from voxlint.report.report import Report
 from voxlint.runtime.errors import is_installed
 from voxlint.runtime.patches import Patches
 from voxlint.source.files import Place, SourceFile
-from voxlint.source.running.values import held_by
 
+MOST_PARTS = 64  # of a list that may hold data sets
 _START = Path.cwd()  # the program may leave it
+_located: dict[str, Line] = {}
 
 
 class Line(NamedTuple):
@@ -37,13 +39,18 @@ class Line(NamedTuple):
 
     @property
     def location(self) -> str:
-        return self.file.location(self.number)
+        location = self.file.location(self.number)
+        _located[location] = self
+        return location
+
+    @property
+    def text(self) -> str:
+        return "".join(self.file.text.split("\n")[self.number - 1 : self.number])
 
     @property
     def assigned(self) -> str:
         """The name that this line assigns to, if any."""
-        text = "".join(self.file.text.split("\n")[self.number - 1 : self.number])
-        return match[1] if (match := re.match(r"\s*(?:self\.)?(\w+)\s*=[^=]", text)) else ""
+        return match[1] if (match := re.match(r"\s*(?:self\.)?(\w+)\s*=[^=]", self.text)) else ""
 
 
 @cache
@@ -59,11 +66,32 @@ def own_frames(error: BaseException | None = None) -> list[tuple[FrameType, Line
     return [(frame, line) for frame, line in lines if _is_own(line.filename)]
 
 
-def own_trees(frames: Sequence[FrameType]) -> list[ast.Module]:
-    """Of the user's files that are running, and then of those that have been imported."""
-    names = (vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is ModuleType)
-    imported = (name for name in names if isinstance(name, str) and os.path.isabs(name) and _is_own(name))
-    return [_source_file(name).tree for name in dict.fromkeys([*(f.f_code.co_filename for f in frames), *imported])]
+def own_location() -> str:
+    """That of the innermost line of the user's code that is running; empty if none is."""
+    for frame, number in traceback.walk_stack(sys._getframe()):
+        if _is_own(frame.f_code.co_filename):
+            return Line(frame.f_code.co_filename, number, frame.f_code.co_name).location
+    return ""
+
+
+def source_line(location: str) -> str:
+    """The text of the line at a location that this process has named."""
+    return _located[location].text.strip() if location in _located else ""
+
+
+def place_at(location: str) -> Place:
+    line = _located.get(location)
+    return line.file.place_at(line.number) if line else Place(location)
+
+
+def held_by(owner: object, depth: int = 4) -> Iterator[object]:
+    """What a loader or a data set holds: further data sets, and their transforms."""
+    if not (depth and isinstance(owner, Dataset | DataLoader)):
+        return
+    for held in vars(owner).values():
+        for each in held[:MOST_PARTS] if isinstance(held, list | tuple) else [held]:
+            yield each
+            yield from held_by(each, depth - 1)
 
 
 def _is_own(filename: str) -> bool:
@@ -98,7 +126,7 @@ class Origins:
         for number, step in enumerate(report.steps):
             position = next((n for n, each in enumerate(written) if type(each).__name__ == step.name), None)
             if position is not None and (line := self.line_of(written.pop(position))):
-                places[number] = line.file.place_at(line.number)
+                places[number] = place_at(line.location)
         steps = [replace(s, location=places[n].location) if n in places else s for n, s in enumerate(report.steps)]
         kept = [each for each in report.findings if each.step not in places or not places[each.step].hides(each)]
         return replace(report, steps=steps, findings=kept, ignored=report.ignored + len(report.findings) - len(kept))

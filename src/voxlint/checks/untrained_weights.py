@@ -1,0 +1,35 @@
+"""The optimiser holds other weights than those of the network that is trained.
+
+That happens when a network or its last layer is built again after the optimiser, as for each fold. The loss is computed,
+and nothing is learnt. An optimiser that holds only a part of the network, as under a frozen encoder, is correct.
+
+Bad:
+    def train():
+        network = unet()
+        for batch in list_of_batches:
+            optimiser.zero_grad()
+            dice(network(batch["image"]), batch["label"]).backward()
+            optimiser.step()
+    check_program(train)
+Good:
+    def train():
+        network = unet()
+        optimiser = torch.optim.Adam(network.parameters())
+        for batch in list_of_batches:
+            optimiser.zero_grad()
+            dice(network(batch["image"]), batch["label"]).backward()
+            optimiser.step()
+    check_program(train)
+"""
+
+from __future__ import annotations
+
+from voxlint.model.finding import Finding
+
+
+def finding(network: str, left: int, count: int, location: str) -> Finding:
+    """``left`` of the network's ``count`` tensors of weights are in no optimiser."""
+    which = "any" if left == count else f"the last {left:,}"
+    message = f"no optimiser holds {which} of the {count:,} weights of {network}; this one holds others that are not used"
+    fix = "make the optimiser from the network's parameters() after the network is built or changed"
+    return Finding("untrained-weights", "warning", (), None, (), message, fix, location=location)

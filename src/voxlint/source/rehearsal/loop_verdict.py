@@ -1,0 +1,73 @@
+"""Judges how a program's loop treats its gradients, its weights, its modes and its checkpoints."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from voxlint.checks import no_gradient, stale_gradient, unloaded_checkpoint, untrained_weights, wrong_mode
+from voxlint.model.finding import Finding
+from voxlint.source.rehearsal.checkpoints import renaming
+from voxlint.source.rehearsal.networks import Network
+from voxlint.source.rehearsal.rehearsal import Rehearsal
+from voxlint.source.rehearsal.steps import weights_of
+
+NEXT_TO_NOTHING = 0.1  # of the module's keys, and of the checkpoint's
+
+
+def findings_on(rehearsal: Rehearsal) -> Iterator[Finding]:
+    for check in (_checkpoints, _gradients, _weights, _modes):
+        yield from check(rehearsal)
+
+
+def _name(network: Network) -> str:
+    return type(network.module).__name__
+
+
+def _checkpoints(rehearsal: Rehearsal) -> Iterator[Finding]:
+    for own, given, location in rehearsal.checkpoints.loads:
+        loaded = len(set(own) & set(given))
+        if own and loaded < NEXT_TO_NOTHING * len(own) and loaded <= NEXT_TO_NOTHING * len(given):
+            yield unloaded_checkpoint.finding(loaded, len(own), len(given), renaming(own, given), location)
+
+
+def _gradients(rehearsal: Rehearsal) -> Iterator[Finding]:
+    steps = rehearsal.steps
+    for (_, network), use in steps.uses.items():
+        if use and use.reuses:
+            yield stale_gradient.finding(_name(network), use.location)
+        elif use and use.misses and not use.updates:
+            yield no_gradient.finding(_name(network), use.location, "cleared")
+    for network in rehearsal.networks.all:
+        is_meant = network.calls_with_gradient and steps.stepped and steps.is_optimised(network.module)
+        if is_meant and not steps.passes and all(each.is_played for each in rehearsal.networks.all):
+            if steps.count:
+                yield no_gradient.finding(_name(network), steps.location, "detached")
+            elif network.calls_with_gradient > 1:
+                yield no_gradient.finding(_name(network), next(iter(steps.stepped.values())), "no backward")
+
+
+def _weights(rehearsal: Rehearsal) -> Iterator[Finding]:
+    """Weights that no optimiser holds are frozen on purpose, unless an optimiser holds others in their place."""
+    steps, networks = rehearsal.steps, rehearsal.networks.all
+    used = {id(weight) for network in networks for weight in network.weights}
+    held = {id(weight) for optimiser in steps.optimisers for weight in weights_of(optimiser)}
+    for optimiser, location in steps.stepped.items():
+        idle = [w for w in weights_of(optimiser) if id(w) not in used and w.requires_grad and w.grad is None and w.ndim > 1]
+        for network in steps.passes if idle else ():
+            trained = [weight for weight in network.weights if weight.requires_grad]
+            left = [weight for weight in trained if id(weight) not in held]
+            if left and left[-1] is trained[-1]:
+                yield untrained_weights.finding(_name(network), len(left), len(trained), location)
+
+
+def _modes(rehearsal: Rehearsal) -> Iterator[Finding]:
+    for network in rehearsal.networks.all:
+        layers = list(dict.fromkeys(type(layer).__name__ for layer in network.layers_with_modes))
+        location = rehearsal.modes.trained_in_evaluation.get(network.module)
+        if location is not None and sum(rehearsal.steps.is_optimised(n.module) for n in rehearsal.steps.passes) == 1:
+            if rehearsal.steps.is_optimised(network.module):
+                yield wrong_mode.finding(_name(network), layers, "evaluation", location)
+        for asked, feeding in network.feedings.items():
+            only_scores = not asked.trains and (not feeding.has_gradient or asked.served > 1 or asked.is_cut)
+            if layers and feeding.in_training_mode and asked.scores and only_scores:
+                yield wrong_mode.finding(_name(network), layers, "training", feeding.location)
