@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from voxlint.model.spec import Spec
     from voxlint.report.report import Report
     from voxlint.rules.custom import register_rule
+    from voxlint.source.check_program import check_program
 
 __all__ = [
     "Finding",
@@ -26,6 +27,7 @@ __all__ = [
     "assert_pipeline",
     "check_dataset",
     "check_pipeline",
+    "check_program",
     "check_training",
     "compare_pipelines",
     "register_rule",
@@ -40,6 +42,7 @@ _HOMES = {
     "assert_pipeline": "api.pipeline",
     "check_dataset": "api.datasets",
     "check_pipeline": "api.pipeline",
+    "check_program": "source.check_program",
     "check_training": "api.training",
     "compare_pipelines": "api.comparison",
     "register_rule": "rules.custom",

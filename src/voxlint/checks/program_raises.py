@@ -1,7 +1,7 @@
-"""The program ends with an exception, or crashes, under `voxlint run`.
+"""The program ends with an exception, or crashes, in a rehearsal.
 
 It would do the same under `python`. What it had built by then is still checked, and another error in the report may
-name the cause. A failure for want of a GPU, or for something that a check does not allow, is no finding.
+name the cause. A failure that only a rehearsal's stand-ins or cuts may have brought about is no finding.
 
 Bad:
     run_program("settings = {'epochs': 2}", "print(settings['epoch'])")
@@ -19,10 +19,11 @@ from voxlint.runtime.errors import error_text, root_cause
 CODE = "program-raises"
 
 
-def finding(error: BaseException, others: Sequence[Finding]) -> Finding:
-    """``others`` are the findings on what the program had built."""
-    fix = "mend that line, or what it is given"
-    if cause := next((each for each in others if each.severity == "error"), None):
+def finding(error: BaseException, others: Sequence[Finding], remedy: str | None = None) -> Finding:
+    """``others`` are the findings on what the program had built. ``remedy`` is the fix, if the cause is known."""
+    fix = remedy or "mend that line, or what it is given"
+    cause = next((each for each in others if each.severity == "error"), None)
+    if cause and not remedy:
         fix = f"mend error[{cause.code}] first, which may be the cause"
     what = "exits with an error" if isinstance(error, SystemExit) else f"raises {type(root_cause(error)).__name__}"
     return Finding(CODE, "error", (), None, (), f"the program {what}", fix, raises=error_text(error))

@@ -22,12 +22,13 @@ TARGET is one of
 
 With none, the targets are those of [tool.voxlint], or else this folder."""
 _RUN = """\
-Run a training program up to its first step, and check all that it has built:
-data sets, loaders, network, loss and validation.
+Rehearse a whole program: run its own loop to the end, on a few real cases,
+with the right answer in the place of its network's output. Every case of its
+loaders is traced, and its loss, its loop and the score it prints are judged.
 
-This runs its code, on real data and on a private disk: whatever it writes or
-deletes is thrown away. Downloads work, experiment trackers are switched off,
-and no cache is filled. It is stopped at its first training step.
+This runs its code, with no GPU and on a private disk: whatever it writes or
+deletes is thrown away. Downloads work until the first made-up answer,
+experiment trackers are switched off, and no cache is filled.
 
 voxlint's options go before the program, and the program's own after it."""
 _CHECK_END = """\
@@ -66,7 +67,7 @@ def parser() -> ArgumentParser:
 
     run = commands.add_parser(
         "run",
-        help="run a program up to its first training step, and check what it has built",
+        help="rehearse a whole program, from its files to the score that it prints",
         usage="%(prog)s [OPTIONS] SCRIPT.py | FILE.ipynb | -m MODULE [ITS ARGUMENTS]",
         description=_RUN,
         epilog=_CHECK_END,
@@ -75,6 +76,7 @@ def parser() -> ArgumentParser:
     )
     run.add_argument("-m", dest="module", nargs=REMAINDER, help="run a module, as python -m does")
     run.add_argument("program", nargs=REMAINDER, help="a script or notebook, and its arguments")
+    run.add_argument("--verbose", "-v", action="store_true", default=None, help="show its output, and every table")
     _add_common(run)
 
     explain = commands.add_parser("explain", help="explain a finding code, or list them all")
@@ -92,4 +94,4 @@ def _add_common(command: ArgumentParser) -> None:
     add("--format", help="text, json, github, html, md or csv (default: text, or by the suffix of --output)")
     add("--output", "-o", metavar="FILE", help="also write the report to a file")
     add("--redact", action=BooleanOptionalAction, help="keep names and values out of what is shared (default: yes)")
-    add("--timeout", type=float, metavar="SECONDS", help="the most that a step which hangs may cost")
+    add("--timeout", type=float, metavar="SECONDS", help="the most that a step which hangs, or a program, may take")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from voxlint.report.merge import merged
+from dataclasses import replace
 from argparse import Namespace
 from pathlib import Path
 
@@ -10,7 +12,7 @@ from voxlint.cli.delivery import deliver, passes, require_writable
 from voxlint.cli.settings import settings_for
 from voxlint.cli.wording import with_flags
 from voxlint.report.formats import show
-from voxlint.source.running.launch import Program, check_program
+from voxlint.source.running.launch import PROGRAM_TIMEOUT, Program, rehearse
 
 
 def run(arguments: Namespace) -> bool:
@@ -22,13 +24,13 @@ def run(arguments: Namespace) -> bool:
         hint = "; leave out 'python'" if words[0].startswith("python") else ""
         raise ValueError(f"{words[0]} {'is not a file' if Path(words[0]).exists() else 'does not exist'}{hint}")
     require_writable(settings, words[:1])
-    outcome = check_program(Program(words[0], words[1:], arguments.module is not None), settings.options())
-    if not outcome.reports:
-        raise ValueError(
-            f"{outcome.ending.rstrip('.')}. It had built nothing to check; voxlint check reads it without running it"
-        )
+    program = Program(words[0], words[1:], arguments.module is not None)
+    outcome = rehearse(program, settings.options(), settings.timeout or PROGRAM_TIMEOUT, settings.verbose)
     reports = list(map(with_flags, outcome.reports))
     if deliver(reports, settings, explicit=arguments.format is not None):
-        show(reports)
+        show([merged(reports)])
+        if settings.verbose:
+            print()
+            show([replace(report, parts=()) for report in reports])
     tell(outcome.ending)
     return passes(reports, settings)

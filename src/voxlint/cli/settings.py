@@ -43,12 +43,13 @@ class Settings:
     format: str | None = None
     output: str | None = None
     redact: bool = True
-    timeout: float = DEFAULT_TIMEOUT
+    timeout: float | None = None
     verbose: bool = False
 
     def options(self) -> CheckOptions:
         data = read_datalist(self.data, self.data_root) if self.data else None
-        return CheckOptions(data, self.batch_size, self.keys, self.labels, self.ignore, self.voxels, self.timeout)
+        timeout = self.timeout or DEFAULT_TIMEOUT
+        return CheckOptions(data, self.batch_size, self.keys, self.labels, self.ignore, self.voxels, timeout)
 
 
 def settings_for(arguments: Namespace) -> Settings:
@@ -62,7 +63,7 @@ def settings_for(arguments: Namespace) -> Settings:
         raise ValueError(f"--format is one of {', '.join(FORMATS)}; got {settings.format!r}")
     if settings.batch_size is not None and settings.batch_size < 1:
         raise ValueError(f"the batch size is at least 1; got {settings.batch_size}")
-    if not 0 < settings.timeout < inf:
+    if settings.timeout is not None and not 0 < settings.timeout < inf:
         raise ValueError(f"the timeout is a number of seconds above 0; got {settings.timeout}")
     return settings
 

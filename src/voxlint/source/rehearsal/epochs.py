@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from types import FunctionType
+import linecache
+from functools import cache
+from copy import deepcopy
 import ast
 from collections.abc import Callable, Iterator
 from importlib.machinery import SourceFileLoader
@@ -31,14 +36,39 @@ _paces: list[Pace] = []  # that of the rehearsal in this process, if there is on
 def cut_epochs(patches: Patches, pace: Pace) -> None:
     _paces.append(pace)
     patches.callback(_paces.clear)
-    patches.around(SourceFileLoader.__mro__[2], "get_code", _code_of)
+    patches.around(next(kind for kind in SourceFileLoader.__mro__ if "get_code" in vars(kind)), "get_code", _code_of)
 
 
 def with_cut_loops(tree: ast.Module, filename: str) -> CodeType:
-    code: CodeType = call_out(
-        compile, ast.fix_missing_locations(_Loops().visit(tree)), filename, "exec", dont_inherit=True
-    )
+    tree = ast.fix_missing_locations(_Loops().visit(deepcopy(tree)))
+    code: CodeType = call_out(compile, tree, filename, "exec", dont_inherit=True)
     return code
+
+
+def cut_loops_of(functions: Iterable[FunctionType]) -> None:
+    """Wrap the loops of functions that are compiled already, where their source is at hand."""
+    for function in functions:
+        old = function.__code__
+        if not is_installed(old.co_filename) and not old.co_name.startswith("<"):
+            function.__code__ = _codes_in(old.co_filename).get(_identity(old), old)
+
+
+@cache
+def _codes_in(filename: str) -> dict[tuple[object, ...], CodeType]:
+    try:
+        pending = [with_cut_loops(ast.parse("".join(linecache.getlines(filename))), filename)]
+    except SyntaxError:
+        return {}
+    found = {}
+    while pending:
+        code = pending.pop()
+        found[_identity(code)] = code
+        pending += [held for held in code.co_consts if isinstance(held, CodeType)]
+    return found
+
+
+def _identity(code: CodeType) -> tuple[object, ...]:
+    return code.co_name, code.co_firstlineno, code.co_freevars, code.co_varnames[: code.co_argcount]
 
 
 def _code_of(original: Callable[..., object], loader: Any, name: str) -> object:

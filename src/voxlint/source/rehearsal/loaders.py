@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from voxlint.source.running.launch import Cuts
 from collections.abc import Callable, Iterator, Sized
 from contextlib import AbstractContextManager, suppress
 from copy import copy
@@ -18,7 +19,6 @@ from voxlint.source.rehearsal.batches import MINIATURE_SIDES, Batch, Pass, Scrip
 from voxlint.source.running.origins import own_location
 from voxlint.training.feed import Sizes
 
-Cuts = Literal["all", "no miniatures", "none"]  # what a rehearsal may leave out
 MOST_REAL_BATCHES, MOST_REAL_ELEMENTS = 16, 2**21  # of one loader; the first batch is read whatever its size
 SMALL_BATCH = 2**17  # elements, below which a miniature saves nothing
 FIRST_EPOCH_STEPS, MOST_STEPS_TO_AN_UPDATE = 4, 64

@@ -122,8 +122,4 @@ def _join_alone(original: Callable[..., None], *_: object, **__: object) -> None
 
 def _wrap_plainly(_: object, wrapper: Any, module: torch.nn.Module, *__: object, **___: object) -> None:
     torch.nn.Module.__init__(wrapper)
-    wrapper.module, wrapper.use_side_stream_for_tensor_copies, wrapper._use_replicated_tensor_module = (
-        module,
-        False,
-        False,
-    )
+    wrapper.module = module

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from voxlint.model.wording import counted
+from collections.abc import Mapping
+from voxlint.source.running.launch import Cuts
 from voxlint.model.names import KeyRoles
 from math import inf
 import threading
@@ -17,11 +20,11 @@ from torch.utils.data import DataLoader
 
 from voxlint.runtime.errors import require_theirs
 from voxlint.runtime.patches import Patches
-from voxlint.source.rehearsal.batches import Batch, Pass
+from voxlint.source.rehearsal.batches import Batch, Pass, Script
 from voxlint.source.rehearsal.checkpoints import Checkpoints
 from voxlint.source.rehearsal.epochs import cut_epochs
 from voxlint.source.rehearsal.frameworks import fit_frameworks
-from voxlint.source.rehearsal.loaders import MOST_REAL_BATCHES, Cuts, Loaders
+from voxlint.source.rehearsal.loaders import MOST_REAL_BATCHES, Loaders
 from voxlint.source.rehearsal.losses import Losses
 from voxlint.source.rehearsal.networks import Call, NetworkFailed, Networks, is_loss, is_network
 from voxlint.source.rehearsal.no_gpu import NoGpu
@@ -218,6 +221,7 @@ class Rehearsal:
                 go_offline()
                 self.listener.is_muted = not self._settings.shows_output
             self.latest_call = call
+            self.listener.show_progress(self._progress)
             self.has_guessed |= call.aim is None and call.batch is not None
             if not (module.training or torch.is_grad_enabled()):
                 self.modes.evaluated.add(module)
@@ -225,6 +229,10 @@ class Rehearsal:
                 self._note_answer(call, call.batch, call.batch.of)
             self.losses.note(call)
             return call
+
+    def _progress(self) -> str:
+        doing = "training" if torch.is_grad_enabled() else "evaluating"
+        return f"rehearsing: {doing} at {own_location() or 'a library'}, after {counted(self.steps.count, 'step')}"
 
     def _note_answer(self, call: Call, batch: Batch, asked: Pass) -> None:
         if not asked.answers:
@@ -246,6 +254,11 @@ class Rehearsal:
         if target.holds_classes and not (asked.trains or batch.is_miniature):
             asked.class_count, asked.is_dense = target.channels, bool(target.space)
             asked.classes.update({(batch.position, item): held for item, held in enumerate(target.classes)})
+
+    def note_returned(self, values: Mapping[Any, object]) -> None:
+        """Take what a program that is a function returns for scores, if its last answers were right."""
+        if self._answered and self._answered.script is Script.RIGHT:
+            self.listener.read_values(values)
 
     def _hear(self, score: Score) -> None:
         if self._answered:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from voxlint.model.wording import inert
+import time
+import os
 from voxlint.model.privacy import private
 import io
 import logging
@@ -31,6 +34,7 @@ _NO_SCORE = (
 )
 _NUMBER = re.compile(r"(?<![\w.])(?:(?:\w+\.)?\w+\(|\[)*(-?\d+\.\d*(?:e[-+]?\d+)?|nan)(?![\w.]*\w)", re.IGNORECASE)
 _NAME = re.compile(r"([^\W\d][\w /.()@%'\"-]*?)['\"]?\s*(?:[:=]|\bis|\bof)?\s*$")
+PROGRESS_SECONDS, _CLEAR_LINE = 0.2, "\r\x1b[K"
 _LOGGERS = (
     "torch.utils.tensorboard.writer:SummaryWriter.add_scalar",
     "tensorboardX.writer:SummaryWriter.add_scalar",
@@ -77,12 +81,22 @@ class Listener:
     """Tells ``hear`` of each score. What the program prints is passed on until ``is_muted`` is set."""
 
     def __init__(self, patches: Patches, hear: Callable[[Score], None]) -> None:
-        self._hear, self.is_muted = hear, False
+        self._hear, self.is_muted, self._shown_at = hear, False, 0.0
         for name in ("stdout", "stderr"):
             patches.set(sys, name, _Stream(self))
         patches.around(logging.Logger, "handle", self._log)
         for target in _LOGGERS:
             patches.around_import(target, self._track)
+
+    def show_progress(self, text: Callable[[], str]) -> None:
+        """On one line of a terminal, in the place of the program's output."""
+        if self.is_muted and time.monotonic() > self._shown_at + PROGRESS_SECONDS and os.isatty(2):
+            self._shown_at = time.monotonic()
+            os.write(2, f"{_CLEAR_LINE}{inert(text())[:79]}".encode(errors="replace"))
+
+    def close(self) -> None:
+        if self._shown_at:
+            os.write(2, _CLEAR_LINE.encode())
 
     def read(self, line: str) -> None:
         for score in scores_in(re.sub(r"\x1b\[[\d;]*\w", "", line[:2000])):

@@ -46,6 +46,16 @@ class Verdict:
     def is_empty(self) -> bool:
         return not (self.data_reports or self._findings or self._rehearsal.latest_call)
 
+    @property
+    def data_findings(self) -> list[Finding]:
+        return [finding for report in self.data_reports for finding in report.findings]
+
+    @property
+    def has_list_items(self) -> bool:
+        """Whether a data set gives a list of patches for each case."""
+        cases = (case for report in self.data_reports for case in report.cases[:1])
+        return any(layout.is_list for case in cases for layout in case.outputs)
+
     def reports(self, title: str, gaps: Sequence[str], last: Finding | None) -> list[Report]:
         """The first holds what the run has shown. ``gaps`` and ``last`` are on how the program has ended."""
         first, *others = self.data_reports or [Report.of([])]

@@ -1,1 +1,1 @@
-"""Runs a program up to its first training step, and checks what it has built."""
+"""Runs a program, or loads named objects, in a process of its own and on a private disk."""

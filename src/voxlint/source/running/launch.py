@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from math import inf
+from typing import Literal
+from collections.abc import Mapping
 import os
 import pickle
 import signal
@@ -25,11 +28,17 @@ from voxlint.source.running.startup import DiskKind
 
 _START = "import sys; sys.path[:] = sys.argv[4:]; from voxlint.source.running.keeper import main; main(*sys.argv[1:4])"
 
+PROGRAM_TIMEOUT = 300.0  # seconds
+SECOND_RUN_TIMEOUT = 40.0  # for the run that is to show whether a failure came from the cuts
+Cuts = Literal["all", "no miniatures", "none"]  # what a rehearsal may leave out
+
 
 class Program(NamedTuple):
     name: str  # of a file or a module
     arguments: Sequence[str] = ()
     is_module: bool = False
+    function: bytes = b""  # packed with its arguments, where the program is one
+    cells: Mapping[str, str] = {}  # the source that it has in no file
 
 
 @dataclass(frozen=True)
@@ -39,6 +48,9 @@ class Request:
     options: CheckOptions
     program: Program | None = None
     targets: Sequence[str] = ()
+    seconds: float = inf  # after which the program is stopped
+    cuts: Cuts = "all"
+    shows_output: bool = False  # what the program prints of made-up answers
 
 
 @dataclass(frozen=True)
@@ -48,10 +60,23 @@ class ProgramEnd:
     left: Sequence[str] = ()  # the targets that it did not come to
     error: BaseException | None = None  # why nothing could be checked
     met_limit: bool = False  # it has failed for something that this private disk cannot do
+    retry_with: Cuts | None = None  # it has failed in a way that its cuts may explain
+    timed_out: bool = False
 
 
-def check_program(program: Program, options: CheckOptions) -> ProgramEnd:
-    return _outcome_of(Request(options, program))
+def rehearse(program: Program, options: CheckOptions, seconds: float, shows_output: bool = False) -> ProgramEnd:
+    """Raises ``ValueError`` where there was nothing to check."""
+    request = Request(options, program, seconds=seconds, shows_output=shows_output)
+    outcome = _outcome_of(request)
+    while outcome.retry_with:
+        again = _outcome_of(replace(request, cuts=outcome.retry_with, seconds=min(seconds, SECOND_RUN_TIMEOUT)))
+        if again.timed_out:
+            break
+        outcome = again
+    if not outcome.reports:
+        advice = "It had built nothing to check; voxlint check reads it without running it"
+        raise ValueError(f"{outcome.ending.rstrip('.')}. {advice}")
+    return outcome
 
 
 def check_named(targets: Sequence[str], options: CheckOptions) -> Iterator[ProgramEnd]:

@@ -58,10 +58,10 @@ def _source_file(filename: str) -> SourceFile:
     return SourceFile(_START / filename, _START)
 
 
-def own_frames(error: BaseException | None = None) -> list[tuple[FrameType, Line]]:
-    """Those of the user's code, innermost first: where ``error`` was raised, and where this is called."""
+def own_frames(error: BaseException | None = None, frame: FrameType | None = None) -> list[tuple[FrameType, Line]]:
+    """Those of the user's code, innermost first: where ``error`` was raised, and ``frame`` or this call."""
     raised = reversed(list(traceback.walk_tb(error.__traceback__))) if error else ()
-    frames = (*raised, *traceback.walk_stack(sys._getframe()))
+    frames = (*raised, *traceback.walk_stack(frame or sys._getframe()))
     lines = ((frame, Line(frame.f_code.co_filename, number, frame.f_code.co_name)) for frame, number in frames)
     return [(frame, line) for frame, line in lines if _is_own(line.filename)]
 

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from math import inf
+from collections.abc import Mapping
+from types import FunctionType
+import linecache
+import gc
 import builtins
 import faulthandler
 import os
@@ -21,32 +26,30 @@ from typing import NamedTuple, NoReturn
 
 import torch
 
-from voxlint.checks import internal_error, program_raises, syntax_error
-from voxlint.model.finding import Finding, Gap
+from voxlint.checks import syntax_error
 from voxlint.model.layout import Batching
 from voxlint.report.report import Report, Subject
-from voxlint.runtime.errors import call_out, error_text, is_own_fault, public_error_text
+from voxlint.runtime.clock import IdleClock
+from voxlint.runtime.errors import call_out, public_error_text
+from voxlint.runtime.parcel import unpack_job
 from voxlint.runtime.patches import Patches
 from voxlint.runtime.private_names import gaps_for
 from voxlint.source.files import SourceFile
-from voxlint.source.running.built import reports_on
+from voxlint.source.rehearsal.endings import Ending, TimedOut, Unparsed, ending_of
+from voxlint.source.rehearsal.epochs import cut_loops_of, with_cut_loops
+from voxlint.source.rehearsal.rehearsal import Rehearsal, Settings
+from voxlint.source.rehearsal.verdict import Verdict
 from voxlint.source.running.caches import leave_caches_empty
-from voxlint.source.running.crashes import FATAL_ERROR, removed_name
-from voxlint.source.running.inventory import Inventory
+from voxlint.source.running.crashes import FATAL_ERROR
+from voxlint.source.running.holdings import Holdings
 from voxlint.source.running.launch import Program, ProgramEnd, Request, send
-from voxlint.source.running.lightning import keep_lightning_on_one_device
 from voxlint.source.running.limits import DiskLimits
 from voxlint.source.running.named import NamedTargets
 from voxlint.source.running.origins import Line, Origins, own_frames
-from voxlint.source.running.stops import SetAside, stop_at_first_step
-from voxlint.source.running.watch import Watch
+from voxlint.source.running.set_aside import SetAside
 
+TICK = 0.5  # seconds between looks at the clock
 Frames = list[tuple[FrameType, Line]]
-
-
-class _Unparsed(Exception):
-    def __init__(self, finding: Finding) -> None:
-        self.finding = finding
 
 
 def _run(program: Program) -> None:
@@ -59,7 +62,7 @@ def _run(program: Program) -> None:
         return
     file = SourceFile(path)
     if file.tree and file.unparsed and not file.cells:
-        raise _Unparsed(syntax_error.finding(*file.unparsed[0]))
+        raise Unparsed(syntax_error.finding(*file.unparsed[0]))
     if file.faults and not file.text:
         raise SystemExit(file.faults[0])
     if path.suffix == ".ipynb":
@@ -67,7 +70,18 @@ def _run(program: Program) -> None:
         vars(builtins).setdefault("display", print)
     else:
         main_module.__file__ = str(path)
-    call_out(exec, call_out(compile, file.tree, str(path), "exec", dont_inherit=True), vars(main_module))
+    call_out(exec, with_cut_loops(file.tree, str(path)), vars(main_module))
+
+
+def _call(program: Program) -> object:
+    """Call a program that is a function, and give what it returns."""
+    sys.argv = [program.name]
+    sys.path.insert(0, os.getcwd())
+    for filename, text in program.cells.items():
+        linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
+    function = unpack_job(program.function)
+    cut_loops_of(each for each in gc.get_objects() if type(each) is FunctionType)
+    return call_out(function)
 
 
 class Session:
@@ -78,11 +92,11 @@ class Session:
         self._request: Request = pickle.loads((mailbox / "request").read_bytes())
         self._left, self._targets = list(self._request.targets), NamedTargets(self._request.options)
         self._name = self._request.program.name if self._request.program else self._left[0]
-        self._origins, self._set_aside = Origins(self._patches), SetAside(self._patches)
-        self._watch = Watch(self._patches, self.stop, self._origins)
+        self._origins, request = Origins(self._patches), self._request
+        settings = Settings(request.options.labels, request.cuts, request.shows_output, trains=bool(request.program))
+        self._rehearsal = Rehearsal(self._patches, self._origins, self.stop, settings)
+        self._set_aside = SetAside(self._patches, lambda: bool(self._rehearsal.made_loaders))
         leave_caches_empty(self._patches)
-        keep_lightning_on_one_device(self._patches)
-        stop_at_first_step(self._patches, self.stop)
         limits.stop = self.stop
         self._patches.callback(setattr, limits, "stop", None)
 
@@ -90,11 +104,21 @@ class Session:
         faulthandler.enable(os.open(self._mailbox / FATAL_ERROR, os.O_WRONLY | os.O_CREAT), all_threads=False)
         if self._request.program is None:
             self._check_named()
+        if self._request.seconds < inf:
+            threading.Thread(target=self._keep_time, daemon=True).start()
         try:
-            _run(self._request.program)
+            returned = (_call if self._request.program.function else _run)(self._request.program)
         except BaseException as error:
             self.stop(error)
+        self._rehearsal.note_returned(returned if isinstance(returned, Mapping) else {self._name: returned})
         self.stop(None)
+
+    def _keep_time(self) -> None:
+        clock = IdleClock(os.getpid())
+        while clock.seconds() < self._request.seconds:
+            time.sleep(TICK)
+        frames = own_frames(frame=sys._current_frames()[threading.main_thread().ident or 0])
+        self._finish(lambda: self._outcome(TimedOut(self._request.seconds), frames))
 
     def _check_named(self) -> NoReturn:
         try:
@@ -129,11 +153,9 @@ class Session:
                 is_plain = type(error).__module__ == "builtins"
                 send(ProgramEnd(error=error if is_plain else RuntimeError(public_error_text(error))), self._mailbox)
 
+        self._rehearsal.observer.hold_other_threads()
+        self._rehearsal.listener.close()
         self._patches.close()
-        _hold_other_threads()
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(AttributeError, OSError, ValueError):
-                stream.flush()
         sys.stdout = sys.stderr = open(2, "w", 1, errors="replace", closefd=False)  # noqa: SIM115
         thread = threading.Thread(target=conclude)  # free of the program's no_grad, autocast and the like
         thread.start()
@@ -145,74 +167,25 @@ class Session:
 
     def _outcome(self, why: str | BaseException | None, frames: Frames) -> ProgramEnd:
         self._set_aside.restore(why if isinstance(why, BaseException) else None)
-        inventory = Inventory(self._watch.seen, self._origins, [frame for frame, _ in frames])
-        reports, others = reports_on(inventory, self._origins, self._request.options)
-        end = self._end(why, frames[0][1].location if frames else self._name, reports)
-        ending, gaps = end.ending, [*end.gaps, *gaps_for("programs")]
-        if since := self._watch.cpu.since:
-            ending += f"; it needs a GPU at {since}, for which the CPU has stood in"
-        if others:
-            ending += f"; {others:,} more of its loaders and data sets showed nothing new"
-        if self._request.targets and not reports:
-            return ProgramEnd(error=ValueError(f"{ending}; it had built nothing to check"), met_limit=end.met_limit)
-        if reports or end.finding:
-            first = reports[0] if reports else Report.of([], title=Path(self._name).name)
-            gpu = [f"what only a GPU would show, as the CPU stood in for it from {_short(since)} on"] if since else []
-            first = replace(first, unchecked=(*gaps, *gpu, *first.unchecked))
-            reports[:1] = [first.adding(end.finding) if end.finding else first]
-        return ProgramEnd([*self._named_reports(), *reports], ending, self._left, met_limit=end.met_limit)
-
-    def _end(self, why: str | BaseException | None, location: str, reports: list[Report]) -> _End:
-        name, rest = self._name, f"what the program does from {_short(location)} on"
-        if why is None or (isinstance(why, SystemExit) and not why.code):
-            return _End(f"{name} ended without training")
-        if isinstance(why, str):
-            gaps = [] if why.startswith("its ") else [Gap(f"{rest}, as {why}")]
-            return _End(f"stopped {name} at {location}, before {why}", gaps)
-        if isinstance(why, _Unparsed):
-            return _End(f"{name} does not parse", finding=why.finding)
-        text, gap = public_error_text(why), Gap(f"{rest}, where it met {error_text(why)}")
-        if self._watch.cpu.explains(why):
-            return _End(f"{name} needs a GPU at {location}: {text}", [gap])
-        if self._limits.explain(why):
-            return _End(f"{name} cannot go on during a check, at {location}: {text}", [gap], met_limit=True)
-        if is_own_fault(why):
-            return _End(f"voxlint failed at {location}: {text}", finding=internal_error.finding(why, rest))
-        if isinstance(why, SystemExit) and not reports:  # as for an argument that is missing
-            return _End(f"{name} exits at {location}: {text}")
-        finding = removed_name(why) or program_raises.finding(why, [f for each in reports for f in each.findings])
-        return _End(f"{name} failed at {location}: {text}", [Gap(rest)], replace(finding, location=location))
-
-
-class _End(NamedTuple):
-    """How a program has ended."""
-
-    ending: str
-    gaps: Sequence[Gap] = ()
-    finding: Finding | None = None
-    met_limit: bool = False
-
-
-def _short(location: str) -> str:
-    return location.rpartition("/")[2]
+        location = frames[0][1].location if frames else self._name
+        holdings = Holdings(self._rehearsal.made_loaders, self._origins, [frame for frame, _ in frames])
+        is_over = why is None or (isinstance(why, SystemExit) and not why.code)
+        verdict = Verdict(self._rehearsal, holdings, self._origins, self._request.options, is_over)
+        end = Ending(f"{self._name} ran to its end")
+        if not is_over and why is not None:
+            end = ending_of(why, self._name, location, self._rehearsal, self._limits, verdict)
+        if verdict.is_empty and self._request.targets:
+            return ProgramEnd(error=ValueError(f"{end.text}; it had built nothing to check"), met_limit=end.met_limit)
+        reports = self._named_reports()
+        if end.finding or not verdict.is_empty or isinstance(why, TimedOut):
+            reports += verdict.reports(self._name, [*end.gaps, *gaps_for("programs")], end.finding)
+        return ProgramEnd(reports, end.text, self._left, None, end.met_limit, end.retry_with, isinstance(why, TimedOut))
 
 
 def _wait_for_the_end() -> NoReturn:
     """The keeper ends this process once the check is done."""
     while True:
         time.sleep(60)
-
-
-def _hold_other_threads() -> None:
-    """Those of the program would train on beside the check."""
-    held, process = {thread.ident for thread in threading.enumerate()}, os.getpid()
-
-    def backward(original: Callable[..., None], *args: object, **kwargs: object) -> None:
-        if os.getpid() == process and threading.get_ident() in held:
-            _wait_for_the_end()
-        original(*args, **kwargs)
-
-    Patches().around(torch.autograd, "backward", backward)
 
 
 def _plain(report: Report) -> Report:

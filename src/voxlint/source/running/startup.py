@@ -49,6 +49,7 @@ def environment_for(mailbox: Path, kind: DiskKind) -> dict[str, str]:
     return {
         "MPLBACKEND": "Agg",  # a plot's window would wait for ever
         **os.environ,
+        "CUDA_VISIBLE_DEVICES": "",
         "PYTHONPATH": os.pathsep.join(filter(None, (str(site), os.environ.get("PYTHONPATH")))),
         "PYTHONDONTWRITEBYTECODE": "1",
         _MAILBOX: str(mailbox),

@@ -1,0 +1,130 @@
+"""Tells why a rehearsed program has stopped, and whether that is its own fault."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from traceback import walk_tb
+import linecache
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from voxlint.checks import internal_error, program_raises, unloaded_checkpoint
+from voxlint.model.finding import Finding, Gap
+from voxlint.runtime.errors import error_text, is_own_fault, public_error_text, root_cause
+from voxlint.source.rehearsal.checkpoints import renaming
+from voxlint.source.rehearsal.rehearsal import Rehearsal
+from voxlint.source.rehearsal.verdict import Verdict
+from voxlint.source.running.crashes import removed_name
+from voxlint.source.running.launch import Cuts
+from voxlint.source.running.limits import DiskLimits
+from voxlint.source.running.origins import own_frames
+
+_OF_A_GPU = re.compile(r"(?i)cuda|gpu|nvidia|nccl|cupy|apex|\bcpu\b|_cpu|\bhalf\b|\bmeta\b(?!\W*dict)|float16")
+_OF_A_LAUNCHER = re.compile(r"\b((LOCAL_)?RANK|WORLD_SIZE|MASTER_ADDR|SLURM_\w+)\b|process group|not been used in the graph")
+# What a wrong count or a made-up value raises.
+_OF_VALUES = (ValueError, IndexError, ArithmeticError, AssertionError, SystemExit, StopIteration)
+_OF_SKIPPED_WORK = (FileNotFoundError, UnboundLocalError)
+
+
+class Unparsed(Exception):
+    def __init__(self, finding: Finding) -> None:
+        self.finding = finding
+
+
+class TimedOut(Exception):
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+
+
+class Ending(NamedTuple):
+    """How a program has ended."""
+
+    text: str
+    gaps: Sequence[Gap] = ()
+    finding: Finding | None = None
+    met_limit: bool = False  # of the private disk
+    retry_with: Cuts | None = None
+
+
+def ending_of(
+    why: str | BaseException, name: str, location: str, rehearsal: Rehearsal, limits: DiskLimits, verdict: Verdict
+) -> Ending:
+    """``why`` is the reason for which the program was stopped at ``location``, or what it has raised there."""
+    rest = f"what the program does from {location.rpartition('/')[2]} on"
+    if isinstance(why, TimedOut):
+        why = f"it has run for {why.seconds:g} s, which is the timeout"
+    if isinstance(why, str):
+        return Ending(f"stopped {name} at {location}, as {why}", [Gap(f"{rest}, as {why}")])
+    if isinstance(why, Unparsed):
+        return Ending(f"{name} does not parse", finding=why.finding)
+    text, gap = public_error_text(why), Gap(f"{rest}, where it met {error_text(why)}")
+    if limits.explain(why):
+        return Ending(f"{name} cannot go on during a check, at {location}: {text}", [gap], met_limit=True)
+    if why is rehearsal.own_error or is_own_fault(why):
+        return Ending(f"voxlint failed at {location}: {text}", finding=internal_error.finding(why, rest))
+    if _wants_gpu(why):
+        return Ending(f"{name} needs a GPU or a launcher at {location}: {text}", [gap])
+    if isinstance(why, SystemExit) and verdict.is_empty:  # as for an argument that is missing
+        return Ending(f"{name} exits at {location}: {text}")
+    is_doubtful, retry_with = _doubt(why, rehearsal)
+    if is_doubtful:
+        gap = Gap(f"{gap}; the rehearsal's cuts or made-up answers may be the cause")
+        return Ending(f"{name} stopped at {location}: {text}", [gap], retry_with=retry_with)
+    finding = removed_name(why) or program_raises.finding(why, verdict.data_findings, _remedy(why, verdict))
+    return Ending(f"{name} failed at {location}: {text}", [Gap(rest)], replace(finding, location=location))
+
+
+def _wants_gpu(error: BaseException) -> bool:
+    """Whether the program may have failed only because the CPU stands in for a GPU, and one process for several."""
+    text = public_error_text(error)
+    if isinstance(error, AssertionError | SystemExit | TypeError):  # whose own text may say nothing
+        line = "".join(linecache.getline(line.filename, line.number) for _, line in own_frames(error)[:1])
+        text += line if not isinstance(error, TypeError) or _OF_A_LAUNCHER.search(line) else ""
+    if isinstance(error, LookupError | OSError | NameError):
+        return bool(_OF_A_LAUNCHER.search(text) or re.search(r"(?i)nvidia|libcu", text))
+    return bool(_OF_A_LAUNCHER.search(text) or _OF_A_GPU.search(re.sub(r"(?i)meta_?tensor|'meta'$", "", text)))
+
+
+def _doubt(error: BaseException, rehearsal: Rehearsal) -> tuple[bool, Cuts | None]:
+    """Whether the rehearsal may have brought the exception about, and the cuts with which a run would tell."""
+    cause = root_cause(error)
+    if error is rehearsal.certain_error:
+        return False, None
+    if rehearsal.is_in_light_step:
+        return True, "no miniatures"
+    if rehearsal.has_guessed and isinstance(cause, _OF_VALUES):
+        return True, None
+    is_of_counts = isinstance(cause, _OF_VALUES + _OF_SKIPPED_WORK) or "empty" in str(cause)
+    batch = rehearsal.latest_batch
+    is_on_real_batch = batch and batch.of and batch.of.is_open and batch.of.is_first
+    if rehearsal.has_cut and is_of_counts and not (is_on_real_batch and type(cause) in (ValueError, AssertionError)):
+        return True, "none"
+    return False, None
+
+
+def _remedy(error: BaseException, verdict: Verdict) -> str | None:
+    """The fix, where the exception has a cause that voxlint knows."""
+    cause = root_cause(error)
+    if load := vars(cause).get("voxlint_load"):
+        inner = [key for key in load.given if re.search("state|model|net|weights", key) and "." not in key]
+        if inner and not set(load.own) & set(load.given):
+            return f"the weights lie under the checkpoint's entry {inner[0]!r}; load that"
+        return unloaded_checkpoint.fix_for(renaming(load.own, load.given))
+    if isinstance(cause, KeyError) and (key := str(next(iter(cause.args), ""))):
+        if key.endswith("_meta_dict"):
+            return f"read batch[{key.removesuffix('_meta_dict')!r}].meta; LoadImaged makes {key!r} only with image_only=False"
+        if "." in key and (found := _keys_in_frames(cause)):
+            return unloaded_checkpoint.fix_for(renaming([key], found))
+    if "list indices must be" in str(cause) and verdict.has_list_items:
+        return "a crop with num_samples makes each item a list of patches; take one, as in item[0], or use MONAI's loader"
+    return None
+
+
+def _keys_in_frames(error: BaseException) -> list[str]:
+    """Those of the checkpoint in which a key was looked up, among the variables where that has failed."""
+    *_, (frame, _) = walk_tb(error.__traceback__)
+    held = [value for value in frame.f_locals.values() if isinstance(value, Mapping)]
+    held += [value for mapping in held for value in mapping.values() if isinstance(value, Mapping)]
+    return [key for mapping in held for key in mapping if isinstance(key, str) and "." in key]
