@@ -11,7 +11,7 @@ from pathlib import Path, PurePath
 import numpy as np
 
 from voxlint.model.case import Sample
-from voxlint.model.names import named_role, words
+from voxlint.model.names import BY_NAME, KeyRoles, words
 from voxlint.model.spec import Spec
 from voxlint.runtime.calls import scratch_folder
 
@@ -29,7 +29,7 @@ _SUFFIX = re.compile(r"(\.[a-zA-Z][a-zA-Z0-9]{0,4})?\.[a-zA-Z][a-zA-Z0-9]{0,5}$"
 _numbers = count(FIRST_NUMBER)
 
 
-def identifies(key: Hashable, held: object, witnesses: Sequence[Sample] = ()) -> bool:
+def identifies(key: Hashable, held: object, witnesses: Sequence[Sample] = (), roles: KeyRoles = BY_NAME) -> bool:
     """Whether an entry may tell one case from all others, unlike a class, a modality or a size."""
     if isinstance(held, Mapping):
         return any(identifies(name, entry) for name, entry in held.items())
@@ -39,7 +39,7 @@ def identifies(key: Hashable, held: object, witnesses: Sequence[Sample] = ()) ->
         return True
     if not isinstance(held, str | int | np.integer) or isinstance(held, bool) or held == "":
         return False
-    if named_role(key) == "label" or "class" in words(key):
+    if roles.stated(key) == "label" or "class" in words(key):
         return False
     if not _ID_WORDS.isdisjoint(words(key)):
         return True

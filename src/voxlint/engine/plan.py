@@ -13,6 +13,7 @@ from monai.transforms import Compose, LazyTrait, LoadImage, LoadImaged, OneOf, R
 from voxlint.engine.registry import Rule
 from voxlint.engine.traits import Facts, Guide, Resampler, Trait
 from voxlint.engine.wrappers import ARRAY_KEY, OverOneKey, keys_of, per_key, plain, unwrapped
+from voxlint.model.names import BY_NAME, KeyRoles
 from voxlint.model.store import Store
 
 MONAI_VERSION = tuple(int(part) if part.isdigit() else 99 for part in monai.__version__.split("+")[0].split(".")[:2])
@@ -116,7 +117,9 @@ class Plan:
         find_rule: Callable[[object], Rule | None],
         arrays: bool = False,
         store: Store | None = None,
+        roles: KeyRoles = BY_NAME,
     ) -> None:
+        self.roles = roles
         self.store = store  # the cache that stands after its first steps
         self.transform, self._find_rule, self.arrays = transform, find_rule, arrays
         self.steps: list[PlanStep] = []

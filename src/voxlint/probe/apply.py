@@ -237,7 +237,11 @@ def identifying_keys(context: Context, values: Values) -> list[Hashable]:
         numbers = known_numbers(value) if value.is_array else None
         return value.literal if numbers is None or numbers.size != 1 else numbers.item()
 
-    return [key for key, value in values.items() if identifies(key, entry(value), context.cache.witnesses)]
+    return [
+        key
+        for key, value in values.items()
+        if identifies(key, entry(value), context.cache.witnesses, context.plan.roles)
+    ]
 
 
 def _needs_names_alone(context: Context, studies: _Studies, values: Values, own_keys_only: bool) -> bool:
@@ -277,9 +281,9 @@ def _new_study(context: Context, values: Values, own_keys_only: bool) -> Study:
         lenient.allow_missing_keys = True
         callee = Callee(lenient, step.index)
     try:
-        return Study(step, callee, values, names, own_keys_only)
+        return Study(step, callee, values, names, own_keys_only, context.plan.roles)
     except FailsOnStandIns as raised:
         is_last = step is context.plan.steps[-1] and not step.within
-        if not (wrapped := is_last and as_dictionary(callee, values, names, raised.outcome)):
+        if not (wrapped := is_last and as_dictionary(callee, values, names, raised.outcome, context.plan.roles)):
             raise
-    return Study(step, Callee(wrapped, step.index), values, names, own_keys_only)
+    return Study(step, Callee(wrapped, step.index), values, names, own_keys_only, context.plan.roles)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from math import prod
 from typing import Any
 
@@ -12,8 +12,9 @@ import torch
 from monai.transforms import Compose, Randomizable
 
 from voxlint.engine.intake import affine_of
-from voxlint.engine.stage import Draw, Outcome, Stage, marker
+from voxlint.engine.stage import Draw, Outcome, Painter, Stage, marker
 from voxlint.model.layout import Leaf
+from voxlint.model.names import KeyRoles
 from voxlint.model.size import DRAW, UNSURE, VOXELS, Shape, typical
 from voxlint.model.value import Value
 from voxlint.probe.paints import as_mask, bright_marker, in_air, likeness, twin_markers, with_classes
@@ -97,12 +98,20 @@ class Experiment:
     """
 
     def __init__(
-        self, stage: Stage, variables: Variables, base: tuple[int, ...], random: bool, own_keys_only: bool
+        self,
+        stage: Stage,
+        variables: Variables,
+        base: tuple[int, ...],
+        random: bool,
+        own_keys_only: bool,
+        roles: KeyRoles,
     ) -> None:
         self.stage, self.values, self.variables = stage, stage.values, variables
         self.base, self._is_drawn = base, random
-        self.likeness, self.marker = likeness, bright_marker
-        self.first = self.stage.run(paint=likeness)
+        self._roles = roles
+        self.likeness: Painter = partial(likeness, roles)
+        self.marker: Painter = partial(bright_marker, roles)
+        self.first = self.stage.run(paint=self.likeness)
         self.failed_draws: list[Draw] = []  # in which it raised, although it runs in others
         self.needs_binary = is_fault(self.first) and bool(self.first.error and self.variables.sizes)
         if self.needs_binary:  # a label may go by any name
@@ -198,7 +207,11 @@ class Experiment:
 
     def _resized_by_air(self) -> set[Place]:
         images = [key for key in self.reads if self.values[key].is_image]
-        if self.needs_binary or not images or not gave_item(aired := self.stage.run(paint=in_air)):
+        if (
+            self.needs_binary
+            or not images
+            or not gave_item(aired := self.stage.run(paint=partial(in_air, self._roles)))
+        ):
             return set()
         usual, other = (sizes_in(outcome.item, list(self.first.item)) for outcome in (self.first, aired))
         return {place for place, n in usual.items() if other.get(place, n) != n}
@@ -227,7 +240,7 @@ class Experiment:
 
         @cache
         def on_twins() -> dict[Place, int]:
-            return self._lengths(self.stage.run(shapes, twin_markers, *self._size_draws[0])) or {}
+            return self._lengths(self.stage.run(shapes, partial(twin_markers, self._roles), *self._size_draws[0])) or {}
 
         measured: dict[Place, int | Varying] = {}
         for place, usual in self._places.items():

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping
+from functools import partial
 from typing import Any
 
 from voxlint.engine.stage import Callee, Outcome, Stage
+from voxlint.model.names import KeyRoles
 from voxlint.model.value import Value
 from voxlint.probe.experiment import differs
 from voxlint.probe.paints import likeness
@@ -26,7 +28,11 @@ def _entries(output: Any) -> tuple[Any, ...]:
 
 
 def as_dictionary(
-    callee: Callee, values: Mapping[Hashable, Value], identifying: Collection[Hashable], outcome: Outcome
+    callee: Callee,
+    values: Mapping[Hashable, Value],
+    identifying: Collection[Hashable],
+    outcome: Outcome,
+    roles: KeyRoles,
 ) -> AsDictionary | None:
     """Each entry is named after the key that it follows; ``None`` where the output is of another kind."""
     entries = _entries(outcome.output)
@@ -34,7 +40,7 @@ def as_dictionary(
         return None
     shapes = {key: tuple(getattr(held, "shape", ())) for key, held in outcome.inputs.items()}
     stage = Stage(callee, values, shapes, identifying=identifying)
-    data = stage.data(paint=likeness)
+    data = stage.data(paint=partial(likeness, roles))
     usual = _entries(stage.call(data).output)
     names: dict[int, Hashable] = {}
     for key, held in data.items():

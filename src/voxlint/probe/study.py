@@ -14,6 +14,7 @@ from voxlint.engine.plan import PlanStep
 from voxlint.engine.stage import FIRST_DRAW, MARK, Callee, Draw, Outcome, Stage
 from voxlint.model.affine import Affine
 from voxlint.model.history import UserCode
+from voxlint.model.names import KeyRoles
 from voxlint.model.size import typical
 from voxlint.model.spec import dtype_name
 from voxlint.model.value import Value
@@ -74,6 +75,7 @@ class Study:
         values: Mapping[Hashable, Value],
         identifying: Collection[Hashable],
         own_keys_only: bool,
+        roles: KeyRoles,
         draw: Draw = FIRST_DRAW,
     ) -> None:
         self.step, self.values = step, values
@@ -82,14 +84,14 @@ class Study:
 
         def observe(sizes: tuple[int, ...]) -> Experiment:
             stage = Stage(callee, values, variables.shapes(sizes), draw, identifying)
-            return Experiment(stage, variables, sizes, step.random, own_keys_only)
+            return Experiment(stage, variables, sizes, step.random, own_keys_only, roles)
 
         self.seen = seen = _at_least_cost(observe, variables)
         self._explain()
         self.other_forms: list[Study] = []
         for other in seen.other_draws[: MOST_FORMS - 1] if draw == FIRST_DRAW else ():
             with suppress(FailsOnStandIns):
-                self.other_forms.append(Study(step, callee, values, identifying, own_keys_only, other))
+                self.other_forms.append(Study(step, callee, values, identifying, own_keys_only, roles, other))
         self.complete = len(self.other_forms) == len(seen.other_draws)
 
     def _explain(self) -> None:

@@ -10,7 +10,6 @@ from voxlint.engine.context import Context
 from voxlint.engine.real import can_run
 from voxlint.engine.stage import Outcome
 from voxlint.model.history import Cast, Expect, Fill
-from voxlint.model.names import named_role
 from voxlint.model.observations import NotAnalysed, StepRaises
 from voxlint.model.size import DRAW
 from voxlint.model.value import Value
@@ -49,7 +48,8 @@ def known_classes(context: Context, study: Study, values: Mapping[Hashable, Valu
     found = {}
     for key in study.seen.reads:
         if (source := values[key].source) and values[key].is_image and _keeps_classes(values[key]):
-            summary = voxels.summary(source) if voxels and (context.voxels or named_role(key) != "image") else None
+            may_be_label = context.plan.roles.stated(key) != "image"
+            summary = voxels.summary(source) if voxels and (context.voxels or may_be_label) else None
             if classes := tuple(summary.counts or ()) if summary else stated_classes(source):
                 found[key] = classes
     return found
