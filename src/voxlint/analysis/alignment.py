@@ -16,7 +16,6 @@ from voxlint.engine.traits import Trait
 from voxlint.model.affine import axcodes, spacing
 from voxlint.model.event import Event
 from voxlint.model.finding import Severity
-from voxlint.model.names import is_target_name, named_role
 from voxlint.model.observations import Misaligned, UnequalSizes, WhyApart
 from voxlint.model.privacy import private
 from voxlint.model.size import show, typical
@@ -25,14 +24,14 @@ from voxlint.model.value import UNKNOWN, Source, Value
 
 class Alignment:
     def __init__(self, roles: Roles, keys: Collection[Hashable] | None, batch_size: int) -> None:
-        self._pairing, self._batch_size = Pairing(roles, keys), batch_size
+        self._roles, self._pairing, self._batch_size = roles, Pairing(roles, keys), batch_size
 
     def events(self, context: Context, end: State) -> Iterator[Event]:
         for use in context.uses:
             helper, target = use.state.values.get(use.helper), use.state.values.get(use.target)
             if not helper or not target or _plainly_together(helper, target):
                 continue
-            apart = relation(target, helper) not in ("same", "unknown")
+            apart = relation(self._roles, target, helper) not in ("same", "unknown")
             if apart and self._pairing.belong_together(use.state.values, use.helper, use.target):
                 pair = Pair(context.plan, use.state, use.helper, use.target)
                 # A copy that is moved on its own before it is joined is meant as a noisy prompt.
@@ -70,20 +69,20 @@ class Alignment:
         pictures = [key for key, role in roles.items() if role == "image"]
         for first, second in combinations(pictures, 2):
             pair = Pair(context.plan, end, second, first)
-            pair = pair.swapped if is_target_name(first) else pair
+            pair = pair.swapped if self._roles.is_target(first) else pair
             if _plainly_together(*pair.values) or not self._pairing.belong_together(values, pair.key, pair.partner):
                 continue
-            verdict, is_target = self._verdict(pair, is_label=False), is_target_name(pair.key)
+            verdict, is_target = self._verdict(pair, is_label=False), self._roles.is_target(pair.key)
             if verdict and (is_target or not pair.parting().at_source):
                 # Images that each draw for themselves may be unpaired, unless one is a target or both share a label.
-                scans = all(named_role(key) == "image" for key in (first, second))
+                scans = all(self._roles.stated(key) == "image" for key in (first, second))
                 paired = is_target or (scans and len(pictures) < len(roles))
                 unpaired = not paired and pair.has_own_steps() and pair.swapped.has_own_steps()
                 yield _event(_straggler_first(pair), "note" if unpaired else verdict)
 
     def _verdict(self, pair: Pair, is_label: bool) -> Severity | None:
         value, partner = pair.values
-        found = relation(partner, value)
+        found = pair.relation()
         if found in ("same", "unknown"):
             return None
         parting, own = pair.parting(strictly=True), pair.has_own_steps()
@@ -114,7 +113,7 @@ def _plainly_together(first: Value, second: Value) -> bool:
 
 
 def _differ_in_size(pair: Pair) -> bool:
-    return relation(*pair.values[::-1]) in ("view", "centre")
+    return pair.relation() in ("view", "centre")
 
 
 def _nearly_fit(pair: Pair) -> bool:

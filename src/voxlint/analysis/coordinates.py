@@ -17,7 +17,7 @@ from voxlint.engine.traits import Trait
 from voxlint.model import affine as maps
 from voxlint.model.affine import IDENTITY, Affine
 from voxlint.model.event import Event
-from voxlint.model.names import named_role, words
+from voxlint.model.names import KeyRoles, words
 from voxlint.model.observations import StaleCoordinates, StrayCoordinates
 from voxlint.model.value import UNKNOWN, Value
 from voxlint.runtime.structure import array_kind, as_numpy
@@ -40,18 +40,18 @@ _OTHER_HAND = maps.scaling((-1.0, -1.0, 1.0))  # between LPS and RAS
 
 def coordinate_events(keys: Collection[Hashable] | None, context: Context, end: State) -> Iterator[Event]:
     for key, value in end.values.items():
-        if _holds_coordinates(key, value) and (not keys or key in keys):
+        if _holds_coordinates(context.plan.roles, key, value) and (not keys or key in keys):
             yield from _CoordinateFollower(context, key).events(end)
 
 
-def _holds_coordinates(key: Hashable, value: Value) -> bool:
+def _holds_coordinates(roles: KeyRoles, key: Hashable, value: Value) -> bool:
     """Unlike a mask of boxes, or a heat map of points."""
-    return named_role(key) in ("boxes", "points") and (not value.is_image or value.usual_shape[-1] <= 6)
+    return roles.stated(key) in ("boxes", "points") and (not value.is_image or value.usual_shape[-1] <= 6)
 
 
 class _CoordinateFollower:
     def __init__(self, context: Context, key: Hashable) -> None:
-        self.context, self.key, self.is_box = context, key, named_role(key) == "boxes"
+        self.context, self.key, self.is_box = context, key, context.plan.roles.stated(key) == "boxes"
         self.numbers = None if context.scope.no_sample else _numbers(context.sample.get(key))
         self.frame: Frame = "given"
         self.is_standard = not self.is_box  # boxes are known to be two corners
@@ -63,7 +63,7 @@ class _CoordinateFollower:
                 yield from self._step(self.context.plan.steps[state.step], state.previous, state)
         if end.values[self.key] is UNKNOWN and self.frame != "voxels":
             return
-        image = _image_in(end, None)
+        image = _image_in(self.context.plan.roles, end, None)
         if self.moves and self.frame != "world":
             yield self._stale(self.frame == "voxels" or self._seems_in_voxels(image))
         elif self.frame == "given" and (fits := self._fits(image)) is not None and "voxels" not in fits:
@@ -87,7 +87,7 @@ class _CoordinateFollower:
         if self.moves and self.frame != "world" and use in ("takes voxels", "to world"):
             yield self._stale(self.frame != "unknown")
         elif self.frame == "given" and use != "remakes":
-            yield from self._strays(step, use, _image_in(before, _reference(step)))
+            yield from self._strays(step, use, _image_in(self.context.plan.roles, before, _reference(step)))
         self.frame, self.numbers, self.moves = "world" if use == "to world" else "voxels", None, []
 
     def _format(self, converter: object) -> None:
@@ -181,11 +181,13 @@ def _reference(step: PlanStep) -> Hashable:
     return None
 
 
-def _image_in(state: State, key: Hashable) -> Value:
+def _image_in(roles: KeyRoles, state: State, key: Hashable) -> Value:
     """Without a key, the image is told only where all have one size."""
     if key is not None:
         return state.values.get(key, UNKNOWN)
-    images = [value for name, value in state.values.items() if value.is_image and not _holds_coordinates(name, value)]
+    images = [
+        value for name, value in state.values.items() if value.is_image and not _holds_coordinates(roles, name, value)
+    ]
     return images[0] if len({value.source.size for value in images if value.source}) == 1 else UNKNOWN
 
 

@@ -17,7 +17,6 @@ from voxlint.model.delivered import Delivered
 from voxlint.model.event import Event
 from voxlint.model.finding import Severity
 from voxlint.model.harms import BadVoxels, FaintAugmentation, FlatImage, Harm, IntegerOverflow, LostClass, Range
-from voxlint.model.names import named_role
 from voxlint.readers.profiles import Profile
 from voxlint.voxels.classes import Fate, fates
 from voxlint.voxels.fields import SAMPLE, Doubt, Field, Held, Moved, extremes
@@ -54,7 +53,7 @@ def delivery(context: Context, end: State, key: Hashable, role: str, profile: Pr
         if is_label and profile.classes:
             found = _of_label(context, field, figures, profile.classes)
         elif role == "image":
-            is_input = named_role(key) == "image" or not end.values[key].copied
+            is_input = context.plan.roles.stated(key) == "image" or not end.values[key].copied
             found = _of_image(context, field, figures, "warning" if is_input else "note")
     except MapFailed:
         return Delivery(None, ())

@@ -20,6 +20,7 @@ from voxlint.engine.state import State
 from voxlint.model.case import Basis, Case, Role, Sample
 from voxlint.model.event import Event
 from voxlint.model.layout import Layout, Leaf
+from voxlint.model.names import KeyRoles
 from voxlint.model.observations import ExtraAxis, InternalError, Misaligned, NoChannel
 from voxlint.model.size import Span, highest
 from voxlint.model.spec import Spec
@@ -78,10 +79,10 @@ class Examiner:
     """Any worker may build its own: what it finds in a case does not depend on the cases that it saw before."""
 
     def __init__(self, transform: object, options: Options) -> None:
-        self.plan = Plan(transform, find_rule, options.arrays, options.store)
+        self.plan = Plan(transform, find_rule, options.arrays, options.store, KeyRoles(options.labels))
         self.options, self.cache = options, Cache(options.witnesses)
         self.witnesses = Witnesses(options.witnesses, partial(self.trace, voxels=False))
-        self.roles = Roles(self.plan, options.labels, self.witnesses)
+        self.roles = Roles(self.plan, self.witnesses)
         self._alignment = Alignment(self.roles, options.keys, options.batch_size)
         self._analyses = (
             ("the values of images and labels", ValueJudge(self.roles, self.witnesses).events),

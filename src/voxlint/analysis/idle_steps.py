@@ -12,7 +12,6 @@ from voxlint.engine.plan import PlanStep
 from voxlint.engine.state import State
 from voxlint.engine.traits import Trait
 from voxlint.model.history import Blend, Computed, IntensityMap
-from voxlint.model.names import named_role
 from voxlint.model.size import Shape, origin_of
 from voxlint.model.value import UNKNOWN
 
@@ -124,5 +123,9 @@ def too_late(run: Run) -> Iterator[tuple[PlanStep, int]]:
         joined = traced.context.visits[joins[step.keys[0]]].writes
         later = (state for index, state in traced.context.visits.items() if index > step.index)
         used = any(set(state.reads) & set(step.keys) and set(state.writes) - set(state.reads) for state in later)
-        if not used and set(joined).isdisjoint(step.keys) and all(named_role(key) != "label" for key in step.keys):
+        if (
+            not used
+            and set(joined).isdisjoint(step.keys)
+            and all(run.roles.stated(key) != "label" for key in step.keys)
+        ):
             yield step, joins[step.keys[0]]

@@ -18,7 +18,7 @@ from torch.utils.data import Subset
 from voxlint.analysis.run import Run
 from voxlint.model.affine import spacing
 from voxlint.model.case import Case, Input, Sample
-from voxlint.model.names import is_helper_name, is_patient_id, named_role, words
+from voxlint.model.names import KeyRoles, is_patient_id, words
 from voxlint.model.size import typical
 from voxlint.model.value import MOST_CHANNELS
 from voxlint.readers.fingerprint import grain_of, slopes_of, thumbnail_of
@@ -42,13 +42,16 @@ class Cohort:
     samples: Sequence[Sample]
     images: Sequence[Hashable]  # the keys of each kind
     labels: Sequence[Hashable]
+    roles: KeyRoles
 
     @classmethod
     def of(cls, name: str, run: Run) -> Cohort:
-        roles = run.examiner.roles
+        roles = run.roles
         labels = [key for key in run.loaded if roles.is_meant_as_label(key)]
-        images = [key for key in run.cases[run.first_case].inputs if key not in labels and named_role(key) != "weight"]
-        return cls(name, run.cases, run.samples, images, labels)
+        images = [
+            key for key in run.cases[run.first_case].inputs if key not in labels and roles.stated(key) != "weight"
+        ]
+        return cls(name, run.cases, run.samples, images, labels, roles)
 
     @cached_property
     def scans(self) -> list[tuple[int, Hashable, Input]]:
@@ -233,10 +236,12 @@ class LoneClasses(NamedTuple):
 
 def lone_classes_in(cohorts: Cohorts) -> Iterator[LoneClasses]:
     training, held_out = cohorts.training, cohorts.held_out
-    stated = [key for key in next(iter(training.samples), ()) if _names_a_class(key) and key not in training.labels]
+    stated = [
+        key for key in next(iter(training.samples), ()) if training.roles.is_class(key) and key not in training.labels
+    ]
     for key in (*training.labels, *stated):
         ours, theirs = (_classes(cohort, key) for cohort in (training, held_out))
-        if ours is None or theirs is None or is_helper_name(key) or "instance" in "".join(words(key)):
+        if ours is None or theirs is None or training.roles.is_helper(key) or "instance" in "".join(words(key)):
             continue
         counts, scored = Counter(each for held in ours.values() for each in held), set().union(*theirs.values())
         # Of whole numbers that are nearly all different, such as ages, none is a class.
@@ -248,12 +253,6 @@ def lone_classes_in(cohorts: Cohorts) -> Iterator[LoneClasses]:
         is_one_sided = key in stated and len(scored) == 1 < len(theirs)
         if unseen or unscored:
             yield LoneClasses(key, unseen, unscored, chance > 0.15 and not is_one_sided)
-
-
-def _names_a_class(key: Hashable) -> bool:
-    return (
-        not {"label", "class", "cls", "target", "diagnosis", "y"}.isdisjoint(words(key)) and named_role(key) != "other"
-    )
 
 
 def _classes(cohort: Cohort, key: Hashable) -> dict[int, set[Hashable]] | None:

@@ -40,6 +40,11 @@ class Pair(NamedTuple):
     def values(self) -> tuple[Value, Value]:
         return self.state.values[self.key], self.state.values[self.partner]
 
+    def relation(self) -> Relation:
+        """How the key lies on its partner."""
+        mine, theirs = self.values
+        return relation(self.plan.roles, theirs, mine)
+
     @property
     def swapped(self) -> Pair:
         return self._replace(key=self.partner, partner=self.key)
@@ -81,7 +86,7 @@ class Pair(NamedTuple):
             second = state.values.get(earlier_name(state, self.key, mine), UNKNOWN)
             if not (first.is_array and second.is_array):
                 break
-            if state is not self.state and relation(first, second) in together:
+            if state is not self.state and relation(self.plan.roles, first, second) in together:
                 return Parting(step, False)
             step = state.step
         return Parting(step, True)

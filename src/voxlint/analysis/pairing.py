@@ -7,7 +7,6 @@ from collections.abc import Collection, Hashable, Mapping
 from voxlint.analysis.roles import Roles
 from voxlint.engine.context import Context
 from voxlint.engine.traits import Trait
-from voxlint.model.names import is_helper_name, is_registration_name, is_target_name, qualifier
 from voxlint.model.value import Value
 
 Images = Mapping[Hashable, Value]
@@ -46,12 +45,12 @@ class Pairing:
             return all(key not in context.visits[use.step].writes for use in joins)
         if images[key].copied:
             return True
-        if is_target_name(key) or self._is_picture(key, images):
+        if self._roles.is_target(key) or self._is_picture(key, images):
             return False
         if any(step.spatial and key in step.keys for step in context.plan.steps[uses[-1].step + 1 :]):
             return False  # it is still taken along
         other_labels = any(other != key and self._roles.settle(other, images[other]) == "label" for other in images)
-        return other_labels or is_helper_name(key) or all(use.how != "guide" for use in uses)
+        return other_labels or self._roles.is_helper(key) or all(use.how != "guide" for use in uses)
 
     def belong_together(self, values: Images, key: Hashable, other: Hashable) -> bool:
         """Not so two views of one image, nor the fixed and the moving side of a registration."""
@@ -59,15 +58,15 @@ class Pairing:
         pictures = [self._is_picture(name, values) for name in (key, other)]
         if mine and theirs and mine.key == theirs.key:
             return pictures[0] != pictures[1]
-        if qualifier(key) == qualifier(other):
+        if self._roles.qualifier(key) == self._roles.qualifier(other):
             return True
-        if is_registration_name(key) or is_registration_name(other):
-            return not (qualifier(key) and qualifier(other)) and not all(pictures)
-        complete = [self._has_image_and_label(values, qualifier(name)) for name in (key, other)]
+        if self._roles.is_registration_side(key) or self._roles.is_registration_side(other):
+            return not (self._roles.qualifier(key) and self._roles.qualifier(other)) and not all(pictures)
+        complete = [self._has_image_and_label(values, self._roles.qualifier(name)) for name in (key, other)]
         return not (complete[0] and (complete[1] or not pictures[0]))
 
     def _has_image_and_label(self, values: Images, wanted: frozenset[str]) -> bool:
-        named = (name for name, value in values.items() if value.is_image and qualifier(name) == wanted)
+        named = (name for name, value in values.items() if value.is_image and self._roles.qualifier(name) == wanted)
         return len({self._is_picture(name, values) for name in named}) == 2
 
     def _is_picture(self, key: Hashable, values: Images) -> bool:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from voxlint.model import affine as maps
 from voxlint.model.affine import IDENTITY, Affine
-from voxlint.model.names import named_role
+from voxlint.model.names import KeyRoles
 from voxlint.model.size import UNSURE, origin_of, typical
 from voxlint.model.value import Source, Value, axis_move
 
@@ -17,12 +17,12 @@ TOLERANCE = 1.25  # voxels
 Relation = Literal["same", "view", "centre", "apart", "unknown"]
 
 
-def relation(first: Value, second: Value) -> Relation:
+def relation(roles: KeyRoles, first: Value, second: Value) -> Relation:
     mine, theirs = first.grid, second.grid
     if not (first.is_image and second.is_image) or mine.place is None or theirs.place is None:
         return "unknown"
     old, new = tuple(map(typical, first.spatial)), tuple(map(typical, second.spatial))
-    between, back = between_sources(first.source, second.source), maps.inverse(mine.place)  # type: ignore[arg-type]
+    between, back = between_sources(roles, first.source, second.source), maps.inverse(mine.place)  # type: ignore[arg-type]
     if len(old) != len(new) or between is None or back is None:
         return "unknown"
     if set(mine.draws) != set(theirs.draws) or mine.warps != theirs.warps:
@@ -53,14 +53,14 @@ def share_a_grid(first: Source, second: Source) -> bool:
     return first.size == second.size and a.affine == b.affine and a.transposed == b.transposed and a.space == b.space
 
 
-def between_sources(first: Source, second: Source) -> Affine | None:
+def between_sources(roles: KeyRoles, first: Source, second: Source) -> Affine | None:
     """From an index of the second source to the index of the first that shows the same place."""
     if share_a_grid(first, second):
         return IDENTITY
     if len(first.size) != len(second.size):
         ones = [[n for n in source.size if n > 1] for source in (first, second)]
         return IDENTITY if ones[0] == ones[1] else None
-    if first.header.located and second.header.located and not header_is_blank(first, second):
+    if first.header.located and second.header.located and not header_is_blank(roles, first, second):
         return _by_headers(first, second)
     formats = {first.header.format, second.header.format}
     if "memory" in formats and len(formats) > 1 and sorted(first.size) != sorted(second.size):
@@ -88,7 +88,7 @@ def _in_plane(affine: Affine) -> Affine:
     return affine if maps.inverse(affine) else maps.flattened(affine, 2)
 
 
-def header_is_blank(image: Source, other: Source) -> bool:
+def header_is_blank(roles: KeyRoles, image: Source, other: Source) -> bool:
     """Whether ``other`` was saved voxel for voxel with ``image`` but without its geometry, as scripts often do."""
     affine = other.header.affine
     if image.size != other.size or not all(entry in (0, 1, -1) for entry in affine) or any(affine[3::4]):
@@ -98,7 +98,7 @@ def header_is_blank(image: Source, other: Source) -> bool:
         return True
     shift = between[3::4]
     only_shifted = all(abs(a - b) < 1e-4 for i, (a, b) in enumerate(zip(between, IDENTITY)) if i % 4 != 3)
-    if only_shifted and named_role(other.key) != "label" and all(abs(by) < n / 8 for by, n in zip(shift, image.size)):
+    if only_shifted and not roles.is_label_map(other.key) and all(abs(by) < n / 8 for by, n in zip(shift, image.size)):
         return False  # two scans of one session, of which one happens to start at the origin
     corners = [maps.apply(between, corner) for corner in product(*[(0, n - 1) for n in other.size[:3]])]
     covers = all(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from functools import cache, partial
 from itertools import islice
 
@@ -17,7 +17,7 @@ from voxlint.model.history import (
     Relabel,
     UserCode,
 )
-from voxlint.model.names import is_plainly_an_image, named_role
+from voxlint.model.names import KeyRoles
 from voxlint.model.value import Source, Value
 from voxlint.readers.case_voxels import CaseVoxels
 from voxlint.readers.profiles import Profile, stated_classes
@@ -27,11 +27,15 @@ _PICTURES = frozenset(("png", "jpeg", "bmp", "tiff"))
 LOOKS_FOR_A_LABEL = 2  # that must hold classes, to make a label of what seemed an image
 
 
-class Roles:
-    """What it says of a case follows from that case and the witnesses alone."""
+class Roles(KeyRoles):
+    """The table of roles of one check, with what the steps and the voxels show.
 
-    def __init__(self, plan: Plan, labels: Sequence[Hashable] | None, witnesses: Witnesses) -> None:
-        self._plan, self._labels, self._witnesses = plan, labels, witnesses
+    What it says of a case follows from that case and the witnesses alone.
+    """
+
+    def __init__(self, plan: Plan, witnesses: Witnesses) -> None:
+        super().__init__(plan.roles.labels)
+        self._plan, self._witnesses = plan, witnesses
         self._by_use = cache(partial(_by_use, plan.steps))
         self._guesses: dict[Hashable, tuple[Role, bool]] = {}
         self.overturned: dict[Hashable, Role] = {}  # by the voxels; kept for the report, and never consulted
@@ -65,18 +69,18 @@ class Roles:
 
     def use_as_classes(self, key: Hashable) -> str | None:
         """What takes the key's values for classes, if anything does."""
-        if self._labels is not None:
-            return "labels=" if key in self._labels else None
-        used = None if named_role(key) in ("image", "weight") else self._by_use(key)
+        if self.labels is not None:
+            return "labels=" if key in self.labels else None
+        used = None if self.stated(key) in ("image", "weight") else self._by_use(key)
         return used.why if used and used.name == "label" else None
 
     def is_meant_as_label(self, key: Hashable) -> bool:
         """Whatever its files hold."""
-        return self.use_as_classes(key) is not None or (self._labels is None and named_role(key) == "label")
+        return self.use_as_classes(key) is not None or self.is_label_map(key)
 
     def _guess(self, key: Hashable, value: Value) -> tuple[Role, bool]:
         if not value.is_image or (source := value.source) is None:
-            return _of_other(key, value), False
+            return _of_other(self.stated(key), value), False
         stored = (source.key, source.header.dtype, source.header.format, stated_classes(source) is None)
         evidence = (key, value.history, value.copied, stored)
         if evidence not in self._guesses:
@@ -85,26 +89,26 @@ class Roles:
 
     def _infer(self, key: Hashable, value: Value, source: Source) -> tuple[Role, bool]:
         """The role, and whether it is certain."""
-        named, origin = named_role(key), source.key
-        if self._labels is not None and (key in self._labels or (origin in self._labels and named != "image")):
+        named, origin = self.stated(key), source.key
+        if self.labels is not None and (key in self.labels or (origin in self.labels and named != "image")):
             return Role("label", "labels="), True
         role, certain = self._by_evidence(key, value, source)
-        if self._labels is not None:
+        if self.labels is not None:
             return (Role("image", "not in labels=") if role.name == "label" else role), True
         return role, certain
 
     def _by_evidence(self, key: Hashable, value: Value, source: Source) -> tuple[Role, bool]:
-        named, ops = named_role(key), list(value.history.ops())
+        named, ops = self.stated(key), list(value.history.ops())
         if named == "weight":
             return Role("weight", "its name"), True
         for op in ops if named != "image" or key != source.key else ():
-            if makes_classes(self._plan.steps[op.step], op):
+            if makes_classes(self._plan, op):
                 return Role("label", f"step {op.step} makes classes of it"), True
-        if is_plainly_an_image(key) and named == "image":
+        if self.is_plain_image(key):
             return Role("image", "its name"), True
         if stated_classes(source) is not None:
             return Role("label", "its Spec has classes"), True
-        if value.copied and named_role(source.key) == "image" and is_plainly_an_image(source.key):
+        if value.copied and self.is_plain_image(source.key):
             return Role("image", f"made from '{source.key}'"), True
         if named == "label":
             return Role("label", "its name"), False
@@ -124,8 +128,7 @@ def is_soft(profile: Profile) -> bool:
     return profile.is_blurred or 0 <= profile.summary.low <= profile.summary.high <= 1
 
 
-def _of_other(key: Hashable, value: Value) -> Role:
-    named = named_role(key)
+def _of_other(named: str | None, value: Value) -> Role:
     if named in ("boxes", "points"):
         return Role("boxes" if named == "boxes" else "points", "its name")
     if named == "label" and value.kind != "unknown" and not value.is_file:
@@ -133,13 +136,17 @@ def _of_other(key: Hashable, value: Value) -> Role:
     return Role("other", "it is not an image")
 
 
-def makes_classes(step: PlanStep, op: Operation) -> bool:
-    """Whether the operation gives classes, whatever it is given. User code is asked only for a key named as a label."""
+def makes_classes(plan: Plan, op: Operation) -> bool:
+    """Whether the operation gives classes, whatever it is given. User code is asked only about a label's key."""
     if isinstance(op, UserCode):
-        return named_role(op.key) == "label" and _gives_few(op)
-    if isinstance(op, Relabel) and step.facts.relabelling.result == "discretised":
+        return plan.roles.is_label_map(op.key) and _gives_few(op)
+    return isinstance(op, Relabel) and relabels_to_classes(plan.steps[op.step], op)
+
+
+def relabels_to_classes(step: PlanStep, op: Relabel) -> bool:
+    if step.facts.relabelling.result == "discretised":
         return bool(step.argument("argmax", op.key)) or step.argument("threshold", op.key) is not None
-    return isinstance(op, Relabel) and step.facts.relabelling.makes_classes
+    return step.facts.relabelling.makes_classes
 
 
 def _gives_few(op: UserCode) -> bool:

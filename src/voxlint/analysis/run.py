@@ -82,6 +82,7 @@ class Run(Analysed):
         order: Sequence[int],
     ) -> None:
         self.examiner, self.samples, self.batching, self.expect = examiner, samples, batching, expect
+        self.roles = examiner.roles
         self.order = order  # of the cases by their content, in which they are added
         self.steps, self.scope, self.keys = list(examiner.plan.steps), examiner.options.scope, examiner.options.keys
         self.cases: list[Case] = [Case({}, ())] * len(samples)
@@ -152,15 +153,14 @@ class Run(Analysed):
         return "the sample" if step is None or step >= len(self.steps) else str(self.steps[step])
 
     def role(self, key: Hashable, case: int) -> str:
-        """As the verdicts on that case took it."""
-        return self.examiner.roles.settle(key, _arrays(self.trace(case)).get(key, UNKNOWN))
+        """The key's role, as the verdicts on that case took it."""
+        return self.roles.settle(key, _arrays(self.trace(case)).get(key, UNKNOWN))
 
-    def roles(self, case: int) -> dict[Hashable, Role]:
-        """For the report. Reads no file."""
-        roles = self.examiner.roles
-        overturned = {**self._overturned, **roles.overturned}
+    def reported_roles(self, case: int) -> dict[Hashable, Role]:
+        """The role of each image, label or set of coordinates, as the report prints it. Reads no file."""
+        overturned = {**self._overturned, **self.roles.overturned}
         found = {
-            key: overturned.get(key) or roles.guess(key, value) for key, value in _arrays(self.trace(case)).items()
+            key: overturned.get(key) or self.roles.guess(key, value) for key, value in _arrays(self.trace(case)).items()
         }
         return {key: role for key, role in found.items() if role.name != "other"}
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from voxlint.engine.plan import PlanStep
+from voxlint.engine.plan import Plan, PlanStep
 from voxlint.model.event import Event
 from voxlint.model.finding import Severity
 from voxlint.model.harms import BadVoxels, EmptyLabel, Harm, LabelEncoding
@@ -16,21 +16,18 @@ from voxlint.model.history import (
     Operation,
     UserCode,
 )
-from voxlint.model.names import named_role
 from voxlint.model.value import Source
 from voxlint.readers.profiles import Profile
 
 
-def stored_fault(
-    steps: Sequence[PlanStep], source: Source, ops: Sequence[Operation], profile: Profile, role: str
-) -> Event | None:
+def stored_fault(plan: Plan, source: Source, ops: Sequence[Operation], profile: Profile, role: str) -> Event | None:
     """``ops`` are what the pipeline does to the values, which may put them right."""
 
     def event(harm: Harm, severity: Severity = "warning") -> Event:
         return Event(harm, severity, source.step, (source.key,))
 
     summary = profile.summary
-    if summary.non_finite and not any(_cleans(op, steps[op.step], summary.has_infinity) for op in ops):
+    if summary.non_finite and not any(_cleans(op, plan.steps[op.step], summary.has_infinity) for op in ops):
         return event(BadVoxels("non-finite"))
     if profile.is_blank:
         if role == "label":
@@ -40,15 +37,11 @@ def stored_fault(
         return None
     if role == "label" and profile.classes == (0, 255):
         return event(LabelEncoding("255"))
+    is_meant = plan.roles.is_label_map(source.key)
     fractions = [value for value in profile.classes or () if role == "label" and not float(value).is_integer()]
-    if (
-        named_role(source.key) == "label"
-        and profile.is_blurred
-        and source.header.dtype == "uint8"
-        and summary.high == 255
-    ):
+    if is_meant and profile.is_blurred and source.header.dtype == "uint8" and summary.high == 255:
         return event(LabelEncoding("compressed"))
-    if named_role(source.key) == "label" and (fractions or profile.is_blurred):
+    if is_meant and (fractions or profile.is_blurred):
         return event(LabelEncoding("fractions", tuple(fractions)))
     return None
 

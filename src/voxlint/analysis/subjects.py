@@ -96,7 +96,7 @@ class Comparison:
             and key in trained
             and key not in used_up
             and (run.keys is None or key in run.keys or (value.source and value.source.key in run.keys))
-            and run.examiner.roles.guess(key, value).name == "image"
+            and run.roles.guess(key, value).name == "image"
         ]
 
     @cached_property

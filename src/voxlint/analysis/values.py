@@ -30,7 +30,6 @@ from voxlint.model.history import (
     Relabel,
     UserCode,
 )
-from voxlint.model.names import is_plainly_an_image, named_role
 from voxlint.model.observations import Observation
 from voxlint.model.size import typical
 from voxlint.model.value import UNKNOWN, Source, Value
@@ -79,7 +78,7 @@ class ValueJudge:
             if profile is None:
                 own = _UNREAD if source.reader else _Own(_own_classes(value, source))
                 yield from self._harms(context, key, value, source, own)
-                if source.header.format == "jpeg" and key == source.key and named_role(key) == "label":
+                if source.header.format == "jpeg" and key == source.key and self._roles.is_label_map(key):
                     yield from self._lossy(context, value, source)
                 continue
             self._witnesses.offer_look(context.sample, Look(source, profile))
@@ -90,7 +89,7 @@ class ValueJudge:
                 continue
             role, fault = self._roles.settle(key, value, context.voxels), None
             if key == source.key and not (harms and profile.is_label):
-                fault = stored_fault(context.plan.steps, source, list(value.history.ops()), profile, role)
+                fault = stored_fault(context.plan, source, list(value.history.ops()), profile, role)
                 yield from [fault] if fault else ()
             figures, events = delivery(context, state, key, role, profile)
             if not fault and all(event.severity == "note" for event in harms):  # else they tell the cause
@@ -103,7 +102,7 @@ class ValueJudge:
         """What JPEG has done to one mask, it has done to all."""
         if (look := self._witnesses.typical(source.key)) and look.profile.is_blurred:
             yield from filter(
-                None, [stored_fault(context.plan.steps, source, list(value.history.ops()), look.profile, "label")]
+                None, [stored_fault(context.plan, source, list(value.history.ops()), look.profile, "label")]
             )
 
     def _harms(self, context: Context, key: Hashable, value: Value, source: Source, own: _Own) -> Sequence[Event]:
@@ -127,7 +126,7 @@ class ValueJudge:
         self, context: Context, key: Hashable, value: Value, source: Source, own: _Own, ops: list[Operation]
     ) -> _ValueVerdict:
         steps, history = context.plan.steps, value.history
-        replay = Replay(steps, partial(self._also_acts_on, "image", context, key))
+        replay = Replay(context.plan, partial(self._also_acts_on, "image", context, key))
         if not value.is_image:
             harms = replay.harms(history, LabelState(own.classes, exact=True)) if own.classes else []
             strays = ((event, event.what) for event in harms if event.severity == "error")
@@ -152,9 +151,9 @@ class ValueJudge:
             trials = (LabelState(classes, exact=classes is not None) for classes in TRIAL_CLASSES)
             if not any(replay.harms(history, start) for start in trials):
                 return _ValueVerdict([])
-        if any(makes_classes(steps[op.step], op) for op in ops) and not self._is_stored_as_label(source, own):
+        if any(makes_classes(context.plan, op) for op in ops) and not self._is_stored_as_label(source, own):
             return _ValueVerdict(replay.harms(history, LabelState(None)))
-        reworked = value.copied and named_role(key) != "label"  # a copy that is changed alone, as an input
+        reworked = value.copied and not self._roles.is_label_map(key)  # a copy that is changed alone, as an input
 
         def harms_to(start: LabelState) -> list[Event]:
             harms = [event for event in replay.harms(history, start) if not (reworked and _is_own_doing(event.what))]
@@ -173,10 +172,11 @@ class ValueJudge:
         return _ValueVerdict(likely, look if likely != certain else None, certain)
 
     def _is_stored_as_label(self, source: Source, own: _Own) -> bool:
-        if own.classes is not None or is_plainly_an_image(source.key):
+        if own.classes is not None or self._roles.is_plain_image(source.key):
             return own.classes is not None
-        look = self._witnesses.typical(source.key, label=named_role(source.key) == "label")
-        return look.profile.is_label if look else named_role(source.key) == "label"
+        is_meant = self._roles.is_label_map(source.key)
+        look = self._witnesses.typical(source.key, label=is_meant)
+        return look.profile.is_label if look else is_meant
 
     def _also_acts_on(self, role: str, context: Context, key: Hashable, step: int) -> bool:
         state = context.visits[step]

@@ -17,6 +17,7 @@ from voxlint.checks.catalog import Ignored
 from voxlint.model.case import Sample
 from voxlint.model.finding import SEVERITIES, Finding, Gap
 from voxlint.model.layout import Batching
+from voxlint.model.names import KeyRoles
 from voxlint.report.assemble import assemble
 from voxlint.report.report import Report
 from voxlint.runtime.incidents import DEFAULT_TIMEOUT
@@ -43,7 +44,8 @@ def compare_pipelines(
     ignored, together = Ignored(ignore), arguments.key_list(keys)
     arrays = are_arrays(train, together, sample)
     if sample is None:
-        samples: Any = placeholder_sample([train, evaluation], together, arrays)
+        roles = KeyRoles(arguments.key_list(labels, "labels"))
+        samples: Any = placeholder_sample([train, evaluation], together, arrays, roles)
     else:
         samples = sample if arrays or arguments.is_one_sample(sample) else arguments.sample_list(sample)
     both = [

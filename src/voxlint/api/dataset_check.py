@@ -62,6 +62,7 @@ class DatasetCheck:
         loader = given if isinstance(given, DataLoader) else None
         whole: Any = given if loader is None else loader.dataset
         self._has_loader, self._options = loader is not None, {"keys": keys, **options}
+        self.labels = arguments.key_list(options.get("labels"), "labels")
         self.workers = Workers() if loader is None else workers_of(loader)
         self._sampling = Sampling() if loader is None else sampling_of(loader, timeout)
         self._unchecked = [*unchecked_options(given), *self._sampling.unchecked]

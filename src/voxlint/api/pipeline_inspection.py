@@ -25,6 +25,7 @@ from voxlint.model.case import Case, Sample
 from voxlint.model.event import Event
 from voxlint.model.finding import Finding
 from voxlint.model.layout import Batching, Layout
+from voxlint.model.names import KeyRoles
 from voxlint.model.observations import UncheckedCase
 from voxlint.model.size import Size
 from voxlint.report.content import Subject
@@ -73,7 +74,9 @@ class PipelineInspection:
         arrays = source.arrays if source else are_arrays(transform, together, samples, arrays)
         self._source = (source or DatasetPipeline(None, ()))._replace(samples=(), seeders=())
         store = self._source.store
-        given: Any = placeholder_sample([transform], together, arrays) if samples is None else samples
+        given: Any = samples
+        if samples is None:
+            given = placeholder_sample([transform], together, arrays, KeyRoles(label_keys))
         is_example = no_sample or (arguments.is_one_value if arrays else arguments.is_one_sample)(given)
         if arrays:
             given = [given[ARRAY_KEY]] if no_sample else [given] if is_example else list(given)

@@ -141,7 +141,7 @@ class _Conclusion:
         takes_arrays = check.pipeline is not None and (check.pipeline.arrays or check.pipeline.is_zipped)
         store = check.pipeline.store if check.pipeline else None
         tracing = StepTracing(step_ids, store.steps if store and store.whole else 0)
-        loading = Loading(report.cases, check.batching, run, dataset, tracing, self.voxels, takes_arrays)
+        loading = Loading(report.cases, check.batching, run, dataset, tracing, self.voxels, takes_arrays, check.labels)
         return CheckedLoader(report, loading)
 
 

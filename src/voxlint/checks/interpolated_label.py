@@ -64,4 +64,4 @@ _CAUSES = {
 
 def _images(run: Run, step: PlanStep, case: int) -> list[Hashable]:
     given = run.trace(case).context.visits[step.index].values
-    return [key for key in step.keys if key in given and run.examiner.roles.settle(key, given[key]) == "image"]
+    return [key for key in step.keys if key in given and run.roles.settle(key, given[key]) == "image"]

@@ -19,7 +19,6 @@ from dataclasses import replace
 from voxlint.analysis.comparison.difference import are_alike
 from voxlint.analysis.subjects import Comparison
 from voxlint.model.finding import Finding
-from voxlint.model.names import is_helper_name
 
 
 def find(subject: Comparison) -> Iterator[Finding]:
@@ -30,11 +29,7 @@ def find(subject: Comparison) -> Iterator[Finding]:
         if use.how == "concat" or use.target not in names or use.step in reported or not helper or not helper.source:
             continue
         truth = helper.source.key
-        if (
-            truth not in names
-            and not is_helper_name(truth)
-            and run.examiner.roles.settle(use.helper, helper) == "label"
-        ):
+        if truth not in names and not run.roles.is_helper(truth) and run.roles.settle(use.helper, helper) == "label":
             reported.add(use.step)
             step = run.steps[use.step]
             message = (

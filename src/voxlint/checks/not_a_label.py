@@ -22,7 +22,6 @@ import numpy as np
 from voxlint.analysis.listing.contents import misfiled_in, scans_in_memory
 from voxlint.analysis.run import Run
 from voxlint.model.finding import Finding
-from voxlint.model.names import is_target_name
 
 
 def find(run: Run) -> Iterator[Finding]:
@@ -31,7 +30,7 @@ def find(run: Run) -> Iterator[Finding]:
             yield _finding(run, label.key, cases, f"{label} is the same file as {image}, and holds no classes")
         elif label and how == "scan as label":
             yield _finding(run, label.key, cases, f"{label} holds the values of a scan, not classes")
-    for key in filter(is_target_name, run.samples[run.first_case]):
+    for key in filter(run.roles.is_target, run.samples[run.first_case]):
         is_loaded = any(step.loads and key in step.keys for step in run.steps)
         if empty := not is_loaded and [case for case in run.order if _is_nan(run.samples[case].get(key))]:
             message, fix = (
@@ -48,7 +47,7 @@ def _is_nan(held: object) -> bool:
 
 
 def _finding(run: Run, key: Hashable, cases: Sequence[int], message: str) -> Finding:
-    use = run.examiner.roles.use_as_classes(key)
+    use = run.roles.use_as_classes(key)
     details = [f"it is taken for classes: {use}"] if use else []
     fix = f"list the masks under '{key}'; if it is a target of another kind, name the true labels in labels="
     return run.about_cases("not-a-label", "warning", [key], dict.fromkeys(cases, message), message, fix, details)

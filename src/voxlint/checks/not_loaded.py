@@ -18,7 +18,6 @@ from collections.abc import Iterator
 from voxlint.analysis.run import Run
 from voxlint.engine.traits import Trait
 from voxlint.model.finding import Finding, Severity
-from voxlint.model.names import named_role
 from voxlint.model.observations import NotLoaded
 from voxlint.model.wording import quoted, verb
 
@@ -40,7 +39,7 @@ def find(run: Run) -> Iterator[Finding]:
         for key, value in run.first.ends[0].values.items()
         if value.is_file
         and key not in read
-        and named_role(key) in ("image", "label")
+        and run.roles.stated(key) in ("image", "label")
         and _IMAGE_FILE.search(str(value.literal).rstrip("']"))
     ]
     if idle and not run.first.context.unseen_keys:

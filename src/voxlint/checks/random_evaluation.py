@@ -21,7 +21,6 @@ from voxlint.engine.plan import PlanStep
 from voxlint.engine.state import State
 from voxlint.engine.traits import Trait
 from voxlint.model.finding import Finding
-from voxlint.model.names import named_role
 from voxlint.model.value import UNKNOWN
 from voxlint.model.wording import listed, verb
 
@@ -50,7 +49,7 @@ def _sets_the_task(step: PlanStep, subject: Comparison) -> bool:
     run = subject.evaluation
     state, ends = run.first.context.visits[step.index], run.first.ends[0].values
     if step.has(Trait.CROPS):
-        return not any(named_role(key) == "label" for key in ends)
+        return not any(run.roles.stated(key) == "label" for key in ends)
     sources = {value.source.key for key, value in state.values.items() if value.source and key in state.writes}
     twins = [key for key, value in ends.items() if value.is_image and value.source and value.source.key in sources]
     has_twins = len(twins) > len(sources)  # an input and its target, made from one image

@@ -19,7 +19,6 @@ from voxlint.analysis.pair import Pair
 from voxlint.analysis.run import Run
 from voxlint.model.edits import Edit, worded
 from voxlint.model.finding import Finding
-from voxlint.model.names import named_role
 from voxlint.model.observations import SizeMismatch
 from voxlint.model.size import show
 from voxlint.model.value import UNKNOWN
@@ -32,7 +31,7 @@ def find(run: Run) -> Iterator[Finding]:
         sure = group.severity == "error"
         message = f"{run.at(step)}, combines {quoted(group.keys)}, whose sizes {'differ' if sure else 'may differ'}"
         details = [f"{key} is {show(shape)}" for key, shape in zip(keys, group.what.shapes)]
-        moved, kept = sorted(keys[:2], key=lambda key: named_role(key) != "label")
+        moved, kept = sorted(keys[:2], key=lambda key: run.roles.stated(key) != "label")
         case = run.earliest(group.by_case)
         fix, edits = _fix(run, case, step, moved, kept)
         yield run.finding(

@@ -79,7 +79,7 @@ def _splits(options: CheckOptions, checked: Sequence[Report]) -> list[Report]:
         return []
     from voxlint.data.splits import check_splits
 
-    return check_splits(options.data, checked, options.ignore, options.voxels)
+    return check_splits(options.data, checked, options.ignore, options.voxels, options.labels)
 
 
 def _worth_showing(sources: SourceCheck, settings: Settings) -> list[Report]:

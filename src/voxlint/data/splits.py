@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -17,7 +17,7 @@ from voxlint.model.case import Case, Input, Sample
 from voxlint.model.finding import Finding
 from voxlint.model.header import Unreadable
 from voxlint.model.layout import Batching
-from voxlint.model.names import is_target_name, named_role
+from voxlint.model.names import KeyRoles
 from voxlint.model.value import Source
 from voxlint.readers import FileReader
 from voxlint.readers.fingerprint import fingerprint
@@ -28,13 +28,17 @@ Known = dict[tuple[str, ...], Input]
 
 
 def check_splits(
-    data: DataList, checked: Iterable[Report] = (), ignore: Iterable[str] = (), voxels: bool = False
+    data: DataList,
+    checked: Iterable[Report] = (),
+    ignore: Iterable[str] = (),
+    voxels: bool = False,
+    labels: Sequence[Hashable] | None = None,
 ) -> list[Report]:
     """A report on the list itself, if there is anything to say. Files that ``checked`` has read are not read again."""
     pairs = list(_pairs(data))
     inputs = (given for report in (checked if pairs else ()) for case in report.cases for given in case.inputs.values())
     known = {given.files: given for given in inputs if given.header}
-    cohorts = {name: _cohort(data, name, known, voxels) for name in dict.fromkeys(sum(pairs, ()))}
+    cohorts = {name: _cohort(data, name, known, voxels, KeyRoles(labels)) for name in dict.fromkeys(sum(pairs, ()))}
     cases: list[Case] = []
     starts = {}
     for name, cohort in cohorts.items():
@@ -64,24 +68,27 @@ def _pairs(data: DataList) -> Iterator[tuple[str, str]]:
                 yield training, held_out
 
 
-def _cohort(data: DataList, name: str, known: Known, voxels: bool) -> Cohort:
+def _cohort(data: DataList, name: str, known: Known, voxels: bool, roles: KeyRoles) -> Cohort:
     first = data.sections[name][0]
-    named = [key for key in first if named_role(key) in ("image", "label")] if isinstance(first, Mapping) else ["image"]
+    named = (
+        [key for key in first if roles.stated(key) in ("image", "label")] if isinstance(first, Mapping) else ["image"]
+    )
     samples = replace(data, sections={"": data.sections[name]}).cases(named)
     keys = [key for key, held in samples[0].items() if is_file_entry(held) or (key in named and _is_folder(held))]
-    labels = [key for key in keys if named_role(key) == "label"]
+    labels = [key for key in keys if roles.is_label_map(key)]
     cases = [
-        Case({key: _input(sample, key, known, voxels) for key in keys if sample.get(key)}, ()) for sample in samples
+        Case({key: _input(sample, key, known, voxels, roles) for key in keys if sample.get(key)}, ())
+        for sample in samples
     ]
     title = name.replace("#", " ")
-    return Cohort(title, cases, samples, [key for key in keys if key not in labels], labels)
+    return Cohort(title, cases, samples, [key for key in keys if key not in labels], labels, roles)
 
 
 def _is_folder(held: object) -> bool:
     return isinstance(held, str) and os.path.isabs(held) and os.path.isdir(held)
 
 
-def _input(sample: Sample, key: Hashable, known: Known, voxels: bool) -> Input:
+def _input(sample: Sample, key: Hashable, known: Known, voxels: bool, roles: KeyRoles) -> Input:
     held = sample[key]
     files = tuple(map(str, held)) if isinstance(held, list) else (str(held),)
     if files not in known:
@@ -92,14 +99,14 @@ def _input(sample: Sample, key: Hashable, known: Known, voxels: bool) -> Input:
                 array = reader.voxels(files)
                 channel = None if header.channel_dim is None else header.channel_dim % array.ndim
                 size = tuple(length for axis, length in enumerate(array.shape) if axis != channel)
-                print_ = b"" if named_role(key) == "label" else fingerprint(array, Source(key, header, size, None))
+                print_ = b"" if roles.is_label_map(key) else fingerprint(array, Source(key, header, size, None))
                 known[files] = Input(files, header, summarise(array)._replace(fingerprint=print_))
     return known[files]
 
 
 def _placed(finding: Finding, start: int, cohort: Cohort) -> Finding:
     """Training scans without their labels are there to try inference on, and give no score to flatter."""
-    is_trial = len(finding.cases) == len(cohort.cases) and not any(map(is_target_name, cohort.samples[0]))
+    is_trial = len(finding.cases) == len(cohort.cases) and not any(map(cohort.roles.is_target, cohort.samples[0]))
     return replace(
         finding,
         severity="note" if is_trial and purpose_of(cohort.name) == "inference" else finding.severity,

@@ -127,32 +127,3 @@ def is_patient_id(key: Hashable) -> bool:
     """Whether the key identifies a patient, unlike ``patient_age`` or a bare ``id``, which may count rows."""
     form = r"(patient|pat|subject|subj|participant)(id|uid|no|number|name)?|sub(id)?|pid|mrn"
     return re.fullmatch(form, "".join(words(key))) is not None
-
-
-def named_role(key: Hashable) -> str | None:
-    found = set(words(key))
-    return next((role for role, known in _ROLE_WORDS.items() if found & known), None)
-
-
-def qualifier(key: Hashable) -> frozenset[str]:
-    """What is left of a name without its role: it ties ``moving_label`` to ``moving_image``."""
-    generic = _ROLE_WORDS["label"] | _ROLE_WORDS["weight"] | _words("image images img imgs im scan volume vol")
-    return frozenset(words(key)) - generic
-
-
-def is_plainly_an_image(key: Hashable) -> bool:
-    """Unlike ``ct_liver`` or ``lesion_img``, which may be masks."""
-    others = {word for word in words(key) if len(word) > 1 and not word.isdigit()} - _ROLE_WORDS["image"]
-    return named_role(key) == "image" and others <= _REGISTRATION_WORDS | _MODIFIERS
-
-
-def is_helper_name(key: Hashable) -> bool:
-    return not _HELPER_WORDS.isdisjoint(words(key))
-
-
-def is_registration_name(key: Hashable) -> bool:
-    return not _REGISTRATION_WORDS.isdisjoint(words(key))
-
-
-def is_target_name(key: Hashable) -> bool:
-    return not _TARGET_WORDS.isdisjoint(words(key))

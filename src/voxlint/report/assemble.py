@@ -12,7 +12,6 @@ from voxlint.engine.plan import PlanStep
 from voxlint.engine.state import State
 from voxlint.model.case import Basis, Role
 from voxlint.model.finding import Finding
-from voxlint.model.names import named_role
 from voxlint.model.size import highest, public
 from voxlint.model.step import Step
 from voxlint.model.wording import quoted
@@ -28,7 +27,7 @@ def assemble(
     steps = [_step(step, run.bases[step.index], traced.context.visits.get(step.index)) for step in run.steps]
     steps = labelled(steps, [step.original for step in run.steps])
     subject = Subject(run.examiner.plan.transform, run.samples, run.batching, again, run.expect)
-    roles = run.roles(shown)
+    roles = run.reported_roles(shown)
     unchecked = list(_unchecked(run, roles))
     return Report(
         findings, steps, run.cases, subject, roles, shown, run.scope.example, unchecked, _memory(run), ignored=ignored
@@ -74,7 +73,7 @@ def _step(step: PlanStep, basis: Basis, after: State | None) -> Step:
 def _unchecked(run: Run, roles: dict[Hashable, Role]) -> Iterator[str]:
     if run.scope.no_sample:
         yield "the files, since no data was given"
-        named = (key for step in run.steps for key in step.keys if named_role(key) == "label")
+        named = (key for step in run.steps for key in step.keys if run.roles.stated(key) == "label")
         if unseen := [
             key
             for key in dict.fromkeys(named)

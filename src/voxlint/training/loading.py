@@ -17,7 +17,7 @@ from voxlint.analysis.run import Run
 from voxlint.engine.stage import Callee
 from voxlint.model.case import Case
 from voxlint.model.layout import Batching, Layout, Leaf
-from voxlint.model.names import is_target_name, named_role
+from voxlint.model.names import KeyRoles
 from voxlint.model.size import Shape, Size, combined, typical
 from voxlint.model.spec import Spec
 from voxlint.runtime.calls import user_call
@@ -45,6 +45,11 @@ class Loading:
     step_tracing: StepTracing = StepTracing()  # noqa: RUF009
     voxels: bool = False
     takes_arrays: bool = False  # its steps are array transforms
+    labels: Sequence[Hashable] | None = None  # the option, which a traced pipeline knows itself
+
+    @cached_property
+    def roles(self) -> KeyRoles:
+        return self.run.roles if self.run else KeyRoles(self.labels)
 
     def feed(self, image: Hashable, label: Hashable) -> Feed | None:
         """``None`` where no batch comes about, or its image cannot be told."""
@@ -78,7 +83,7 @@ class Loading:
     def _text_label(self, layout: Layout) -> tuple[Hashable, str] | None:
         """As a table's reader gives its classes. MONAI's and torch's collates pass text on as it is."""
         keys = [leaf.path[0] for leaf in layout.leaves if len(leaf.path) == 1 and leaf.kind not in (*ARRAYS, "number")]
-        keys = [key for key in keys if key == 1 or is_target_name(key)]
+        keys = [key for key in keys if key == 1 or self.roles.is_target(key)]
         if len(keys) != 1 or style_of(self.batching.collate_fn) == "custom":
             return None
         case = next(index for index, case in enumerate(self.cases) if case.outputs)
@@ -91,14 +96,14 @@ class Loading:
         return {key: leaf for batch, _ in self._batches for key, leaf in batch.items()}
 
     def _role(self, key: Hashable) -> str | None:
-        role = self.run.roles(self.run.first_case).get(key) if self.run else None
-        return role.name if role else named_role(key)
+        role = self.run.reported_roles(self.run.first_case).get(key) if self.run else None
+        return role.name if role else self.roles.stated(key)
 
     def _label(self, entries: Mapping[Hashable, Leaf], image: Hashable) -> Hashable:
         others = [key for key in entries if key != image]
         preferred = (
             [key for key in others if key in ("label", 1)],
-            [key for key in others if is_target_name(key) and self._role(key) != "weight"],
+            [key for key in others if self.roles.is_target(key) and self._role(key) != "weight"],
             [key for key in others if self._role(key) in ("label", "class")],
             [key for key in others if key not in ("image", 0)] if len(entries) == 2 else [],
         )

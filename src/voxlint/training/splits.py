@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from voxlint.analysis.overlap import Cohort, Cohorts
-from voxlint.model.names import named_role
 from voxlint.training.loading import Loading
 
 
@@ -26,5 +25,5 @@ def _cohort(name: str, loading: Loading) -> Cohort:
         return Cohort.of(name, loading.run)
     # Of a data set that was read, only the files that it handed to its steps are known.
     keys = dict.fromkeys(key for case in loading.cases for key, given in case.inputs.items() if given.files)
-    images = [key for key in keys if named_role(key) not in ("label", "weight")]
-    return Cohort(name, loading.cases, [{}] * len(loading.cases), images, ())
+    images = [key for key in keys if loading.roles.stated(key) not in ("label", "weight")]
+    return Cohort(name, loading.cases, [{}] * len(loading.cases), images, (), loading.roles)

@@ -41,9 +41,7 @@ class Differences:
         return [
             key
             for key, value in run.first.ends[0].values.items()
-            if value.is_image
-            and (not run.keys or key in run.keys)
-            and run.examiner.roles.guess(key, value).name == "label"
+            if value.is_image and (not run.keys or key in run.keys) and run.roles.guess(key, value).name == "label"
         ]
 
     def _in_case(self, key: Hashable, case: int) -> list[Difference]:

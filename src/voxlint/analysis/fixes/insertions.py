@@ -86,7 +86,7 @@ def lacks_its_affine(run: Run, case: int, key: Hashable, other: Hashable) -> boo
     mine, theirs = (state.values[name].source for name in (key, other)) if state else (None, None)
     if mine is None or theirs is None or not (mine.header.located and theirs.header.located):
         return False
-    return header_is_blank(theirs, mine)
+    return header_is_blank(run.roles, theirs, mine)
 
 
 def _once_loaded(run: Run, case: int, *keys: Hashable) -> State | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from voxlint.analysis.label_values.state import BINARY, LabelState, distinct
-from voxlint.analysis.roles import makes_classes
+from voxlint.analysis.roles import relabels_to_classes
 from voxlint.engine.plan import PlanStep
 from voxlint.model.finding import Severity
 from voxlint.model.harms import AlteredLabel, EmptyLabel, InterpolatedLabel, TruncatedValues, UnexpectedClass
@@ -37,7 +37,7 @@ def relabelled(state: LabelState, op: Relabel, step: PlanStep) -> LabelState:
     if does.result == "discretised":
         return _discretised(state, op, step)
     if classes is None:
-        return state._replace(classes=BINARY) if makes_classes(step, op) else state
+        return state._replace(classes=BINARY) if relabels_to_classes(step, op) else state
     if does.selected is not None and not state.stacked and set(classes).isdisjoint(does.selected):
         state = state.harmed(op, EmptyLabel("filtered"))
     if does.result == "same" and does.selected is not None and not state.stacked:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 from voxlint.analysis.label_values.relabelling import cast, relabelled
 from voxlint.analysis.label_values.state import BINARY, LabelState, are_whole, distinct, outcome
 from voxlint.analysis.label_values.user_code import through_code
 from voxlint.analysis.roles import makes_classes
-from voxlint.engine.plan import PlanStep
+from voxlint.engine.plan import Plan, PlanStep
 from voxlint.model.event import Event
 from voxlint.model.finding import Severity
 from voxlint.model.harms import AlteredLabel, Classes, InterpolatedLabel, UnexpectedClass
@@ -33,8 +33,8 @@ _SPLINES = ("bicubic", 2, 3, 4, 5)
 class Replay:
     """``with_images`` says whether a step also acts on an image, and so was likely not meant for the label."""
 
-    def __init__(self, steps: Sequence[PlanStep], with_images: Callable[[int], bool]) -> None:
-        self._steps, self._with_images = steps, with_images
+    def __init__(self, plan: Plan, with_images: Callable[[int], bool]) -> None:
+        self._plan, self._with_images = plan, with_images
 
     def end(self, history: History, start: LabelState) -> LabelState:
         return history.fold(start, self._apply, LabelState.merged)
@@ -44,12 +44,14 @@ class Replay:
         return [*end.harms, *end.blurs]
 
     def _apply(self, state: LabelState, op: Operation) -> LabelState:
-        step, classes = self._steps[op.step], state.classes
+        step, classes = self._plan.steps[op.step], state.classes
         strayed_in = step.facts.relabelling.result == "activated" and len(step.keys) > 1
         if isinstance(op, Relabel) and not strayed_in:
             return relabelled(state, op, step)
         if classes is None:
-            return state._replace(classes=BINARY) if isinstance(op, UserCode) and makes_classes(step, op) else state
+            return (
+                state._replace(classes=BINARY) if isinstance(op, UserCode) and makes_classes(self._plan, op) else state
+            )
         if isinstance(op, Mix):
             return state.settled(None) if len(op.parts) > 1 else state
         if isinstance(op, Blend):
@@ -79,7 +81,7 @@ class Replay:
         return state._replace(classes=distinct((*classes, fill))) if sure else state
 
     def _intensity(self, state: LabelState, op: Computed, classes: Classes) -> LabelState:
-        does, shared = self._steps[op.step].facts.intensity.on_labels, self._with_images(op.step)
+        does, shared = self._plan.steps[op.step].facts.intensity.on_labels, self._with_images(op.step)
         after = None if does == "meant" else outcome(op, classes)
         if after is None:
             return state

@@ -19,6 +19,8 @@ class Column:
     key: Hashable
     channel: int | None  # its place, where the key holds a list
     is_label: bool
+    is_helper: bool  # it marks a region for a step to use
+    is_registration_side: bool
     value: Value  # the key at its last step, in a case that stands for all
     files: dict[int, str]  # by case, in the run's order
     headers: dict[int, Header]
@@ -45,7 +47,7 @@ class Column:
 
 def columns_of(run: Run) -> list[Column]:
     """The images first. Files that cannot be read are left out."""
-    roles, columns = run.examiner.roles, []
+    roles, columns = run.roles, []
     for key, value in run.loaded.items():
         is_label = roles.is_meant_as_label(key)
         if not value.is_image or not (is_label or roles.guess(key, value).name in ("image", "label")):
@@ -55,7 +57,9 @@ def columns_of(run: Run) -> list[Column]:
         count = max((len(given.files) for given in inputs.values()), default=0)
         for channel in range(count if count <= MOST_CHANNELS_LISTED else 0):
             files = {case: given.files[channel] for case, given in inputs.items() if channel < len(given.files)}
-            columns.append(Column(key, channel if count > 1 else None, is_label, value, files, headers))
+            place = channel if count > 1 else None
+            is_helper, is_side = roles.is_helper(key), roles.is_registration_side(key)
+            columns.append(Column(key, place, is_label, is_helper, is_side, value, files, headers))
     return sorted(columns, key=lambda column: column.is_label)
 
 

@@ -21,7 +21,6 @@ from voxlint.analysis.roles import is_soft, makes_classes
 from voxlint.analysis.run import Run
 from voxlint.model.header import Unreadable
 from voxlint.model.history import UserCode
-from voxlint.model.names import is_plainly_an_image, is_target_name
 from voxlint.model.value import Value
 from voxlint.readers.profiles import FEW_CLASSES, Profile, profile_of
 
@@ -90,7 +89,7 @@ def misfiled_in(run: Run) -> list[Misfiled]:
     labels = [column for column in columns if column.is_label]
     found = [each for label in labels for image in images for each in _listed_twice(run, contents, image, label)]
     told = {case for each in found for case in each.cases}
-    label = next((label for label in labels if is_target_name(label.key)), next(iter(labels), None))
+    label = next((label for label in labels if run.roles.is_target(label.key)), next(iter(labels), None))
     masks = {image: _masks_in(run, contents, image, label, told) for image in images}
     for label in labels:
         swapped = next((image for image in images if masks[image]), next(iter(images), None))
@@ -108,7 +107,7 @@ def scans_in_memory(run: Run) -> Iterator[tuple[Hashable, list[int]]]:
     """The keys that are taken for classes, and whose arrays in the samples hold none."""
     for key, value in run.loaded.items():
         is_array = value.is_image and value.source and value.source.header.format == "memory"
-        if is_array and run.examiner.roles.use_as_classes(key) and not _is_derived(run, value):
+        if is_array and run.roles.use_as_classes(key) and not _is_derived(run, value):
             look = run.examiner.witnesses.typical(key, label=True)
             if look and _content(look.profile) == "scan" and not is_soft(look.profile):
                 yield key, [case for case in run.order if key in run.cases[case].inputs]
@@ -120,9 +119,9 @@ def _listed_twice(run: Run, contents: Contents, image: Column, label: Column) ->
     if not cases or _is_derived(run, label.value):
         return
     is_channel = image.channel is not None or _has_other_images(run, image)
-    is_helper = not is_target_name(label.key) and any(map(is_target_name, run.samples[cases[0]]))
+    is_helper = not run.roles.is_target(label.key) and any(map(run.roles.is_target, run.samples[cases[0]]))
     may_be_mask = label.headers[cases[0]].dtype in ("uint8", "bool") or cases[0] in named_as_masks(label)
-    is_doubted = is_channel or _takes_classes(run, label) or (may_be_mask and is_plainly_an_image(image.key))
+    is_doubted = is_channel or _takes_classes(run, label) or (may_be_mask and run.roles.is_plain_image(image.key))
     if len(cases) == len(label.files) and (is_helper or not is_doubted):
         return  # a mask that guides, or an image that is its own target
     if contents.of(label, cases[0]) == "classes":
@@ -137,16 +136,16 @@ def _has_other_images(run: Run, image: Column) -> bool:
 
 def _takes_classes(run: Run, label: Column) -> bool:
     """A step treats it so, or its name, such as ``seg``, can mean nothing else."""
-    return run.examiner.roles.use_as_classes(label.key) is not None or not is_target_name(label.key)
+    return run.roles.use_as_classes(label.key) is not None or not run.roles.is_target(label.key)
 
 
 def _is_derived(run: Run, label: Value) -> bool:
     """Whether the pipeline may make the classes itself, as a threshold does."""
-    return any(isinstance(op, UserCode) or makes_classes(run.steps[op.step], op) for op in label.history.ops())
+    return any(isinstance(op, UserCode) or makes_classes(run.examiner.plan, op) for op in label.history.ops())
 
 
 def _masks_in(run: Run, contents: Contents, image: Column, label: Column | None, told: set[int]) -> list[int]:
-    if not is_plainly_an_image(image.key):
+    if not run.roles.is_plain_image(image.key):
         return []
     suspects = named_as_masks(image) | by_summary(run, image, few=True)
     if label is not None:

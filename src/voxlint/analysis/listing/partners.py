@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from voxlint.analysis.listing.columns import Column
-from voxlint.model.names import is_helper_name, is_registration_name
 
 Name = frozenset[str]  # the words and numbers of a path that tell its case
 
@@ -48,7 +47,7 @@ def shared_labels(partners: Partners) -> dict[int, int]:
     Quiet where sharing is the list's custom, as for the sequences of one session, or where the names bear it out.
     """
     column, image = partners.column, partners.image
-    if not column.is_label or is_helper_name(column.key) or is_registration_name(column.key):
+    if not column.is_label or column.is_helper or column.is_registration_side:
         return {}
     if len(set(column.files.values())) == len(column.files):
         return {}
@@ -104,7 +103,7 @@ def _compared(column: Column, image: Column) -> Partners:
         _must_match(column, image) and len(kept) + len(crossed) >= max(2, PATTERN * len(cases))
     ):
         return found
-    if any(map(is_registration_name, (column.key, image.key))) and not column.is_label:
+    if (column.is_registration_side or image.is_registration_side) and not column.is_label:
         return found
     forms = Counter(_form(column, image, case) for case in (*kept, *crossed)) if strays else Counter()
     strays = [

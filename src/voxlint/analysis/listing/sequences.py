@@ -11,7 +11,6 @@ from typing import NamedTuple
 from voxlint.analysis.listing.columns import MOST_CHANNELS_LISTED, Column
 from voxlint.analysis.overlap import Cohort, Cohorts
 from voxlint.analysis.run import Run
-from voxlint.model.names import is_registration_name, is_target_name
 
 Marks = tuple[tuple[str, ...], ...]  # for each file of a case, the words that tell it from the case's other files
 
@@ -25,7 +24,7 @@ class Disorder(NamedTuple):
 
 
 def disorder_in(columns: Sequence[Column]) -> Iterator[Disorder]:
-    images = [column for column in columns if not column.is_label and not is_registration_name(column.key)]
+    images = [column for column in columns if not column.is_label and not column.is_registration_side]
     if all(first.is_named_unlike(second) for first, second in combinations(images, 2)):
         return
     orders: dict[Marks, dict[Marks, list[int]]] = {}
@@ -93,7 +92,7 @@ def contradictions_in(run: Run, columns: Sequence[Column]) -> dict[int, tuple[Ha
         for case in others:
             mine, theirs = run.samples[case], run.samples[first]
             differing = [key for key in mine if repr(mine[key]) != repr(theirs.get(key))]
-            if len(differing) == 1 and is_target_name(key := differing[0]) and isinstance(mine[key], Integral):
+            if len(differing) == 1 and run.roles.is_target(key := differing[0]) and isinstance(mine[key], Integral):
                 found.update({case: (key, first), first: (key, case)})
     return found
 
