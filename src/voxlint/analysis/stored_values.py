@@ -9,13 +9,14 @@ import numpy as np
 from voxlint.engine.plan import Plan, PlanStep
 from voxlint.model.event import Event
 from voxlint.model.finding import Severity
-from voxlint.model.harms import BadVoxels, EmptyLabel, Harm, LabelEncoding
+from voxlint.model.harms import BadVoxels, EmptyLabel, LabelEncoding
 from voxlint.model.history import (
     Cast,
     Computed,
     Operation,
     UserCode,
 )
+from voxlint.model.observations import Observation
 from voxlint.model.value import Source
 from voxlint.readers.profiles import Profile
 
@@ -23,7 +24,7 @@ from voxlint.readers.profiles import Profile
 def stored_fault(plan: Plan, source: Source, ops: Sequence[Operation], profile: Profile, role: str) -> Event | None:
     """``ops`` are what the pipeline does to the values, which may put them right."""
 
-    def event(harm: Harm, severity: Severity = "warning") -> Event:
+    def event(harm: Observation, severity: Severity = "warning") -> Event:
         return Event(harm, severity, source.step, (source.key,))
 
     summary = profile.summary
@@ -31,7 +32,7 @@ def stored_fault(plan: Plan, source: Source, ops: Sequence[Operation], profile: 
         return event(BadVoxels("non-finite"))
     if profile.is_blank:
         if role == "label":
-            return event(EmptyLabel("stored")) if summary.high == 0 else None
+            return event(EmptyLabel()) if summary.high == 0 else None
         return event(BadVoxels("constant"), "warning" if role == "image" else "note")
     if any(isinstance(op, Computed) or (isinstance(op, Cast) and op.new == "bool") for op in ops):
         return None

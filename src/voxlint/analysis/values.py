@@ -19,7 +19,7 @@ from voxlint.analysis.witnesses import Look, Witnesses
 from voxlint.engine.context import Context
 from voxlint.engine.state import State
 from voxlint.model.event import Event
-from voxlint.model.harms import AlteredLabel, Classes, EmptyLabel, Range, UnexpectedClass
+from voxlint.model.harms import AlteredLabel, Classes, ErasedClass, Range, UnexpectedClass
 from voxlint.model.history import (
     Cast,
     Expect,
@@ -157,7 +157,7 @@ class ValueJudge:
 
         def harms_to(start: LabelState) -> list[Event]:
             harms = [event for event in replay.harms(history, start) if not (reworked and _is_own_doing(event.what))]
-            return [event for event in harms if own.classes is not None or not isinstance(event.what, EmptyLabel)]
+            return [event for event in harms if own.classes is not None or not _is_filtered(event.what)]
 
         look = None if own.classes is not None else self._witnesses.typical(source.key, label=True)
         classes = look.profile.classes if look else own.classes
@@ -199,7 +199,11 @@ def has_channels(source: Source) -> bool:
 
 
 def _is_own_doing(what: Observation) -> bool:
-    return isinstance(what, AlteredLabel) and what.why == "values" and not what.with_images
+    return isinstance(what, AlteredLabel | ErasedClass) and what.why == "values" and not what.with_images
+
+
+def _is_filtered(what: Observation) -> bool:
+    return isinstance(what, ErasedClass) and what.why == "filtered"
 
 
 def _last_known(context: Context, end: State, key: Hashable) -> State:

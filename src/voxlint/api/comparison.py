@@ -15,7 +15,7 @@ from voxlint.api.pipeline_inspection import PipelineInspection, are_arrays
 from voxlint.checks import find_all
 from voxlint.checks.catalog import Ignored
 from voxlint.model.case import Sample
-from voxlint.model.finding import SEVERITIES, Finding, Gap
+from voxlint.model.finding import Finding, Gap, gravest_first
 from voxlint.model.layout import Batching
 from voxlint.model.names import KeyRoles
 from voxlint.report.assemble import assemble
@@ -60,8 +60,7 @@ def compare_pipelines(
 def _report(both: Sequence[PipelineInspection], ignored: Ignored) -> Report:
     comparison = Comparison(both[0].run, both[1].run)
     findings = [*_obstacles(both[0], "training"), *_obstacles(both[1], "evaluation"), *find_all(comparison)]
-    findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
-    kept, hidden = ignored.sift(lambda: findings, comparison.evaluation.cases)
+    kept, hidden = ignored.sift(lambda: gravest_first(findings), comparison.evaluation.cases)
     report = assemble(comparison.evaluation, kept)
     unchecked = ["each pipeline's silent faults and its batches (check_pipeline finds them)", *report.unchecked]
     if len(comparison.cases) < len(report.cases):

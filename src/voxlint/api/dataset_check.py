@@ -28,7 +28,7 @@ from voxlint.api.pipeline import repairable
 from voxlint.api.pipeline_inspection import PipelineInspection
 from voxlint.checks import find_all, load_checks
 from voxlint.checks.catalog import Ignored
-from voxlint.model.finding import SEVERITIES
+from voxlint.model.finding import gravest_first
 from voxlint.model.layout import Batching
 from voxlint.report.assemble import assemble
 from voxlint.report.content import Subject
@@ -137,7 +137,7 @@ class DatasetCheck:
         loader = self._loader(report)
         findings += find_all(loader, Mishaps(self._sampling.incidents))
         others, also_hidden = ignored.sift(lambda: findings, report.cases)
-        kept = sorted([*kept, *others], key=lambda f: SEVERITIES.index(f.severity))
+        kept = gravest_first([*kept, *others])
         unchecked = [*report.unchecked, *self._unchecked, *self._left_out(loader)]
         return replace(report, findings=kept, unchecked=unchecked, ignored=hidden + also_hidden)
 

@@ -13,6 +13,7 @@ from voxlint.api.pipeline import run_check
 from voxlint.checks import find_all
 from voxlint.engine.plan import Plan
 from voxlint.model.case import Case
+from voxlint.model.causes import IN_A_DATASET, fold
 from voxlint.model.finding import Finding, Gap, Wording
 from voxlint.model.value import ARRAY_KINDS
 from voxlint.model.wording import counted, listed, verb
@@ -61,7 +62,7 @@ def with_own_steps(
     unchecked += ["the option expect, since the data set changes what its steps give"] * bool(options.get("expect"))
     return replace(
         shown,
-        findings=_joined(findings, of_steps),
+        findings=fold([*of_steps, *findings], IN_A_DATASET),
         cases=cases,
         shown_case=shown_part.cases[shown.shown_case],
         subject=subject,
@@ -142,17 +143,3 @@ def _lasting(traced: Report, own: OwnPipeline, raised: Set[int]) -> Iterator[Fin
             finding = finding.reworded(lambda words: words._replace(details=(*words.details, _MAY_BE_MENDED)))
             finding = replace(finding, severity="note")
         yield finding
-
-
-def _joined(read: Sequence[Finding], traced: list[Finding]) -> list[Finding]:
-    """An item that raises is explained by the step's own finding."""
-    unexplained = []
-    for finding in read:
-        causes = (
-            at for at, cause in enumerate(traced) if cause.severity == "error" and finding.cases[0] in cause.cases
-        )
-        if finding.code == "item-raises" and finding.severity == "error" and (at := next(causes, None)) is not None:
-            traced[at] = replace(traced[at], cases=tuple(sorted({*traced[at].cases, *finding.cases})))
-        else:
-            unexplained.append(finding)
-    return traced + unexplained

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from voxlint.api.array_pipelines import in_array_terms
-from voxlint.api.training_causes import across_splits, drop_repeats, with_symptoms
 from voxlint.checks import find_all, internal_error
-from voxlint.model.finding import SEVERITIES, Finding, Gap, Wording
+from voxlint.model.causes import ACROSS_SPLITS, AFTER_THE_LOADER, fold
+from voxlint.model.finding import Finding, Gap, Wording, gravest_first
 from voxlint.model.size import public
 from voxlint.model.step import Step
 from voxlint.model.wording import listed, quoted
@@ -30,6 +30,7 @@ from voxlint.training.validation import Validation
 NOT_GIVEN = "(not given)"
 _OPEN = {
     "cannot run": "{part}, as {error}",
+    "raises": "what {part} makes of a right answer, since it raises",
     "output": "{part}, since the network returns no tensor",
     "behaviour": "what {part} makes of a right answer, which could not be told",
     "activation": "the network's last activation, which could not be told",
@@ -118,7 +119,7 @@ class Follower:
             else:
                 Validation(followed, network, checked.loading, self._trained).follow()
                 if self._trained:
-                    drop_repeats(followed, self._trained)
+                    followed.drop_repeats(self._trained)
             return _with_rows(_extended(report, followed, network, checked.loading), followed, checked.loading)
         except Exception as error:
             failure = internal_error.finding(error, f"the network and what follows it in {split}")
@@ -162,11 +163,14 @@ def _extended(report: Report, followed: Followed, network: Network, loading: Loa
     found = find_all(followed)
     if loading.takes_arrays or isinstance(feed.image, int):
         found = [finding if finding.code == "wrong-inversion" else in_array_terms(finding) for finding in found]
-    return replace(
-        _noting(report, *unchecked),
-        findings=with_symptoms(report.findings, found),
-        memory=report.memory._replace(**bound),
-    )
+    folded = fold([*report.findings, *found], AFTER_THE_LOADER)
+    if _has_wrong_size(found) and not _has_wrong_size(folded):
+        unchecked.append(Gap("whether the network takes the size that the mended pipeline gives"))
+    return replace(_noting(report, *unchecked), findings=folded, memory=report.memory._replace(**bound))
+
+
+def _has_wrong_size(findings: Sequence[Finding]) -> bool:
+    return any((finding.code, finding.variant) == ("network-raises", "size") for finding in findings)
 
 
 def _with_rows(report: Report, followed: Followed, loading: Loading) -> Report:
@@ -218,14 +222,14 @@ def joined(training: Report, validation: Report | None, own: Mapping[str, Report
     training = TrainingReport(**vars(training), splits=own)
     findings = [replace(finding, split="training") for finding in training.findings]
     if validation is None:
-        return replace(training, findings=_sorted(training.findings))
+        return replace(training, findings=gravest_first(training.findings))
     shifted = [_shifted(len(training.steps), len(training.cases), finding) for finding in validation.findings]
     steps = [replace(step, split="training") for step in training.steps]
     steps += [replace(step, index=len(training.steps) + step.index, split="validation") for step in validation.steps]
     splits = (("training", training), ("validation", validation))
     return replace(
         training,
-        findings=_sorted(across_splits(findings, shifted)),
+        findings=gravest_first(fold([*findings, *shifted], ACROSS_SPLITS)),
         steps=steps,
         cases=[case._replace(split=name) for name, report in splits for case in report.cases],
         shown_validation_case=len(training.cases) + validation.shown_case if validation.cases else None,
@@ -235,10 +239,6 @@ def joined(training: Report, validation: Report | None, own: Mapping[str, Report
         ignored=training.ignored + validation.ignored,
         shared_texts={**training.shared_texts, **validation.shared_texts},
     )
-
-
-def _sorted(findings: Sequence[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
 
 
 def _shifted(steps: int, cases: int, finding: Finding) -> Finding:

@@ -12,8 +12,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, get_type_hints
 
-from voxlint.analysis.causes import one_per_cause
-from voxlint.model.finding import SEVERITIES, Finding
+from voxlint.model.causes import one_per_cause
+from voxlint.model.finding import Finding, gravest_first
 
 Find = Callable[[Any], Iterable[Finding]]
 
@@ -27,7 +27,7 @@ def codes() -> tuple[str, ...]:
 def find_all(*subjects: object) -> list[Finding]:
     """What the checks have to say of these subjects: one finding for each cause, errors first."""
     findings = [finding for subject in subjects for finding in one_per_cause(_found_in(subject))]
-    return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
+    return gravest_first(findings)
 
 
 def subject_of(find: Find) -> type:

@@ -65,6 +65,7 @@ def worded(
 ) -> Finding:
     feed, step = followed.feed, followed.step_of(fault)
     key = _key(feed, fault)
+    variant = (fault.remedy or "") if isinstance(fault, PartRaises) else ""
     singled_out = fault.cases if len(fault.cases) < len(feed.cases) else ()
     if singled_out:
         names = case_names(followed.cases, singled_out, key)
@@ -81,4 +82,6 @@ def worded(
         raises,
         raises_at=step if raises else None,
         of_pipeline=not singled_out,
+        quoted_keys=(feed.image, feed.label) if variant == "label size" else (),
+        variant=variant,
     )

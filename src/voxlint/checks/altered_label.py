@@ -1,8 +1,9 @@
-"""An intensity, fill or padding step invents or erases classes in a label.
+"""An intensity, fill or padding step invents classes in a label, or overwrites parts of it.
 
 voxlint runs the step on the label's classes to see what comes out, so a fixed scaling that turns a 0/255 mask into 0
 and 1 passes. Zeros padded around a one-hot label belong to no class, not even the background.
-`ResampleToMatchd` draws a cropped mask out to the image's edge unless it has `padding_mode="zeros"`.
+`ResampleToMatchd` draws a cropped mask out to the image's edge unless it has `padding_mode="zeros"`. A step that only
+erases or merges classes is a `lost-class`.
 
 Bad:
     check_pipeline([load, T.NormalizeIntensityd(keys)], keys, [pair])
@@ -15,7 +16,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from voxlint.analysis.fixes.insertions import lacks_its_affine
-from voxlint.analysis.fixes.keys import leaving, padded_apart, with_empty_border
+from voxlint.analysis.fixes.keys import leaving, leaving_by_hand, padded_apart, with_empty_border
 from voxlint.analysis.run import Run
 from voxlint.model.edits import Edit, worded
 from voxlint.model.finding import Finding
@@ -28,9 +29,7 @@ def find(run: Run) -> Iterator[Finding]:
         what, step, names = group.what, run.steps[group.step or 0], quoted(group.keys)
         details: list[str] = []
         edits: list[Edit] = []
-        fix = f"take {names} out of step {step.index}" if step.keys else f"make that step leave {names} alone"
-        if step.keys and set(step.keys) <= set(group.keys):
-            fix = f"remove step {step.index}"
+        fix = leaving_by_hand(step, group.keys)
         if step.rule and (what.why == "holes" or (what.why == "values" and what.with_images)):
             edits = leaving(step, group.keys)
         if what.why == "no class":
@@ -48,12 +47,6 @@ def find(run: Run) -> Iterator[Finding]:
             fix = f"give {names} padding_mode='zeros'"
             details = ["it covers only part of that grid; a class that touches its edge is drawn out"]
             edits = with_empty_border(run, case, step, group.keys)
-        elif what.why == "threshold":
-            message = f"{step}, turns all classes of the label {names} ({shown(what.old)}) into {shown(what.new)}"
-            fix = "put the threshold between the background and the first class; a value equal to it counts as 1"
-        elif what.why == "wiped":
-            message = f"{step}, turns the mask {names} from {shown(what.old)} into {shown(what.new)}"
-            fix = f"write it for a mask of {shown(what.old)}; x > 0 suits any"
         elif what.why == "holes":
             message = f"{step}, overwrites parts of the label {names}"
         else:

@@ -1,7 +1,7 @@
-"""A label holds nothing but background.
+"""A label's file holds nothing but background.
 
 A foreground crop of an empty label has size 0, and later steps raise on it. Healthy cases may be empty on purpose:
-then ignore this code. It needs `voxels=True`.
+then ignore this code. It needs `voxels=True`. A label that a step empties is a `lost-class`.
 
 Bad:
     image, label = torch.rand(1, 16, 16), torch.zeros(1, 16, 16)
@@ -25,8 +25,6 @@ def find(run: Run) -> Iterator[Finding]:
     for group in run.groups(EmptyLabel):
         message = f"{quoted(group.keys)} is empty in {share(len(group.cases), len(run.cases))}"
         fix = "leave these cases out; or, if they are negatives and no step raises on them, ignore 'empty-label'"
-        if group.what.why == "filtered":
-            message, fix = f"{message} after {run.at(group.step)}", "select classes that the files hold"
         yield run.finding(
             group,
             message,

@@ -2,7 +2,8 @@
 
 The real loss is run on small tensors with the label's own axes, type and classes, forwards and backwards. It is called
 as `loss(output, label)`. If your loop changes either first, pass a function that does the same. The fix is a change
-with which the loss was seen to run and to give a gradient.
+with which the loss was seen to run and to give a gradient. The loss is then judged with that change, so that its other
+faults show at once. Where a step of the pipeline has left the label at another size, that step is reported instead.
 
 Bad:
     check_training(loader(), unet(), monai.losses.DiceLoss(softmax=True))
@@ -34,6 +35,7 @@ _FIXES = {
     "one-hot": "make the label one-hot, with to_onehot_y=True in MONAI's losses or else with AsDiscreted",
     "argmax": "the label is one-hot already; set to_onehot_y=False, or give it class indices",
     "resize": "give the label the size of the output",
+    "label size": "give the label the size of the image",
     "batch": f"it runs on a batch of two: {NAMED_SQUEEZE}",
     "detached": f"no gradient gets through it; {SOFT_SCORES}",
 }

@@ -1,7 +1,8 @@
 """A class that a label's file holds does not reach the network.
 
-A fixed crop misses the organ, a resize steps over a small lesion, a clean-up removes it, or a converter was written for
-other class numbers. Random crops are not judged. It needs `voxels=True`.
+A fixed crop misses the organ, a resize steps over a small lesion, a clean-up removes it, or a threshold, a window, a
+filter or a converter was written for other class numbers. Random crops are not judged. It needs `voxels=True`, unless
+the step erases the class by its value alone.
 
 Bad:
     case = {"image": torch.rand(1, 32, 32), "label": torch.zeros(1, 32, 32)}
@@ -18,9 +19,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from voxlint.analysis.run import Run
+from voxlint.analysis.fixes.keys import leaving, leaving_by_hand
+from voxlint.analysis.run import Group, Run
+from voxlint.model.edits import Edit, worded
 from voxlint.model.finding import Finding
-from voxlint.model.harms import LostClass, shown
+from voxlint.model.harms import ErasedClass, LostClass, shown
 from voxlint.model.wording import quoted
 
 _WIDER = "crop wider, or around the anatomy, as CropForegroundd does"
@@ -35,6 +38,35 @@ _WORDS = {
 
 
 def find(run: Run) -> Iterator[Finding]:
+    for group in run.groups(ErasedClass):
+        yield _erased_by_value(run, group)
+    for finding in _lost_voxels(run):
+        yield replace(finding, variant="voxels")
+
+
+def _erased_by_value(run: Run, group: Group[ErasedClass]) -> Finding:
+    what, step, names = group.what, run.steps[group.step or 0], quoted(group.keys)
+    old, new = shown(what.old), shown(what.new)
+    edits: list[Edit] = []
+    if what.why == "threshold":
+        message = f"{step}, turns all classes of the label {names} ({old}) into {new}"
+        fix = "put the threshold between the background and the first class; a value equal to it counts as 1"
+    elif what.why == "wiped":
+        message = f"{step}, turns the mask {names} from {old} into {new}"
+        fix = f"write it for a mask of {old}; x > 0 suits any"
+    elif what.why == "filtered":
+        does, fix = _WORDS["selection"]
+        message = f"{step}, {does} {names}"
+    else:
+        message = f"{step}, turns the classes of the label {names} ({old}) into {new}"
+        if step.rule and what.with_images:
+            edits = leaving(step, group.keys)
+        fix = worded(edits) or leaving_by_hand(step, group.keys)
+    finding = run.finding(group, message, fix, edits=edits, reason=lambda own: f"is left with {shown(own.new)}")
+    return replace(finding, variant="emptied" if what.new == (0,) else "merged")
+
+
+def _lost_voxels(run: Run) -> Iterator[Finding]:
     for group in run.groups(LostClass):
         does, fix = _WORDS[group.what.why]
         if fix == _WIDER and run.steps[group.step or 0].option("source_key") is not None:

@@ -29,14 +29,27 @@ _FIXES = {
 }
 
 
+_FIXES_BY_REMEDY = {
+    "batch": NAMED_SQUEEZE,
+    "resize": "give the label the size of the output",
+    "label size": "give the label the size of the image, or undo the image's steps on the prediction with Invertd",
+}
+
+
 def find(followed: Followed) -> Iterator[Finding]:
     for fault in followed.of_kind(PartRaises):
-        if fault.part in _FIXES:
-            given = " and ".join(map(show, fault.given[:2]))
-            message = f"{part_name(followed, fault)} raises" + f" on {given}" * bool(given)
-            details = ["the spatial sizes are made up"] * (
-                fault.part != "inferer" and any(len(s) > 2 for s in fault.given)
-            )
-            fix = NAMED_SQUEEZE if fault.remedy == "batch" else _FIXES[fault.part]
-            fix = adding_channel(followed, fault) if fault.remedy == "channel axis" else fix
-            yield worded(followed, fault, "validation-raises", message, fix, details, fault.error)
+        if fault.part not in _FIXES:
+            continue
+        message = f"{part_name(followed, fault)} raises"
+        if fault.given:
+            message += f" on {' and '.join(map(show, fault.given[:2]))}"
+        details = []
+        if fault.part != "inferer" and any(len(shape) > 2 for shape in fault.given):
+            details.append("the spatial sizes are made up")
+        yield worded(followed, fault, "validation-raises", message, _fix(followed, fault), details, fault.error)
+
+
+def _fix(followed: Followed, fault: PartRaises) -> str:
+    if fault.remedy == "channel axis":
+        return adding_channel(followed, fault)
+    return _FIXES_BY_REMEDY.get(fault.remedy or "", _FIXES[fault.part])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
@@ -70,6 +70,7 @@ class Finding:
     by_luck: bool = False  # a note on cases that pass only by their place in the list
     is_gap: bool = False  # it says that something could not be checked, and so makes the report partial
     location: str = ""  # its line in the source, where it is not that of a step
+    variant: str = ""  # which of its code's faults it is, where ``causes`` folds only some
 
     @property
     def marks_bad(self) -> bool:
@@ -90,3 +91,8 @@ class Finding:
         if (full := wording.mapped(revealed)) == wording:
             return self
         return replace(self, **full._asdict(), shared=(self.shared or wording).mapped(concealed))
+
+
+def gravest_first(findings: Iterable[Finding]) -> list[Finding]:
+    """Errors, then warnings, then notes, each in the given order."""
+    return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))

@@ -48,7 +48,7 @@ class InterpolatedLabel(Harm):
 @dataclass(frozen=True)
 class AlteredLabel(Harm):
     code = "altered-label"
-    why: Literal["no class", "fill", "smear", "threshold", "wiped", "holes", "values"]
+    why: Literal["no class", "fill", "smear", "holes", "values"]
     old: Classes = ()
     new: Classes = ()
     with_images: bool = False  # the step also acts on an image, and so was likely not meant for the label
@@ -64,10 +64,9 @@ class UnexpectedClass(Harm):
 
 
 @dataclass(frozen=True)
-class EmptyLabel(Harm):
+class EmptyLabel(Observation):
     code = "empty-label"
     of_data = True
-    why: Literal["stored", "filtered"]
 
 
 @dataclass(frozen=True)
@@ -134,6 +133,24 @@ class LostClass(Harm):
     why: Literal["crop", "most", "resampling", "converter", "filter", "selection"]
     classes: Classes
     kept: float = 0.0
+
+
+@dataclass(frozen=True)
+class ErasedClass(Harm):
+    """A step maps a label's classes to fewer. Unlike ``LostClass``, this is known without following its voxels."""
+
+    code = "lost-class"
+    why: Literal["threshold", "wiped", "filtered", "values"]
+    old: Classes
+    new: Classes
+    with_images: bool = False  # the step also acts on an image, and so was likely not meant for the label
+
+
+def changed_classes(old: Classes, new: Classes, with_images: bool) -> AlteredLabel | ErasedClass:
+    """The harm of a step that turns the classes ``old`` into the values ``new``."""
+    if len(new) == 1 < len(old) or set(new) < set(old):
+        return ErasedClass("values", old, new, with_images)
+    return AlteredLabel("values", old, new, with_images)
 
 
 @dataclass(frozen=True)

@@ -120,6 +120,13 @@ class Matchup(NamedTuple):
 
         return self._replace(returned=tree_map_only(Output, output, self.returned))
 
+    def with_label_on_output(self) -> Matchup:
+        """The same, with a label of the output's spatial size where both have one."""
+        space = self.space(self.main.shape)
+        if not space or not self.space(self.label):
+            return self
+        return self._replace(label=(*self.label[: -len(space)], *space))
+
     def over(self, image: Sizes) -> Matchup:
         """The outputs for another image, where ``label`` has the shape of the image that gave these."""
 

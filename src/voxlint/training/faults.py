@@ -20,10 +20,12 @@ TITLES: dict[Part, str] = {
 }
 Split = Literal["training", "validation"]
 ActivationFlaw = Literal["missing", "doubled", "not log", "overlap", "no background", "one channel", "axis", "range"]
-# A change with which the part was seen to run.
+# A change with which the part was seen to run. "resize" gives the label the size of an output that is unlike the
+# image's; "label size" gives it the image's size, which the output has too.
 Remedy = Literal[
     "size", "channels", "rank", "dtype", "batch", "classes", "long", "float", "squeeze", "unsqueeze", "one-hot",
-    "argmax", "first", "heads", "sigmoid", "mean", "resize", "discrete", "channel axis", "detached", "text",
+    "argmax", "first", "heads", "sigmoid", "mean", "resize", "label size", "discrete", "channel axis", "detached",
+    "text",
 ]  # fmt: skip
 
 
@@ -34,6 +36,11 @@ class TrainingFault:
     cases: tuple[int, ...] = ()  # of its split; none where no case is more at fault than another
     position: int = 0  # among the steps of a post-processing
 
+    @property
+    def shared_cause(self) -> Hashable:
+        """A value that is equal for faults of both splits which one change mends, and ``None`` for any other."""
+        return None
+
 
 @dataclass(frozen=True, kw_only=True)
 class PartRaises(TrainingFault):
@@ -42,6 +49,12 @@ class PartRaises(TrainingFault):
     given: tuple[Sizes, ...]  # the shapes of what it was given
     remedy: Remedy | None = None
     channels: int = 0  # of the output, with which a loss was seen to run
+
+    @property
+    def shared_cause(self) -> Hashable:
+        if self.remedy == "batch":
+            return "squeeze"
+        return self.remedy if self.remedy == "channel axis" else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +66,12 @@ class NetworkRaises(PartRaises):
     multiple: Sizes = ()  # what each axis must be a multiple of, where that is the rule
     is_window: bool = False
     backward: bool = False
+
+    @property
+    def shared_cause(self) -> Hashable:
+        if self.remedy in ("size", None):
+            return self.remedy, self.module, self.given[0][1:]
+        return self.remedy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,6 +169,6 @@ class NotFollowed(TrainingFault):
     severity: Severity = "note"
     why: Literal[
         "cannot run", "output", "behaviour", "real labels",
-        "inversion", "activation", "input",
+        "inversion", "activation", "input", "raises",
     ]  # fmt: skip
     error: str = ""

@@ -31,9 +31,9 @@ from voxlint.training.loss import LossJudge
 from voxlint.training.network import Network
 from voxlint.training.parts import Followed, Parts
 from voxlint.training.postprocessing import PostProcessing, Stopped
-from voxlint.training.remedies import remedy
+from voxlint.training.remedies import Mended, mend
 from voxlint.training.scoring import Scoring
-from voxlint.training.trial import Loss, running
+from voxlint.training.trial import Loss, Trial, running
 
 IGNORED_CLASSES = (255.0, -1.0, -100.0)  # by custom, where no loss says so
 
@@ -132,49 +132,91 @@ def unmatched_classes(feed: Feed, matchup: Matchup, part: Part) -> Iterator[Clas
 def _loss_faults(
     followed: Followed, admission: Admission, loss: Loss, matchups: list[tuple[Batch, Matchup]]
 ) -> Iterator[TrainingFault]:
-    feed, judged = followed.feed, False
-    for batch, matchup in matchups:
+    """Run the loss on each kind of batch until it raises, and judge its behaviour on the first."""
+    feed = followed.feed
+    for position, (batch, matchup) in enumerate(matchups):
         rows = rows_for(feed, matchup)
         ran = _with_every_row(loss, matchup, rows)
         if isinstance(ran, str):
-            lost = strays(rows, matchup.channels)
-            sound = [row for row in rows if row not in lost] or matchup.likely_rows()
-            error, ran = ran, running(loss, matchup, sound) if lost else ran
+            error, lost = ran, strays(rows, matchup.channels)
+            rows = [row for row in rows if row not in lost] or matchup.likely_rows()
+            if lost:
+                ran = running(loss, matchup, rows)
             if isinstance(ran, str):
-                cases = () if matchup is matchups[0][1] else tuple(admission.batches.get(batch, ()))
-                is_squeezed = _runs_on_two(loss, admission.network, batch, sound)
-                change, channels = ("batch", 0) if is_squeezed else remedy(loss, matchup, sound)
-                yield PartRaises(
-                    part="loss",
-                    severity=batch.severity,
-                    cases=cases,
-                    error=ran,
-                    given=(matchup.main.shape, matchup.label),
-                    remedy=change,
-                    channels=channels,
-                )
+                cases = tuple(admission.batches.get(batch, ())) if position else ()
+                given = (matchup.main.shape, matchup.label)
+                fault = PartRaises(part="loss", severity=batch.severity, cases=cases, error=ran, given=given)
+                faults, mended = _with_remedies(fault, loss, admission, batch, matchup, rows)
+                yield from faults
+                if not position:
+                    yield from _hidden_faults(followed, mended, rows, lost)
                 return
-            if not judged:
-                classes = tuple(row[0] for row in lost)
-                yield ClassWithoutOutput(
-                    part="loss",
-                    severity="error",
-                    classes=classes,
-                    channels=matchup.channels,
-                    error=error,
-                    cases=holding(feed, classes),
-                )
-            rows = sound
-        if not judged:
-            judged, judge = True, LossJudge(loss, ran, rows, feed.may_be_empty)
-            fault = judge.fault()
-            followed.goal = judge.goal
-            if isinstance(fault, ClassWithoutOutput):
-                fault = replace(fault, cases=holding(feed, fault.classes))
-            elif isinstance(fault, NoGradient) and fault.channels == (0,) and _drops_background(followed, ran, rows):
-                fault = replace(fault, severity="note")
-            yield from [fault] if fault else ()
+            if not position:
+                yield _without_output(feed, lost, matchup.channels, error)
+        if not position:
+            yield from _behaviour(followed, loss, ran, rows)
             yield from _unused_outputs(feed, matchup)
+
+
+def _with_remedies(
+    fault: PartRaises, loss: Loss, admission: Admission, batch: Batch, matchup: Matchup, rows: list[Row]
+) -> tuple[list[PartRaises], Mended | None]:
+    """One fault for each change that the loss needs in order to run, and the loss after them."""
+    if _runs_on_two(loss, admission.network, batch, rows):
+        return [replace(fault, remedy="batch")], None
+    if Trial(loss, next(matchup.ladder()), rows).is_detached():
+        return [replace(fault, remedy="detached")], None
+    if (mended := mend(loss, matchup, rows)) is None:
+        return [fault], None
+    faults = []
+    if mended.is_resized:
+        cases = admission.cases_with_label_apart() or fault.cases
+        faults.append(replace(fault, remedy=batch.size_remedy(matchup.main.shape), cases=cases))
+        sized = matchup.with_label_on_output()
+        if isinstance(error := running(loss, sized, rows), str):
+            fault = replace(fault, error=error, given=(sized.main.shape, sized.label))
+    if mended.remedy:
+        faults.append(replace(fault, remedy=mended.remedy, channels=mended.matchup.channels))
+    return faults, mended
+
+
+def _hidden_faults(
+    followed: Followed, mended: Mended | None, rows: list[Row], lost: list[Row]
+) -> Iterator[TrainingFault]:
+    """What a loss that raises would still do wrong once it is mended. ``lost`` are the classes without a channel."""
+    if mended is None:
+        yield NotFollowed(part="loss", why="raises")
+        return
+    loss, matchup = mended.loss, mended.matchup
+    if lost and mended.remedy != "channels":
+        if isinstance(ran := _with_every_row(loss, matchup, [*rows, *lost]), str):
+            yield _without_output(followed.feed, lost, matchup.channels, ran)
+        else:
+            rows = [*rows, *lost]
+    goal = followed.goal
+    yield from _behaviour(followed, loss, matchup, rows)
+    if mended.remedy == "channels":  # validation still meets the network's own channels
+        followed.goal = goal
+
+
+def _without_output(feed: Feed, lost: list[Row], channels: int, error: str) -> ClassWithoutOutput:
+    classes = tuple(row[0] for row in lost)
+    return ClassWithoutOutput(
+        part="loss", severity="error", classes=classes, channels=channels, error=error, cases=holding(feed, classes)
+    )
+
+
+def _behaviour(followed: Followed, loss: Loss, matchup: Matchup, rows: list[Row]) -> Iterator[TrainingFault]:
+    """Judge a loss that runs, and note what it drives the network's output to."""
+    judge = LossJudge(loss, matchup, rows, followed.feed.may_be_empty)
+    fault = judge.fault()
+    followed.goal = judge.goal
+    if isinstance(fault, ClassWithoutOutput):
+        yield replace(fault, cases=holding(followed.feed, fault.classes))
+    elif isinstance(fault, NoGradient) and fault.channels == (0,) and _drops_background(followed, matchup, rows):
+        yield replace(fault, severity="note")
+    elif fault:
+        yield fault
 
 
 def _on_text(loss: Loss, matchup: Matchup, text: str) -> Iterator[PartRaises]:

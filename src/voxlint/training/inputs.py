@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from voxlint.model.finding import SEVERITIES, Severity
 from voxlint.model.size import FILE, Shape, Size, Span, typical
-from voxlint.training.faults import NetworkRaises, Split
+from voxlint.training.faults import NetworkRaises, Remedy, Split
 from voxlint.training.feed import BatchForm, Feed, Sizes
 from voxlint.training.network import Network
 from voxlint.training.sizes import Fitting, instances
@@ -25,6 +25,11 @@ class Batch(NamedTuple):
     label: Sizes | None
     label_dtype: str
     severity: Severity  # of a failure on it
+
+    def size_remedy(self, output: Sizes) -> Remedy:
+        """The remedy for a label that lacks the output's size: the pipeline's fault, if the output has the image's."""
+        space = self.image[2:]
+        return "label size" if output[-len(space) :] == space else "resize"
 
     def with_image(self, image: Sizes) -> Batch:
         """The label follows, on the axes that it shares with the image."""
@@ -136,6 +141,15 @@ class Admission:
             multiple=steps,
             is_window=is_window,
         )
+
+    def cases_with_label_apart(self) -> tuple[int, ...]:
+        """The cases whose label does not have the spatial size of their image."""
+        found: set[int] = set()
+        for batch, cases in self.batches.items():
+            space = batch.image[2:]
+            if batch.label and batch.label[-len(space) :] != space:
+                found.update(cases)
+        return tuple(sorted(found))
 
     def kinds(self) -> list[tuple[Batch, Sizes, str]]:
         """One batch that runs for each way in which the loss or the metric can meet it; the largest comes first."""

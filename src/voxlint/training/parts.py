@@ -75,6 +75,11 @@ class Followed:
     def add(self, *faults: TrainingFault) -> None:
         self.faults += faults
 
+    def drop_repeats(self, training: Followed) -> None:
+        """Forget the faults that training has met already, where one change mends both splits."""
+        known = {fault.shared_cause for fault in training.faults} - {None}
+        self.faults = [fault for fault in self.faults if fault.shared_cause not in known]
+
     def needs(self, count: int, given: Sizes) -> None:
         self.least_bytes = count
         if self.parts.gpu_bytes and count > self.parts.gpu_bytes:

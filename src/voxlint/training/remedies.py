@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
-from torch.nn.functional import interpolate
 
 from voxlint.model.header import MAX_CLASSES
 from voxlint.training.answers import Matchup, are_classes
@@ -13,22 +13,46 @@ from voxlint.training.devices import tensors_in
 from voxlint.training.faults import Broadcast, NoGradient, Remedy
 from voxlint.training.feed import Row
 from voxlint.training.loss import LossJudge
-from voxlint.training.trial import Loss, Trial
+from voxlint.training.trial import Loss, Trial, running
 
 
-def remedy(loss: Loss, matchup: Matchup, rows: Sequence[Row]) -> tuple[Remedy | None, int]:
-    """With the channels that the output then has."""
+class Mended(NamedTuple):
+    """A loss and its inputs after the changes with which it runs."""
+
+    loss: Loss
+    matchup: Matchup
+    remedy: Remedy | None  # beside a new size for the label
+    is_resized: bool = False  # the label was given the output's size
+
+
+def mend(loss: Loss, matchup: Matchup, rows: Sequence[Row]) -> Mended | None:
+    """Try each single change, and then the same on a label of the output's size. ``None`` where none helps."""
+    if mended := _with_one_change(loss, matchup, rows):
+        return mended
+    sized = matchup.with_label_on_output()
+    if sized == matchup:
+        return None
+    if not isinstance(ran := running(loss, sized, rows), str):
+        return Mended(loss, ran, None, is_resized=True)
+    mended = _with_one_change(loss, sized, rows)
+    return mended and mended._replace(is_resized=True)
+
+
+def _with_one_change(loss: Loss, matchup: Matchup, rows: Sequence[Row]) -> Mended | None:
     small = next(matchup.ladder())
-    if Trial(loss, small, rows).is_detached():
-        return "detached", small.channels
-    tried: list[tuple[Remedy, Loss, Matchup]] = [(name, new, small) for name, new in _changes(loss, small, rows)]
-    counts = [small.label_channels]
-    if small.label_channels == 1 and are_classes(rows):
-        counts = [max(int(max(rows)[0]) + 1, 2), *[1] * (max(rows)[0] <= 1)]
-    tried += [
-        ("channels", loss, small.with_channels(count)) for count in counts if small.channels != count <= MAX_CLASSES
-    ]
-    return next(((name, own.channels) for name, new, own in tried if _trains(new, own, rows)), (None, 0))
+    tried = [Mended(changed, small, remedy) for remedy, changed in _changes(loss, small, rows)]
+    for count in _channel_counts(small, rows):
+        if count != small.channels and count <= MAX_CLASSES:
+            tried.append(Mended(loss, small.with_channels(count), "channels"))
+    return next((mended for mended in tried if _trains(mended.loss, mended.matchup, rows)), None)
+
+
+def _channel_counts(matchup: Matchup, rows: Sequence[Row]) -> list[int]:
+    """The numbers of output channels that would suit the label."""
+    if matchup.label_channels != 1 or not are_classes(rows):
+        return [matchup.label_channels]
+    highest = int(max(rows)[0])
+    return [2, 1] if highest <= 1 else [highest + 1]
 
 
 def _trains(loss: Loss, matchup: Matchup, rows: Sequence[Row]) -> bool:
@@ -58,5 +82,3 @@ def _changes(loss: Loss, matchup: Matchup, rows: Sequence[Row]) -> Iterator[tupl
         yield "one-hot", lambda out, y: loss(out, join([y == value for value in range(channels)], 1).float())
     if matchup.label_channels == channels > 1:
         yield "argmax", lambda out, y: loss(out, y.argmax(1, keepdim=True))
-    if space := matchup.space(shape):
-        yield "resize", lambda out, y: loss(out, interpolate(y.float(), space).to(y.dtype))

@@ -86,7 +86,9 @@ class Validation:
                 if inferer is not None and not self._assembles(inferer, batch, window, matchup.channels):
                     return
             self._part = "post_pred"
-            if not self._scores(matchup, tuple(batches.get(batch, ())) if position else None):
+            if not self._scores(
+                self._with_fitting_label(admission, batch, matchup), tuple(batches.get(batch, ())) if position else None
+            ):
                 return
         for batch, works in list(admission.resized.items())[:1] if self._metric is not None else ():
             shape, dtype = admission.shown[batch]
@@ -197,20 +199,37 @@ class Validation:
                     stop = stopped
         return stop
 
+    def _rows(self, matchup: Matchup) -> tuple[list[Row], list[Row]]:
+        """The values that the labels hold, and those that the network was trained on."""
+        rows = rows_for(self._feed, matchup)
+        is_classes = are_classes(rows) and not self._are_values(matchup, rows)
+        return rows, self._trained.goal.trained_rows(rows, matchup) if is_classes else rows
+
+    def _with_fitting_label(self, admission: Admission, batch: Batch, matchup: Matchup) -> Matchup:
+        """Where a part raises on the label's size, note that fault and go on with a label of the output's size."""
+        sized = matchup.with_label_on_output()
+        if any(isinstance(step, Invertd) for step in self._post.steps["post_pred"]):
+            return sized  # ``Inversion`` compares the sizes
+        if sized == matchup or self._metric is None:
+            return matchup
+        _, trained = self._rows(matchup)
+        if (stop := self._stop(matchup, trained)) is None:
+            return matchup
+        is_known = any(fault.remedy in ("resize", "label size") for fault in self.followed.of_kind(PartRaises))
+        if not is_known and self._stop(sized, trained) is None:
+            fault = PartRaises(part=stop.part, position=stop.position, error=stop.error, given=stop.given)
+            remedy, cases = batch.size_remedy(matchup.main.shape), admission.cases_with_label_apart()
+            self.followed.add(replace(fault, remedy=remedy, cases=cases))
+        return sized
+
     def _scores(self, matchup: Matchup, cases: tuple[int, ...] | None) -> bool:
         """Only the first kind of batch, which has no ``cases``, is judged beyond whether it raises."""
         steps, feed = self._post.steps, self._feed
         if not steps["post_pred"] and not steps["post_label"] and self._metric is None:
             return False
-        space = matchup.space(matchup.main.shape)
-        is_inverted = any(isinstance(step, Invertd) for step in steps["post_pred"])
-        if is_inverted and space and matchup.space(matchup.label):  # ``Inversion`` compares the sizes
-            matchup = matchup._replace(label=(*matchup.label[: -len(space)], *space))
-        elif feed.label is None and not space:
+        if feed.label is None and not matchup.space(matchup.main.shape):
             matchup = matchup._replace(label=matchup.label[:1])
-        rows = rows_for(feed, matchup)
-        is_classes = are_classes(rows) and not self._are_values(matchup, rows)
-        trained = self._trained.goal.trained_rows(rows, matchup) if is_classes else rows
+        rows, trained = self._rows(matchup)
         if stop := self._stop(matchup, trained):
             fault = PartRaises(part=stop.part, position=stop.position, error=stop.error, given=stop.given)
             self.followed.add(replace(fault, cases=cases or (), remedy=self._remedy(matchup, trained)))

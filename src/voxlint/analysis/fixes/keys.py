@@ -135,3 +135,12 @@ def _twin(step: PlanStep, labels: Mapping[Hashable, Entries], lenient: Arguments
         return None
     after = step.option("source_key") in labels  # both must find the source as it was
     return Twin(step.index, after, tuple(labels), _fill_argument(step) or "", arguments + lenient)
+
+
+def leaving_by_hand(step: PlanStep, keys: Collection[Hashable]) -> str:
+    """The advice to keep a step off some keys, for where no edit can be given."""
+    if not step.keys:
+        return f"make that step leave {quoted(keys)} alone"
+    if set(step.keys) <= set(keys):
+        return f"remove step {step.index}"
+    return f"take {quoted(keys)} out of step {step.index}"

@@ -8,7 +8,7 @@ from voxlint.analysis.label_values.state import BINARY, LabelState, distinct
 from voxlint.analysis.roles import relabels_to_classes
 from voxlint.engine.plan import PlanStep
 from voxlint.model.finding import Severity
-from voxlint.model.harms import AlteredLabel, EmptyLabel, InterpolatedLabel, TruncatedValues, UnexpectedClass
+from voxlint.model.harms import AlteredLabel, ErasedClass, InterpolatedLabel, TruncatedValues, UnexpectedClass
 from voxlint.model.history import (
     Operation,
     Relabel,
@@ -39,7 +39,7 @@ def relabelled(state: LabelState, op: Relabel, step: PlanStep) -> LabelState:
     if classes is None:
         return state._replace(classes=BINARY) if relabels_to_classes(step, op) else state
     if does.selected is not None and not state.stacked and set(classes).isdisjoint(does.selected):
-        state = state.harmed(op, EmptyLabel("filtered"))
+        state = state.harmed(op, ErasedClass("filtered", classes, (0.0,)))
     if does.result == "same" and does.selected is not None and not state.stacked:
         return state._replace(classes=distinct([value if value in does.selected else 0 for value in classes]))
     if does.result == "same":
@@ -89,5 +89,5 @@ def _thresholded(state: LabelState, op: Operation, threshold: float) -> LabelSta
     classes = state.classes or ()
     after = distinct(np.array(classes) >= threshold)
     if len(after) == 1 < len(classes) and (state.exact or state.stacked or after == (1,)):
-        state = state.harmed(op, AlteredLabel("threshold", classes, after))
+        state = state.harmed(op, ErasedClass("threshold", classes, after))
     return state._replace(classes=BINARY, soft=False, blurs=())

@@ -12,7 +12,7 @@ from voxlint.analysis.roles import makes_classes
 from voxlint.engine.plan import Plan, PlanStep
 from voxlint.model.event import Event
 from voxlint.model.finding import Severity
-from voxlint.model.harms import AlteredLabel, Classes, InterpolatedLabel, UnexpectedClass
+from voxlint.model.harms import AlteredLabel, Classes, InterpolatedLabel, UnexpectedClass, changed_classes
 from voxlint.model.history import (
     Blend,
     Cast,
@@ -95,7 +95,7 @@ class Replay:
         binary = len(classes) == 2 and after in (BINARY, (-1, 1))
         if are_whole(after) and not op.random and (binary or (not shared and 1 < len(after) <= len(classes))):
             return state._replace(classes=after)
-        altered = AlteredLabel("values", classes, after, shared)
+        altered = changed_classes(classes, after, shared)
         if shared or op.random or len(after) < len(classes):
             return state.harmed(op, altered)._replace(exact=False)
         if does == "smooths":

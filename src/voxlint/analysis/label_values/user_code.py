@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from voxlint.analysis.label_values.state import BINARY, LabelState, are_whole, distinct, outcome
-from voxlint.model.harms import AlteredLabel, Classes, InterpolatedLabel
+from voxlint.model.harms import AlteredLabel, Classes, ErasedClass, InterpolatedLabel, changed_classes
 from voxlint.model.history import (
     UserCode,
 )
@@ -23,7 +23,7 @@ def through_code(state: LabelState, op: UserCode, classes: Classes, with_images:
     if (state.blurs or state.soft) and _thresholds(op, classes):
         return state._replace(classes=after, blurs=(), soft=False)
     if not op.resized and _wipes_out(op, classes, after):
-        return state.harmed(op, AlteredLabel("wiped", classes, after))
+        return state.harmed(op, ErasedClass("wiped", classes, after))
     if are_whole(after) and len(after) <= len(classes) + 1:
         if op.channels_before == 1 < op.channels_after and set(after) <= {0, 1}:
             return state.settled(BINARY)._replace(stacked=True)
@@ -33,7 +33,7 @@ def through_code(state: LabelState, op: UserCode, classes: Classes, with_images:
             return state._replace(soft=True)
         return state.blurred(op, InterpolatedLabel("code"))
     if with_images and not (len(classes) == len(after) == 2 and after[-1] >= 1):
-        return state.harmed(op, AlteredLabel("values", classes, after, with_images=True))
+        return state.harmed(op, changed_classes(classes, after, with_images=True))
     if len(after) == len(classes) and after[0] == 0 and not (op.resized or op.random or state.blurs or state.stacked):
         # Scaled classes may condition a generator, but not if all are near 0, as after a stray division by 255.
         state = state.harmed(op, AlteredLabel("values", classes, after), "warning" if after[-1] < 0.1 else "note")
