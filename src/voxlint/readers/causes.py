@@ -118,7 +118,7 @@ def _failure(path: str, reader: str, error: Exception) -> Unreadable:
         return Unreadable(
             path, "is truncated or damaged: its compressed data cannot be unpacked" + private(f" ({text})")
         )
-    fix = "correct that argument of LoadImaged, which hands those that it does not know to the reader"
+    fix = "correct that argument of the loading step, which hands those that it does not know to the reader"
     cause = f"cannot be read by MONAI's {reader}: {type(error).__name__}" + private(f": {text}")
     return Unreadable(path, cause, fix=fix if "unexpected keyword" in text else "")
 
