@@ -16,6 +16,7 @@ from voxlint.model.event import Event
 from voxlint.model.finding import Finding, Reason, Severity
 from voxlint.model.layout import Batching
 from voxlint.model.observations import Observation, UncheckedCase
+from voxlint.model.spelling import Spelling
 from voxlint.model.value import UNKNOWN, Value
 from voxlint.model.wording import case_names, share
 from voxlint.trace.walk import Trace
@@ -80,9 +81,10 @@ class Run(Analysed):
         batching: Batching,
         expect: Mapping[Hashable, Sequence[int | None]],
         order: Sequence[int],
+        spelling: Spelling,
     ) -> None:
         self.examiner, self.samples, self.batching, self.expect = examiner, samples, batching, expect
-        self.roles = examiner.roles
+        self.roles, self.spelling = examiner.roles, spelling
         self.order = order  # of the cases by their content, in which they are added
         self.steps, self.scope, self.keys = list(examiner.plan.steps), examiner.options.scope, examiner.options.keys
         self.cases: list[Case] = [Case({}, ())] * len(samples)

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import monai.transforms
-
 from voxlint.analysis.run import Run
-from voxlint.model.finding import Finding, Wording
+from voxlint.model.finding import Finding
 from voxlint.model.layout import Batching
 from voxlint.model.observations import Misaligned
 from voxlint.trace.collate import style_of
 
-_DICTIONARY_FORM = re.compile(r"\b(?!ResampleToMatch)([A-Z]\w+)d\b(?:(\()(?:\[.*?\]|'\w+'|keys=\.\.\.)(?:, )?)?")
-_KEYED_OVERRIDES = re.compile(r"(overrides=)\{'\w+': (\{.*?\})\}")
 _IN_STEP = (
     "give both pipelines the same spatial steps and one seed for each item, with the image's own random steps last, "
     "since a step's seed follows its place; or use dictionary transforms"
@@ -44,18 +39,6 @@ def batching_by_keys(batching: Batching, keys: Sequence[Hashable]) -> Batching:
     if batching.collate_fn is None or style_of(batching.collate_fn) != "custom":
         return batching
     return replace(batching, collate_fn=_WithoutKeys(batching.collate_fn, keys))
-
-
-def in_array_terms(finding: Finding) -> Finding:
-    """Its fix names array transforms. Edits are for dictionary transforms alone."""
-
-    def array_form(found: re.Match[str]) -> str:
-        return found[1] + (found[2] or "") if hasattr(monai.transforms, f"{found[1]}d") else found[0]
-
-    def retold(words: Wording) -> Wording:
-        return words._replace(fix=_KEYED_OVERRIDES.sub(r"\1\2", _DICTIONARY_FORM.sub(array_form, words.fix)))
-
-    return replace(finding.reworded(retold), edits=())
 
 
 def in_zipped_terms(finding: Finding, run: Run) -> Finding:

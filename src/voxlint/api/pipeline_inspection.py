@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from copy import copy
+from dataclasses import replace
 from threading import get_ident
 from typing import Any
 
@@ -13,7 +14,7 @@ from voxlint.analysis.mishaps import Mishaps
 from voxlint.analysis.run import Run
 from voxlint.analysis.second_epoch import Epochs
 from voxlint.api import arguments
-from voxlint.api.array_pipelines import batching_by_keys, in_array_terms, in_zipped_terms
+from voxlint.api.array_pipelines import batching_by_keys, in_zipped_terms
 from voxlint.api.inspection import Division
 from voxlint.api.order import canonical_order, witnesses
 from voxlint.checks import find_all, load_checks
@@ -28,6 +29,7 @@ from voxlint.model.layout import Batching, Layout
 from voxlint.model.names import KeyRoles
 from voxlint.model.observations import UncheckedCase
 from voxlint.model.size import Size
+from voxlint.model.spelling import Spelling
 from voxlint.report.content import Subject
 from voxlint.runtime import calls
 from voxlint.runtime.crew import Cases
@@ -155,7 +157,8 @@ class PipelineInspection:
         columns = (ARRAY_KEY,) if self.options.arrays else self._source.columns
         batching = batching_by_keys(batching, columns) if columns else batching
         self.patch_counts: dict[int, Size] = {}
-        self.run = Run(self._examiner(), self._samples, batching, self.subject.expect, self._order)
+        spelling = Spelling(keyed=not (self.options.arrays or self._source.is_zipped))
+        self.run = Run(self._examiner(), self._samples, batching, self.subject.expect, self._order, spelling)
         self._check = calls.present_check()
         if self._first is not None:
             self.run.keep(self._order[0], self._first)
@@ -196,7 +199,9 @@ class PipelineInspection:
         found = find_all(*self.subjects(), *[self.epochs] * bool(self._source.store or calls.in_worker()))
         if self._source.is_zipped:
             found = [in_zipped_terms(finding, self.run) for finding in found]
-        return list(map(in_array_terms, found)) if self.options.arrays or self._source.is_zipped else found
+        if self.run.spelling.keyed:
+            return found
+        return [replace(finding, edits=()) for finding in found]  # edits are for dictionary transforms
 
     def _require_names(self, name: str, keys: Sequence[Hashable] | None) -> None:
         """A key that a step needs and the sample lacks is a finding; one that nothing knows of is a wrong argument."""

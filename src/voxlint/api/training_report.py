@@ -6,11 +6,11 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from voxlint.api.array_pipelines import in_array_terms
 from voxlint.checks import find_all, internal_error
 from voxlint.model.causes import ACROSS_SPLITS, AFTER_THE_LOADER, fold
 from voxlint.model.finding import Finding, Gap, Wording, gravest_first
 from voxlint.model.size import public
+from voxlint.model.spelling import Spelling
 from voxlint.model.step import Step
 from voxlint.model.wording import listed, quoted
 from voxlint.replay.confirm import Confirmation, Reproduction
@@ -112,7 +112,8 @@ class Follower:
             network = self._network = self._network or Network(parts.network)
             if (feed := checked.loading.feed(self._entries.image, self._entries.label)) is None:
                 return _noting(report, _no_feed(checked))
-            followed = Followed(split, feed, parts, report.cases, len(report.steps))
+            spelling = Spelling(keyed=not (checked.loading.takes_arrays or isinstance(feed.image, int)))
+            followed = Followed(split, feed, parts, report.cases, len(report.steps), spelling=spelling)
             if split == "training":
                 follow_training(followed, network)
                 self._trained = followed
@@ -120,7 +121,7 @@ class Follower:
                 Validation(followed, network, checked.loading, self._trained).follow()
                 if self._trained:
                     followed.drop_repeats(self._trained)
-            return _with_rows(_extended(report, followed, network, checked.loading), followed, checked.loading)
+            return _with_rows(_extended(report, followed, network), followed, checked.loading)
         except Exception as error:
             failure = internal_error.finding(error, f"the network and what follows it in {split}")
             return replace(report, findings=[*report.findings, failure])
@@ -139,7 +140,7 @@ def _noting(report: Report, *clauses: str) -> Report:
     return replace(report, unchecked=list(dict.fromkeys((*report.unchecked, *clauses))))
 
 
-def _extended(report: Report, followed: Followed, network: Network, loading: Loading) -> Report:
+def _extended(report: Report, followed: Followed, network: Network) -> Report:
     unchecked: list[str] = [*gaps_for("training")]
     for fault in followed.of_kind(NotFollowed):
         clause = _OPEN[fault.why].format(part=f"the {TITLES[fault.part]}", error=fault.error)
@@ -161,8 +162,6 @@ def _extended(report: Report, followed: Followed, network: Network, loading: Loa
         )
     bound = {"training_step" if followed.split == "training" else "validation_case": followed.least_bytes}
     found = find_all(followed)
-    if loading.takes_arrays or isinstance(feed.image, int):
-        found = [finding if finding.code == "wrong-inversion" else in_array_terms(finding) for finding in found]
     folded = fold([*report.findings, *found], AFTER_THE_LOADER)
     if _has_wrong_size(found) and not _has_wrong_size(folded):
         unchecked.append(Gap("whether the network takes the size that the mended pipeline gives"))

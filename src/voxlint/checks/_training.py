@@ -40,7 +40,7 @@ def adding_channel(followed: Followed, fault: TrainingFault) -> str:
     feed, form = followed.feed, next(iter(followed.feed.forms))
     keys = [feed.image] if fault.part in ("network", "inferer") else []
     keys += [feed.label] if not keys or (form.label and len(form.label) == len(form.image)) else []
-    return f"add EnsureChannelFirstd({keys}) after loading, in each pipeline that lacks it"
+    return f"add {followed.spelling.call('EnsureChannelFirst', keys)} after loading, in each pipeline that lacks it"
 
 
 def _key(feed: Feed, fault: TrainingFault) -> Hashable:

@@ -24,15 +24,12 @@ _HOLDS = {"constant": "one value throughout", "non-finite": "NaN or infinity", "
 
 def find(run: Run) -> Iterator[Finding]:
     for group in run.groups(BadVoxels):
-        constant = group.what.why == "constant"
         holds = _HOLDS[group.what.why]
         message = f"{quoted(group.keys)} holds {holds} in {share(len(group.cases), len(run.cases))}"
-        fix = (
-            "export these files again, or leave them out"
-            if constant
-            else f"add Lambdad({list(group.keys)}, lambda x: x.nan_to_num(0, 0, 0)) after loading, "
-            "or leave these cases out"
-        )
+        cleaning = run.spelling.call("Lambda", list(group.keys), "lambda x: x.nan_to_num(0, 0, 0)")
+        fix = f"add {cleaning} after loading, or leave these cases out"
+        if group.what.why == "constant":
+            fix = "export these files again, or leave them out"
         if group.what.why == "computed":
             message += f" after {run.at(group.step)}"
             fix = "keep the values where the step is defined: no logarithm, root or divisor of zero or less"

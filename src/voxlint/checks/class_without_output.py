@@ -18,7 +18,6 @@ from voxlint.checks._training import numbers, worded
 from voxlint.model.finding import Finding
 from voxlint.model.wording import counted, quoted, verb
 from voxlint.training.faults import ClassWithoutOutput, OutputWithoutClass
-from voxlint.training.feed import Feed
 from voxlint.training.parts import Followed
 
 MOST_SPELT = 8  # classes in a fix
@@ -29,30 +28,33 @@ def find(followed: Followed) -> Iterator[Finding]:
     for fault in followed.of_kind(ClassWithoutOutput):
         classes = f"{verb(fault.classes, 'class', 'classes')} {numbers(fault.classes)}"
         message = f"{label} holds {classes}, but the network has {counted(fault.channels, 'output channel')}"
-        yield worded(followed, fault, "class-without-output", message, _fix(followed.feed, fault), (), fault.error)
+        yield worded(followed, fault, "class-without-output", message, _fix(followed, fault), (), fault.error)
     for unused in followed.of_kind(OutputWithoutClass):
         classes = f"{verb(unused.unused, 'class', 'classes')} {numbers(unused.unused)}"
         message = f"no case holds {classes}, for which the network has an output"
         yield worded(followed, unused, "class-without-output", message, "check out_channels against the data")
 
 
-def _fix(feed: Feed, fault: ClassWithoutOutput) -> str:
+def _fix(followed: Followed, fault: ClassWithoutOutput) -> str:
+    feed, spelling = followed.feed, followed.spelling
     held = sorted({int(row[0]) for row in feed.labels.rows} | set(map(int, fault.classes)))
     room, is_map = max(fault.channels, 2), any(len(form.label or ()) > 2 for form in feed.forms)
-    widen = f"set out_channels={held[-1] + 1}" + ", which counts the background" * is_map
+    widen, by_mapping = f"set out_channels={held[-1] + 1}", ""
+    if is_map:
+        widen += ", which counts the background"
+        by_mapping = f" with {spelling.name('MapLabelValue')}"
     may_widen = held[0] >= 0 and held[-1] < 255
     if len(held) > room:
         lost = [int(value) for value in fault.classes]
-        merge = f"map {numbers(lost)} to a class that has a channel" + " with MapLabelValued" * is_map
+        merge = f"map {numbers(lost)} to a class that has a channel{by_mapping}"
         return f"{widen}, or {merge}" if may_widen else f"{merge}, or have the loss ignore {verb(lost, 'it', 'them')}"
-    name = feed.label if isinstance(feed.label, str) else "label"  # a tuple's fix is reworded without it
     moved = {old: new for new, old in enumerate(held) if old != new}
     if is_map and len(moved) <= MOST_SPELT:
-        renumber = f"add MapLabelValued({name!r}, {list(moved)}, {list(moved.values())}) after loading"
+        renumber = f"add {spelling.call('MapLabelValue', feed.label, list(moved), list(moved.values()))} after loading"
     elif held == list(range(1, len(held) + 1)):
         renumber = "subtract 1 from each label"
     else:
-        renumber = f"renumber the classes as 0 to {len(held) - 1}" + " with MapLabelValued" * is_map
+        renumber = f"renumber the classes as 0 to {len(held) - 1}{by_mapping}"
     if len(held) == room and (feed.labels.complete or held[0] == 1):
         return f"the classes must run from 0 to {room - 1}: {renumber}"
     return f"{widen}, or {renumber}" if may_widen else renumber

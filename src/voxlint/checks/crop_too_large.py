@@ -42,5 +42,5 @@ def find(run: Run) -> Iterator[Finding]:
         settle = "" if sure or not (origin or 0) & VOXELS else "; voxels=True tells whether it is needed"
         size = crop.facts.patch or (() if origin_of(what.patch) else patch)
         edits = padding_for(run, run.earliest(group.by_case), crop, size)
-        fix = (worded(edits) or _BY_HAND) + settle
+        fix = (worded(edits, run.spelling) or _BY_HAND) + settle
         yield run.finding(group, message, fix, [f"its size there is {show(what.size)}"], edits, reason=_reason)

@@ -26,7 +26,7 @@ def find(run: Run) -> Iterator[Finding]:
         what, at, names = group.what, run.at(group.step), quoted(group.keys)
         if what.why == "fourth":
             message = f"{names} ends at {show(what.shape)}, with more than three spatial axes"
-            fix = "drop the axis of length 1 with SqueezeDimd straight after the channel step"
+            fix = f"drop the axis of length 1 with {run.spelling.name('SqueezeDim')} straight after the channel step"
         elif what.why == "resized":
             message = f"{at}, appends a spatial axis to {names}, which is {show(what.shape)}"
             fix = "give spatial_size one number for each spatial axis"

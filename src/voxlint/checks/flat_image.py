@@ -21,6 +21,7 @@ from voxlint.engine.plan import PlanStep
 from voxlint.model.finding import Finding
 from voxlint.model.harms import Collapsed, FlatImage
 from voxlint.model.privacy import private
+from voxlint.model.spelling import Spelling
 from voxlint.model.wording import quoted
 
 
@@ -34,7 +35,7 @@ def find(run: Run) -> Iterator[Finding]:
         subject = names if what.channel is None else f"channel {what.channel} of {names}"
         message = f"{run.at(group.step)}, {_does(what, subject)}"
         details = [] if what.why == "cropped" else [private(f"it is given values of {what.given}")]
-        fix = _fix(what, run.steps[group.step or 0])
+        fix = _fix(what, run.steps[group.step or 0], run.spelling)
         yield run.finding(group, message, fix, details, reason=lambda own: f"the step {_does(own, 'it')}")
 
 
@@ -50,16 +51,16 @@ def _does(what: FlatImage, subject: str) -> str:
     return f"clips {what.share:.1%} of {subject}, its background aside"
 
 
-def _fix(what: FlatImage, step: PlanStep) -> str:
+def _fix(what: FlatImage, step: PlanStep, spelling: Spelling) -> str:
     does = step.facts.intensity
     if what.why == "cropped":
-        return "crop where the anatomy is, as CropForegroundd does"
+        return f"crop where the anatomy is, as {spelling.name('CropForeground')} does"
     if what.why == "outlier":
-        return (
-            f"scale by percentiles, with ScaleIntensityRangePercentilesd({list(step.keys)}, 0.5, 99.5, 0, 1, clip=True)"
-        )
+        scaling = spelling.call("ScaleIntensityRangePercentiles", list(step.keys), "0.5, 99.5, 0, 1, clip=True")
+        return f"scale by percentiles, with {scaling}"
     if what.why == "unshifted":
-        return "the window is for Hounsfield units: use NormalizeIntensityd on MR, and restore a CT's offset"
+        normalise = spelling.name("NormalizeIntensity")
+        return f"the window is for Hounsfield units: use {normalise} on MR, and restore a CT's offset"
     if does.keeps_above is not None or does.keeps_below is not None:
         return "above=True keeps the values above the threshold, and above=False those below: check the side"
     return "write the step for the values that it is given"

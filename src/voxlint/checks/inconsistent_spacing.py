@@ -37,5 +37,6 @@ def find(run: Run) -> Iterator[Finding]:
                 f"{'x'.join(f'{n:g}' for n in size)} mm along RAS in {share(len(cases), len(run.cases))}"
                 for size, cases in found
             ]
-            message = f"{run.at(step)}, comes before Orientationd, so cases end with different voxel sizes"
-            yield run.finding(odd, message, f"put Orientationd before step {step}", details)
+            orientation = run.spelling.name("Orientation")
+            message = f"{run.at(step)}, comes before {orientation}, so cases end with different voxel sizes"
+            yield run.finding(odd, message, f"put {orientation} before step {step}", details)

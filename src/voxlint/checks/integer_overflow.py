@@ -29,5 +29,5 @@ def find(run: Run) -> Iterator[Finding]:
             message = f"{at}, casts {names} to {what.dtype}, in which values beyond its window would wrap around"
         else:
             message = f"{at}, computes on {names} in {what.dtype}, so values near its limits wrap around"
-        fix = f"keep {names} in float32, as LoadImaged does by default"
+        fix = f"keep {names} in float32, as {run.spelling.name('LoadImage')} does by default"
         yield run.finding(group, message, fix if what.why == "arithmetic" else f"clip it first, or {fix}")

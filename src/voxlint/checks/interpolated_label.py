@@ -40,7 +40,7 @@ def find(run: Run) -> Iterator[Finding]:
         if why == "step" and step.resampler:
             message += f" with mode '{what.mode}'"
             fix = f"give it the mode {nearest_mode(step, step.argument('mode', group.first.keys[0]))!r}"
-        yield run.finding(group, message, worded(edits) or fix, edits=edits)
+        yield run.finding(group, message, worded(edits, run.spelling) or fix, edits=edits)
 
 
 _CAUSES = {

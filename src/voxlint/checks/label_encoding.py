@@ -15,6 +15,7 @@ Good:
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from voxlint.analysis.run import Run
 from voxlint.model.finding import Finding
@@ -25,18 +26,15 @@ from voxlint.model.wording import quoted
 def find(run: Run) -> Iterator[Finding]:
     for group in run.groups(LabelEncoding):
         names, found = quoted(group.keys), shown(group.what.found)
+        discretising = partial(run.spelling.call, "AsDiscrete", list(group.keys))
         if group.what.why == "255":
-            message, fix = (
-                f"{names} holds 0 and 255, and no step makes that 0 and 1",
-                f"add AsDiscreted({list(group.keys)}, threshold=0.5) after loading",
-            )
+            message = f"{names} holds 0 and 255, and no step makes that 0 and 1"
+            fix = f"add {discretising('threshold=0.5')} after loading"
         elif group.what.why == "compressed":
             message = f"{names} holds greys between 0 and 255, as JPEG leaves them, and no step makes them 0 and 1"
-            fix = f"add AsDiscreted({list(group.keys)}, threshold=128) after loading"
+            fix = f"add {discretising('threshold=128')} after loading"
         else:
             message = f"{names} holds values between its classes{f': {found}' if found else ''}"
-            fix = (
-                "save the label again with nearest resampling, "
-                f"or add AsDiscreted({list(group.keys)}, rounding='torchrounding') after loading"
-            )
+            rounding = discretising("rounding='torchrounding'")
+            fix = f"save the label again with nearest resampling, or add {rounding} after loading"
         yield run.finding(group, message, fix)

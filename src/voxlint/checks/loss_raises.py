@@ -32,7 +32,6 @@ _FIXES = {
     "squeeze": "drop the label's channel axis and cast it to torch.long: label.squeeze(1).long()",
     "unsqueeze": "give the label a channel axis, as floats: label.unsqueeze(1).float()",
     "sigmoid": "it takes probabilities; use the form that takes logits, such as BCEWithLogitsLoss",
-    "one-hot": "make the label one-hot, with to_onehot_y=True in MONAI's losses or else with AsDiscreted",
     "argmax": "the label is one-hot already; set to_onehot_y=False, or give it class indices",
     "resize": "give the label the size of the output",
     "label size": "give the label the size of the image",
@@ -56,6 +55,9 @@ def find(followed: Followed) -> Iterator[Finding]:
 def _fix(followed: Followed, fault: PartRaises) -> str:
     if fault.remedy == "channel axis":
         return adding_channel(followed, fault)
+    if fault.remedy == "one-hot":
+        step = followed.spelling.name("AsDiscrete")
+        return f"make the label one-hot, with to_onehot_y=True in MONAI's losses or else with {step}"
     if fault.remedy == "channels":
         return f"set out_channels={fault.channels}, with which it runs on this label"
     return _FIXES.get(fault.remedy or "", "match the network's out_channels and the loss's arguments to the label")

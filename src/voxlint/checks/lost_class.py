@@ -26,7 +26,7 @@ from voxlint.model.finding import Finding
 from voxlint.model.harms import ErasedClass, LostClass, shown
 from voxlint.model.wording import quoted
 
-_WIDER = "crop wider, or around the anatomy, as CropForegroundd does"
+_WIDER = "crop wider, or around the anatomy, as {crop} does"
 _WORDS = {
     "crop": ("cuts away", _WIDER),
     "most": ("cuts away most of", _WIDER),
@@ -71,6 +71,7 @@ def _lost_voxels(run: Run) -> Iterator[Finding]:
         does, fix = _WORDS[group.what.why]
         if fix == _WIDER and run.steps[group.step or 0].option("source_key") is not None:
             fix = "give it a select_fn that takes in all the anatomy, or crop where only the background is 0 or less"
+        fix = fix.format(crop=run.spelling.name("CropForeground"))
         classes = sorted({name for event in group.by_case.values() for name in event.what.classes})  # type: ignore[attr-defined]
         message = f"{run.at(group.step)}, {does} {_named(classes)} of {quoted(group.keys)}"
         finding = run.finding(group, message, fix, reason=lambda own: f"loses {_named(list(own.classes))}")

@@ -37,7 +37,7 @@ def find(run: Run) -> Iterator[Finding]:
         message, fix = {
             "none": (
                 f"{needs}, which has no affine, and assumes 1 mm in RAS",
-                "make it a MetaTensor with its affine, or size it with Resized",
+                f"make it a MetaTensor with its affine, or size it with {run.spelling.name('Resize')}",
             ),
             "stated": (
                 f"{needs}, which stands in its metadata but not in its affine",
@@ -49,7 +49,7 @@ def find(run: Run) -> Iterator[Finding]:
             ),
             "stale": (
                 f"{at}, moves the voxels of {names} but not the affine that {reader}, reads",
-                f"reorder axes with Orientationd, or move step {group.step} after step {later}",
+                f"reorder axes with {run.spelling.name('Orientation')}, or move step {group.step} after step {later}",
             ),
         }[why]
         details = [f"MONAI takes {what.believed} for {what.actual}"] if what.believed != what.actual else []

@@ -53,7 +53,8 @@ def _finding(run: Run, group: Group[Misaligned]) -> Finding:
             message = f"{at}, parts '{key}' from '{other}', because their sizes or headers differ"
         fix, edits = onto_one_grid(run, case, key, other)
         if what.transposed:
-            fix = "load the picture in a LoadImaged of its own, with reverse_indexing=False; or transpose the other key"
+            loader = run.spelling.name("LoadImage")
+            fix = f"load the picture in a {loader} of its own, with reverse_indexing=False; or transpose the other key"
     elif why == "separate":
         message = f"'{key}' and '{other}' are moved by separate calls, the first at {at}, and end apart"
         fix = "list both keys in one call, with a mode for each"

@@ -51,7 +51,8 @@ def _wording(followed: Followed, fault: NetworkRaises) -> tuple[str, str]:
             "keep its output differentiable, and change no saved tensor in place",
         )
     if fault.remedy == "dtype":
-        fix = f"add EnsureTyped({str(followed.feed.image)!r}, dtype=torch.float32), or the type of its weights"
+        cast = followed.spelling.call("EnsureType", followed.feed.image, "dtype=torch.float32")
+        fix = f"add {cast}, or the type of its weights"
         return f"{name} cannot take {given} as {fault.dtype}", fix
     if fault.remedy == "batch":
         fix = "set drop_last=True, or use a batch of two or more" if followed.split == "training" else NAMED_SQUEEZE
@@ -74,5 +75,7 @@ def _wording(followed: Followed, fault: NetworkRaises) -> tuple[str, str]:
         fix = f"{change} to {show(fault.smaller[2:])} or {show(works[2:])}, the nearest sizes that work"
     if any(size % step for size, step in zip(shape[2:], fault.multiple)):
         steps = fault.multiple[0] if len(set(fault.multiple)) == 1 else fault.multiple
-        fix += f"; sizes must be multiples of {steps}" + f", as DivisiblePadd(k={steps}) gives" * (not fault.is_window)
+        fix += f"; sizes must be multiples of {steps}"
+        if not fault.is_window:
+            fix += f", as {followed.spelling.name('DivisiblePad')}(k={steps}) gives"
     return f"{name} cannot take {given} at {show(shape[2:])}", _or_windows(followed, fix)

@@ -30,7 +30,7 @@ def find(run: Run) -> Iterator[Finding]:
         lost, names = unstated.what.lost, quoted(unstated.keys)
         since = "it never had any" if lost is None else f"{run.at(lost)}, dropped it"
         message = f"{run.at(unstated.step)}, needs metadata to find the channel axis of {names}, and {since}"
-        fix = "put it straight after LoadImaged, or give channel_dim='no_channel' or the axis"
+        fix = f"put it straight after {run.spelling.name('LoadImage')}, or give channel_dim='no_channel' or the axis"
         yield run.finding(unstated, message, fix)
     for group in run.groups(NoChannel):
         what, step, names = group.what, group.step, quoted(group.keys)
@@ -41,12 +41,11 @@ def find(run: Run) -> Iterator[Finding]:
             other.has(Trait.PUTS_CHANNEL_FIRST) and set(other.keys) & set(group.keys) for other in run.steps
         )
         edits = [] if adds_later else adding_channels(run, run.earliest(group.by_case), group.keys)
-        fix = worded(edits) or "move EnsureChannelFirstd to just after loading"
-        if not any(
-            other.has(Trait.LOADS) and set(other.keys) & set(group.keys) for other in run.steps
-        ):  # there is no metadata to go by
+        fix = worded(edits, run.spelling) or f"move {run.spelling.name('EnsureChannelFirst')} to just after loading"
+        is_loaded = any(other.has(Trait.LOADS) and set(other.keys) & set(group.keys) for other in run.steps)
+        if not is_loaded:  # there is no metadata to go by
             axis = "'no_channel'" if what.channel is None else what.channel
-            fix = f"start with EnsureChannelFirstd({list(group.keys)}, channel_dim={axis})"
+            fix = "start with " + run.spelling.call("EnsureChannelFirst", list(group.keys), f"channel_dim={axis}")
         yield run.finding(
             group,
             f"{names} {has} {lacks} {where}",

@@ -25,9 +25,10 @@ _IMAGE_FILE = re.compile(r"\.(nii|nrrd|mh[ad]|dcm|png|jpe?g|bmp|tiff?|np[yz]|mgz
 
 
 def find(run: Run) -> Iterator[Finding]:
+    loader = run.spelling.name("LoadImage")
     for group in run.groups(NotLoaded):
         message = f"{run.at(group.step)}, is given {quoted(group.keys)} as a path that was never loaded"
-        yield run.finding(group, message, f"list {quoted(group.keys)} in a LoadImaged before step {group.step}")
+        yield run.finding(group, message, f"list {quoted(group.keys)} in a {loader} before step {group.step}")
     read = {
         key
         for state in run.first.context.visits.values()
@@ -53,6 +54,6 @@ def find(run: Run) -> Iterator[Finding]:
             step,
             tuple(range(len(run.cases))),
             message,
-            f"add {quoted(idle)} to LoadImaged",
+            f"add {quoted(idle)} to {loader}",
             of_pipeline=True,
         )

@@ -35,9 +35,8 @@ def find(run: Run) -> Iterator[Finding]:
             )
         else:
             message = f"{message}, which turns {shown(what.old)} into {shown(what.new)}"
-            fix = (
-                f"round first, with AsDiscreted({list(group.keys)}, rounding='torchrounding')"
-                if any(value % 1 for value in what.old)
-                else "use a wider type, such as int16"
-            )
+            fix = "use a wider type, such as int16"
+            if any(value % 1 for value in what.old):
+                rounding = run.spelling.call("AsDiscrete", list(group.keys), "rounding='torchrounding'")
+                fix = f"round first, with {rounding}"
         yield run.finding(group, message, fix)

@@ -24,7 +24,7 @@ def find(run: Run) -> Iterator[Finding]:
     for group in run.groups(UnequalSizes):
         (label, image), sizes = group.first.keys, group.what.sizes
         message = f"'{label}' ends at {show(sizes[0])}, and '{image}' at {show(sizes[1])}"
-        fix = "bring both to one size, as ResizeWithPadOrCropd on both keys does"
+        fix = f"bring both to one size, as {run.spelling.name('ResizeWithPadOrCrop')} on both keys does"
         if group.severity == "note":
             fix = "nothing, if the network's output has the label's size; otherwise bring both to one size in one step"
         yield run.finding(group, message, fix, reason=lambda own: f"ends at {show(own.sizes[0])}")

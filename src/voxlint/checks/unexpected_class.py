@@ -28,11 +28,12 @@ def _found(what: UnexpectedClass) -> str:
 
 
 def find(run: Run) -> Iterator[Finding]:
+    mapping = run.spelling.name("MapLabelValue")
     for group in run.groups(UnexpectedClass):
         what, at, names = group.what, run.at(group.step), quoted(group.keys)
         if what.why == "one-hot":
             message = f"{at}, encodes classes 0 to {len(what.expected) - 1}, but {names} holds {_found(what)}"
-            fix = "renumber the classes from 0 first, with MapLabelValued"
+            fix = f"renumber the classes from 0 first, with {mapping}"
             found = [value for event in group.by_case.values() for value in cast(UnexpectedClass, event.what).found]
             if min(found) >= 0 and max(found) < MOST_CHANNELS:
                 width = str(int(max(found)) + 1)
@@ -40,5 +41,5 @@ def find(run: Run) -> Iterator[Finding]:
                 fix = f"set to_onehot={width}, which counts the background, or {fix}"
         else:
             message = f"{at}, knows only classes {shown(what.expected)}, but {names} holds {_found(what)}"
-            fix = "give the step these classes (et_label, num_classes), or renumber them first with MapLabelValued"
+            fix = f"give the step these classes (et_label, num_classes), or renumber them first with {mapping}"
         yield run.finding(group, message, fix, reason=lambda own: f"holds {_found(own)}")

@@ -35,13 +35,13 @@ def _miss(leaf: Leaf | None, wanted: Sequence[int | None]) -> Severity | None:
     return (severity_of(origin_of(size for size, _ in pairs)) or "note") if pairs else None
 
 
-def _fitting(end: State, key: Hashable, wanted: Sequence[int | None]) -> str:
-    """A pad or a crop must take along all that lies on the key."""
+def _fitting(run: Run, end: State, key: Hashable, wanted: Sequence[int | None]) -> str:
+    """The fix for a shape. A pad or a crop must take along all that lies on the key."""
     value = end.values.get(key, UNKNOWN)
     if not value.is_image or len(value.shape) != len(wanted) or wanted[0] not in (None, value.lead):
         return f"give '{key}' these axes and channels"
     keys = [name for name, other in end.values.items() if other.is_image and other.spatial == value.spatial]
-    return f"end with ResizeWithPadOrCropd({keys}, {tuple(size or -1 for size in wanted[1:])})"
+    return "end with " + run.spelling.call("ResizeWithPadOrCrop", keys, tuple(size or -1 for size in wanted[1:]))
 
 
 def find(run: Run) -> Iterator[Finding]:
@@ -52,41 +52,32 @@ def find(run: Run) -> Iterator[Finding]:
                 leaf = next((leaf for leaf in layout.leaves if leaf.path == (key,)), None)
                 if severity := _miss(leaf, wanted):
                     misses.setdefault(severity, (leaf, []))[1].append(index)
-        for severity, (leaf, cases) in sorted(misses.items())[:1]:
-            goal = "x".join("*" if size is None else str(size) for size in wanted)
-            ends = (
-                "is not in the output"
-                if leaf is None
-                else f"ends at {show(None if leaf.kind == 'unknown' else leaf.shape)}"
-            )
-            cases = sorted(set(cases))
-            everywhere = run.covers(set(cases), None)
-            details = (
-                (f"in {share(len(cases), len(run.cases))}: {case_names(run.cases, cases, key)}",)
-                if not everywhere
-                else ()
-            )
-            trail = run.trace(run.earliest(cases)).ends[0].trail()
-            step = next(
-                (
-                    w.step
-                    for w in trail
-                    if w.previous and w.values.get(key, UNKNOWN).shape != w.previous.values.get(key, UNKNOWN).shape
-                ),
-                None,
-            )
-            fix = f"{_fitting(run.trace(run.earliest(cases)).ends[0], key, wanted)}, or correct expect"
-            if leaf is None:
-                near = nearest(key, list(run.trace(run.earliest(cases)).ends[0].values))
-                fix = f"did you mean '{near}'?" if near else f"keep '{key}' to the end, or take it out of expect"
-            yield Finding(
-                "unexpected-shape",
-                severity,
-                (key,),
-                step,
-                tuple(cases),
-                f"'{key}' {ends}, but {goal} is expected",
-                fix,
-                details,
-                of_pipeline=everywhere,
-            )
+        if misses:
+            severity = min(misses)
+            leaf, cases = misses[severity]
+            yield _finding(run, key, severity, leaf, sorted(set(cases)))
+
+
+def _finding(run: Run, key: Hashable, severity: Severity, leaf: Leaf | None, cases: list[int]) -> Finding:
+    wanted, end = run.expect[key], run.trace(run.earliest(cases)).ends[0]
+    if leaf is None:
+        ends, near = "is not in the output", nearest(key, list(end.values))
+        fix = f"did you mean '{near}'?" if near else f"keep '{key}' to the end, or take it out of expect"
+    else:
+        ends = f"ends at {show(None if leaf.kind == 'unknown' else leaf.shape)}"
+        fix = f"{_fitting(run, end, key, wanted)}, or correct expect"
+    goal = "x".join("*" if size is None else str(size) for size in wanted)
+    message = f"'{key}' {ends}, but {goal} is expected"
+    everywhere = run.covers(set(cases), None)
+    details = () if everywhere else (f"in {share(len(cases), len(run.cases))}: {case_names(run.cases, cases, key)}",)
+    step = _last_reshaping(end, key)
+    return Finding(
+        "unexpected-shape", severity, (key,), step, tuple(cases), message, fix, details, of_pipeline=everywhere
+    )
+
+
+def _last_reshaping(end: State, key: Hashable) -> int | None:
+    for state in end.trail():
+        if state.previous and state.values.get(key, UNKNOWN).shape != state.previous.values.get(key, UNKNOWN).shape:
+            return state.step
+    return None

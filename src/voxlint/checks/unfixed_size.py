@@ -26,7 +26,7 @@ def find(run: Run) -> list[Finding]:
     value = run.first.ends[0].values[keys[0]]
     size = "size" if run.scope.no_sample else value.grid.usual
     fix = (
-        f"end with ResizeWithPadOrCropd({list(keys)}, {size}) or another step that sets the size; "
+        f"end with {run.spelling.call('ResizeWithPadOrCrop', list(keys), size)} or another step that sets the size; "
         "or pass the whole data list to settle it"
     )
     details = () if run.scope.no_sample else (f"this example ends at {show(value.shape)}",)

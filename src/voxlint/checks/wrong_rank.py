@@ -27,7 +27,9 @@ def find(run: Run) -> Iterator[Finding]:
         shape = "not" if what.shape is None else show(what.shape)
         written = f"{run.at(group.step)}, is written for {what.wanted} spatial axes"
         message = f"{written}, but {quoted(keys)} {verb(keys, 'is', 'are')} {shape}"
-        squeeze = ", or drop the axis of length 1 with SqueezeDimd" if 1 in (what.shape or ())[1:] else ""
+        squeeze = ""
+        if 1 in (what.shape or ())[1:]:
+            squeeze = f", or drop the axis of length 1 with {run.spelling.name('SqueezeDim')}"
         finding = run.finding(
             group, message, f"write it for the axes after the channel; in a size, -1 keeps an axis{squeeze}"
         )

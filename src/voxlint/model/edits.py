@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
+from voxlint.model.spelling import KEYED, Spelling
 from voxlint.model.wording import listed, quoted, verb
 
 Keys = tuple[Hashable, ...]
@@ -34,8 +35,14 @@ class Insert(NamedTuple):
     arguments: Arguments = ()
 
     def __str__(self) -> str:
-        given = [_keys(self.keys), *map(_code, self.positional), _assigned(self.arguments)]
-        call = f"{self.name}({', '.join(filter(None, given))})"
+        return self.worded(KEYED)
+
+    def worded(self, spelling: Spelling) -> str:
+        if any(isinstance(argument, str) for argument in self.positional):  # another key, which no array form takes
+            spelling = KEYED
+        keys = self.keys[0] if len(self.keys) == 1 else list(self.keys)
+        given = filter(None, [*map(_code, self.positional), _assigned(self.arguments)])
+        call = spelling.call(self.name.removesuffix("d"), keys, *given)
         return f"put {call} {'after' if self.after else 'before'} step {self.step}"
 
 
@@ -83,8 +90,8 @@ class Override(NamedTuple):
 Edit = Change | Insert | Twin | CopyAffine | Override
 
 
-def worded(edits: Sequence[Edit]) -> str:
-    """As instructions. Steps keep the numbers that they had before any edit."""
+def worded(edits: Sequence[Edit], spelling: Spelling = KEYED) -> str:
+    """The edits as instructions. Steps keep the numbers that they had before any edit."""
     changes = [edit for edit in edits if isinstance(edit, Change)]
     clauses = [
         *_by_steps((f"add {quoted(edit.added)} to <>", edit.step) for edit in changes if edit.added),
@@ -96,14 +103,22 @@ def worded(edits: Sequence[Edit]) -> str:
         clauses += _by_steps(
             (f"in <>, set {_assigned(edit.arguments)}", edit.step) for edit in changes if edit.arguments
         )
-    clauses += [str(edit) for edit in edits if not isinstance(edit, Change | Override)]
+    for edit in edits:
+        if isinstance(edit, Insert):
+            clauses.append(edit.worded(spelling))
+        elif isinstance(edit, Twin | CopyAffine):
+            clauses.append(str(edit))
     if overrides := [edit for edit in edits if isinstance(edit, Override)]:
-        entries = {edit.key: dict(edit.options) for edit in overrides}
-        adds = any(edit.adds for edit in overrides)
-        clauses.append(
-            f"merge {entries} into the Compose's overrides" if adds else f"give the Compose overrides={entries}"
-        )
+        clauses.append(_overriding(overrides, spelling))
     return "; ".join(clauses)
+
+
+def _overriding(overrides: Sequence[Override], spelling: Spelling) -> str:
+    by_key = {edit.key: dict(edit.options) for edit in overrides}
+    entries = by_key if spelling.keyed else dict(overrides[0].options)
+    if any(edit.adds for edit in overrides):
+        return f"merge {entries} into the Compose's overrides"
+    return f"give the Compose overrides={entries}"
 
 
 def _by_steps(clauses: Iterable[tuple[str, int]]) -> list[str]:
@@ -111,10 +126,6 @@ def _by_steps(clauses: Iterable[tuple[str, int]]) -> list[str]:
     for clause, step in clauses:
         steps.setdefault(clause, []).append(step)
     return [text.replace("<>", f"{verb(each, 'step', 'steps')} {listed(each)}") for text, each in steps.items()]
-
-
-def _keys(keys: Keys) -> str:
-    return repr(keys[0] if len(keys) == 1 else list(keys))
 
 
 def _assigned(arguments: Arguments) -> str:

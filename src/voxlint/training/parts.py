@@ -10,6 +10,7 @@ from typing import TypeVar
 from torch import nn
 
 from voxlint.model.case import Case
+from voxlint.model.spelling import KEYED, Spelling
 from voxlint.training.answers import Goal
 from voxlint.training.faults import BeyondMemory, Part, Split, TrainingFault
 from voxlint.training.feed import Feed, Sizes
@@ -60,6 +61,7 @@ class Followed:
     least_bytes: int | None = None
     goal: Goal = field(default_factory=Goal)
     patch: Sizes = ()  # the one spatial size that was trained on, where validation has others and no inferer
+    spelling: Spelling = KEYED  # of the loader's transforms
 
     @cached_property
     def places(self) -> dict[Place, object]:

@@ -35,6 +35,7 @@ def _judged(subject: Run | ReadItems) -> list[Finding]:
         example=run.scope.example,
         blame=partial(blame, run),
         steps=run.steps,
+        spelling=run.spelling,
         one_real_item=partial(_real_item, run),
         traced_back=lambda finding: with_padding(run, at_divergence(run, finding)),
     )

@@ -75,4 +75,4 @@ def with_padding(run: Run, finding: Finding) -> Finding:
         return finding
     if not (edits := padding_for(run, case, step, patch)):
         return finding
-    return replace(finding, fix=worded(edits), edits=tuple(edits))
+    return replace(finding, fix=worded(edits, run.spelling), edits=tuple(edits))

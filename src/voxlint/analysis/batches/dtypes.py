@@ -29,7 +29,9 @@ def faults(batches: Batches) -> Iterator[Fault]:
             continue
         cases = census.cases(number for name in odd for number in groups[name])
         message = f"<> <is|are> {' or '.join(odd)} in {batches.some(cases)} and {usual} in the rest; {outcome}"
-        fix = "cast <> to one type" + (", as CastToTyped does" if batches.steps else " in the data set")
+        fix = "cast <> to one type in the data set"
+        if batches.steps:
+            fix = f"cast <> to one type, as {batches.spelling.name('CastToType')} does"
         details = batches.evidence(place, [(name, groups[name]) for name in (*odd, usual)])
         witnesses = batches.pairs(groups[usual][0], [groups[name] for name in odd])
         yield Fault(

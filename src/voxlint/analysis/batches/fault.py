@@ -13,6 +13,7 @@ from voxlint.model.case import Case
 from voxlint.model.finding import Severity
 from voxlint.model.layout import Batching, Layout
 from voxlint.model.privacy import private
+from voxlint.model.spelling import Spelling
 from voxlint.model.wording import case_names, share
 from voxlint.runtime.structure import SHORT_LIST
 from voxlint.trace.collate import Style
@@ -50,6 +51,7 @@ class Batches:
     example: bool
     blame: Callable[[Hashable], int | None]
     steps: Sequence[PlanStep]  # none where the items were really read
+    spelling: Spelling
 
     @cached_property
     def meetings(self) -> set[frozenset[tuple[Layout, ...]]] | None:

@@ -14,9 +14,10 @@ from voxlint.analysis.batches.fault import Batches, Fault, place_name
 from voxlint.analysis.batches.meetings import comes_about, left_over
 from voxlint.engine.plan import PlanStep
 from voxlint.model.case import Case
-from voxlint.model.finding import SEVERITIES, Finding, Reason
+from voxlint.model.finding import Finding, Reason, gravest_first
 from voxlint.model.layout import Batching, Epoch, Layout
 from voxlint.model.size import Span, highest, show
+from voxlint.model.spelling import KEYED, Spelling
 from voxlint.model.wording import listed
 from voxlint.trace.collate import style_of
 from voxlint.trace.collate_census import Census, Place
@@ -33,6 +34,7 @@ def judge_batches(
     example: bool = False,
     blame: Callable[[Hashable], int | None] = lambda key: None,
     steps: Sequence[PlanStep] = (),
+    spelling: Spelling = KEYED,
     real_item: RealItem | None = None,
     one_real_item: Callable[[], object] = lambda: None,
     traced_back: Callable[[Finding], Finding] = lambda finding: finding,
@@ -48,14 +50,14 @@ def judge_batches(
     census = Census((index, cases[index].outputs) for index in order or range(len(cases)))
     if not census.layouts:
         return []
-    batches = Batches(census, cases, batching, style, example, blame, steps)
+    batches = Batches(census, cases, batching, style, example, blame, steps, spelling)
     faults = list(_faults(batches, across=batching.batch_size > 1))
     if batching.batch_size == 1 and style in ("monai", "pad"):
         faults += _among_patches(batches, certain=real_item is not None)
     if style == "custom":
         faults = tried(batches, faults, real_item, one_real_item)
     findings = [_with_alternative(traced_back(_finding(batches, group)), group[0]) for group in _grouped(faults)]
-    return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
+    return gravest_first(findings)
 
 
 def _is_plain(outputs: Sequence[Layout]) -> bool:

@@ -195,9 +195,10 @@ def _fix(batches: Batches, place: Place, shape: Shape, short: bool) -> _Remedy:
     if not batches.steps:
         fix = "resize, pad or crop <> to one size in the data set"
     elif short:
-        fix = f"pad <> with SpatialPadd(spatial_size={size}) before the last crop"
+        fix = f"pad <> with {batches.spelling.name('SpatialPad')}(spatial_size={size}) before the last crop"
     else:
-        fix = f"bring <> to one size at the end, as ResizeWithPadOrCropd(spatial_size={size}) does"
+        resize = batches.spelling.name("ResizeWithPadOrCrop")
+        fix = f"bring <> to one size at the end, as {resize}(spatial_size={size}) does"
     if patches:
         return _Remedy(fix, "the collate does not pad lists of patches" if batches.style == "pad" else "")
     return _Remedy(fix, "or pass collate_fn=pad_list_data_collate" if len(place) == 1 and len(shape) > 2 else "")

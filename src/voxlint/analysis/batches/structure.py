@@ -188,7 +188,8 @@ def _patches(batches: Batches) -> Fault | None:
     ranked = batches.census.ranked(depths)
     nouns = [("a single item", "a list of patches", "nested lists of patches")[min(depth, 2)] for depth in ranked]
     message = f"<some> give {nouns[1]} and the rest {nouns[0]}, which do not batch"
-    fix = "return a list of patches every time, if only of one, as RandSpatialCropSamplesd does"
+    crop = batches.spelling.name("RandSpatialCropSamples")
+    fix = f"return a list of patches every time, if only of one, as {crop} does"
     raises = "TypeError: list indices must be integers or slices, not str"
     named = [(noun, depths[depth]) for noun, depth in zip(nouns, ranked)]
     return _fault(batches, (), "patches", named, (message, fix, raises))
