@@ -109,6 +109,11 @@ def test_images_that_need_not_be_one_patient_s(write):
     assert not verdicts(neighbours, keys="image")
 
 
+def test_numbers_in_the_folder_above_all_files_play_no_part(write):
+    scans = [write(f"run_0_3/ct{n}") for n in range(5)]
+    assert not verdicts([{"image": scans[n : n + 3]} for n in range(3)], keys="image")
+
+
 @pytest.mark.parametrize("sequences", [("t1", "t1ce", "flair"), ("0000", "0001", "0002")])
 @pytest.mark.parametrize(
     "odd, code",

@@ -29,9 +29,14 @@ def only(report, code):
     return finding
 
 
-@pytest.mark.parametrize("code", checks.codes())
+def find_of(code):
+    """``None`` for a finding that only a front end makes."""
+    return getattr(import_module(f"voxlint.checks.{code.replace('-', '_')}"), "find", None)
+
+
+@pytest.mark.parametrize("code", [code for code in checks.codes() if find_of(code)])
 def test_a_check_says_what_it_judges(code):
-    find = import_module(f"voxlint.checks.{code.replace('-', '_')}").find
+    find = find_of(code)
     assert find.__code__.co_argcount == 1
     assert not isinstance(object(), checks.subject_of(find))
 

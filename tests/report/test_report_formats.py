@@ -81,7 +81,7 @@ def test_json_holds_findings_steps_and_bad_cases(audit_report, tmp_path):
 
 
 def test_json_gives_ranges_and_ties_findings_to_their_pipeline():
-    document = json.loads(render([built(), crowded()], "json"))
+    document = json.loads(render([built(), crowded()], "json", redact=False))
     assert document["findings"][0]["pipeline"] == 1
     assert document["pipelines"][1]["steps"][1]["shapes"]["sequence_number_1"] == [1, {"min": 96, "max": 512}, 97]
 
@@ -115,7 +115,7 @@ def test_a_note_makes_no_case_bad():
 def test_csv_cells_are_not_formulas(text, tmp_path):
     report = built([], [case(f"/data/{text}", key=text)], samples=[{text: Path(text), "age": np.int64(-1)}])
     assert report.save_cases(tmp_path / "a.csv", "clean").read_text() == f"'{text},age\n'{text},-1\n"
-    header, row = csv.reader(io.StringIO(render([report], "csv")))
+    header, row = csv.reader(io.StringIO(render([report], "csv", redact=False)))
     assert (header[3], row[3]) == (f"'{text} file", f"'{text}")
 
 

@@ -75,9 +75,9 @@ def test_a_fault_without_a_key_underlines_the_step():
     assert underlined(str(report), 0) == ("ScaleIntensityd", "step")
 
 
-def test_an_ok_verdict_says_what_was_not_checked():
+def test_a_verdict_without_findings_says_what_was_not_checked():
     text = str(built([], [case("/a.nii")], [Step(0, "Odd", (), (), {}, "unknown")], unchecked=["voxel values"]))
-    assert text.startswith("OK  no errors or warnings; 1 step (1 not analysed), 1 case")
+    assert text.startswith("PARTIAL  no errors or warnings; 1 step (1 not analysed), 1 case")
     assert text.endswith("not checked:\n  voxel values")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from monai.data import MetaTensor
 from torch import nn
 from torch.utils._pytree import tree_flatten, tree_map_only
 
+from voxlint.runtime.errors import mark_call_out
 from voxlint.training.activation import Activation, activation_of
 from voxlint.training.calls import Thrown, attempt
 from voxlint.training.compiler import defer_compiler
@@ -181,7 +183,9 @@ class Network:
         """Autograd skips this test for tensors that a hook has kept."""
         if saved[0]._version != saved[1]:
             self._was_overwritten = True
-            raise RuntimeError("a variable needed for gradient computation has been modified by an inplace operation")
+            error = RuntimeError("a variable needed for gradient computation has been modified by an inplace operation")
+            mark_call_out(error, sys._getframe())  # it is the network's fault, and none of voxlint's
+            raise error
         return saved[0]
 
     def _network(self) -> nn.Module:

@@ -124,7 +124,8 @@ def _marks(paths: Sequence[str]) -> Marks:
     """Numbers count only where words do not tell the files apart, since a series' number differs by case."""
     words = [_WORD.findall(path.lower()) for path in paths]
     start = next((n for n, row in enumerate(zip(*words)) if len(set(row)) > 1), 0)
-    for own in ([[word for word in path[start:] if not word.isdigit()] for path in words], words):
+    tails = [path[start:] for path in words]
+    for own in ([[word for word in tail if not word.isdigit()] for tail in tails], tails):
         common = set.intersection(*map(set, own))
         marks = tuple(tuple(dict.fromkeys(word for word in path if word not in common)) for path in own)
         if len(set(marks)) == len(marks):

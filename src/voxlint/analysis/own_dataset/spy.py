@@ -40,7 +40,10 @@ class Unseen:
         self.entries = {key: Unseen() for key in keys}
 
     def __getitem__(self, key: Hashable) -> Unseen:
-        return self.entries[key] if key in self.entries else self._refuse()
+        try:
+            return self.entries[key]
+        except (KeyError, TypeError):  # a slice is not hashable before Python 3.12
+            self._refuse()
 
     def _refuse(self, *_: object) -> NoReturn:
         raise _Used
