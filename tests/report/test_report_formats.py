@@ -113,9 +113,10 @@ def test_a_note_makes_no_case_bad():
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-a", "@SUM(A1)", " =1"])
 def test_csv_cells_are_not_formulas(text, tmp_path):
-    report = built([], [case(f"/data/{text}", key=text)], samples=[{text: Path(text), "age": np.int64(-1)}])
+    steps = [Step(0, "LoadImaged", (), (), {}, "rule", named=(text,))]
+    report = built([], [case(f"/data/{text}", key=text)], steps, samples=[{text: Path(text), "age": np.int64(-1)}])
     assert report.save_cases(tmp_path / "a.csv", "clean").read_text() == f"'{text},age\n'{text},-1\n"
-    header, row = csv.reader(io.StringIO(render([report], "csv", redact=False)))
+    header, row = csv.reader(io.StringIO(render([report], "csv")))
     assert (header[3], row[3]) == (f"'{text} file", f"'{text}")
 
 

@@ -57,8 +57,10 @@ def layers_of(given: object) -> Iterator[Any]:
     fields: dict[str, Any] = vars(given) if is_known else {}
     for held in (fields[name] for name in ("dataset", "data", "datasets") if name in fields):
         is_several = type(held) is list and bool(held) and isinstance(held[0], Dataset)
-        for inner in held if is_several else (held,):
-            yield from layers_of(inner) if isinstance(inner, Dataset | DataLoader) else ()
+        inners = held if is_several else [held]
+        for inner in inners:
+            if isinstance(inner, Dataset | DataLoader):
+                yield from layers_of(inner)
 
 
 def unchecked_options(given: object) -> Iterator[str]:

@@ -145,7 +145,8 @@ def items_at(dataset: Any, indices: Sequence[int]) -> Iterator[tuple[Any, BaseEx
                 item = next(stream, _END)
         except (Exception, SystemExit) as error:
             require_theirs(error)
-            yield from [(None, error)] if index in wanted else ()
+            if index in wanted:
+                yield None, error
             return
         if item is _END:
             return

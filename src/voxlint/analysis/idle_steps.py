@@ -62,7 +62,9 @@ def _resizing(run: Run, step: PlanStep) -> PlanStep | None:
     """The step that stretches a zoomed image to one size, before any has cropped or padded it."""
     visits, key = run.first.context.visits, step.keys[0]
     given, zoomed = _sizes(visits[step.index], key)
-    for later in _after(run, step) if given != zoomed else ():
+    if given == zoomed:
+        return None
+    for later in _after(run, step):
         before, after = _sizes(visits[later.index], key)
         if before != after:
             stretches = later.resampler == "interpolate" and not later.random and not later.facts.motion.zooms
@@ -117,7 +119,9 @@ def too_late(run: Run) -> Iterator[tuple[PlanStep, int]]:
     """Random steps on keys that were already joined into another and are not used again, each with the join."""
     traced = run.first
     joins = {use.helper: use.step for use in traced.context.uses if use.how == "concat"}
-    for step, _ in run.visits if joins else ():
+    if not joins:
+        return
+    for step, _ in run.visits:
         if not (step.random and step.keys and all(joins.get(key, step.index) < step.index for key in step.keys)):
             continue
         joined = traced.context.visits[joins[step.keys[0]]].writes

@@ -117,8 +117,9 @@ def repeats_in_items(loader: Loader) -> Repeats | None:
 
     def drawn(turn: _Turn) -> dict[Hashable, Any]:
         with played.worker(turn):
-            for source in _all_sources(loader.dataset) if turn.shifted else ():
-                _advance(_generator(source))
+            if turn.shifted:
+                for source in _all_sources(loader.dataset):
+                    _advance(_generator(source))
             before = set(map(_state, _all_sources(loader.dataset)))
             next(items_at(loader.dataset, [index]), None)
             after = {_state(source): source for source in _all_sources(loader.dataset)}

@@ -101,9 +101,10 @@ class Roles(KeyRoles):
         named, ops = self.stated(key), list(value.history.ops())
         if named == "weight":
             return Role("weight", "its name"), True
-        for op in ops if named != "image" or key != source.key else ():
-            if makes_classes(self._plan, op):
-                return Role("label", f"step {op.step} makes classes of it"), True
+        if named != "image" or key != source.key:
+            for op in ops:
+                if makes_classes(self._plan, op):
+                    return Role("label", f"step {op.step} makes classes of it"), True
         if self.is_plain_image(key):
             return Role("image", "its name"), True
         if stated_classes(source) is not None:

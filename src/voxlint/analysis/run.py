@@ -207,10 +207,11 @@ class Run(Analysed):
         if named and not of_pipeline and len(cases) < len(self.cases):
             names = case_names(self.cases, cases, next(iter(keys), None))
             details = [*details, f"in {share(len(cases), len(self.cases))}: {names}"]
-        reasons = {
-            case: Reason(next(iter(own.keys), None), reason(cast(Observed, own.what)) if reason else own.raises or "")
-            for case, own in (() if of_pipeline else group.by_case.items())
-        }
+        reasons = {}
+        if not of_pipeline:
+            for case, own in group.by_case.items():
+                text = reason(cast(Observed, own.what)) if reason else own.raises
+                reasons[case] = Reason(next(iter(own.keys), None), text or "")
         return Finding(
             event.what.code,
             event.severity,

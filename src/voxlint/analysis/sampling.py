@@ -101,13 +101,22 @@ def _drawn(sampler: Any, size: int | None, epoch: Epoch) -> Sampling:
             return Sampling(epoch, unchecked=(Gap(f"the sampler, since {why}"),), incidents=known_incidents())
         return Sampling(epoch, raises=error_text(error))
     try:
-        batches = [[[as_index(index) for index in ([given] if size else given)] for given in own] for own in epochs]
+        batches = [[_indices(given, is_batch=not size) for given in own] for own in epochs]
     except TypeError:
         return Sampling(epoch, unchecked=(Gap("the sampler, which gives other things than indices"),))
+    return _sampling_from(batches, size, epoch)
+
+
+def _indices(given: Any, is_batch: bool) -> list[int]:
+    return list(map(as_index, given)) if is_batch else [as_index(given)]
+
+
+def _sampling_from(batches: list[list[list[int]]], size: int | None, epoch: Epoch) -> Sampling:
+    """What the indices of some epochs show. With a ``size`` each of their batches is one index."""
     first, *later = ([index for batch in own for index in batch] for own in batches)
     reach = 1 + max((index for own in (first, *later) for index in own), default=-1)
     once = bool(first) and not later[0]
-    is_fixed = all(own == first for own in later) and len(epochs[0]) < MOST_DRAWN and min(first, default=0) >= 0
+    is_fixed = all(own == first for own in later) and len(batches[0]) < MOST_DRAWN and min(first, default=0) >= 0
     if size is None:
         met = [batch for own in batches[: 1 if is_fixed else None] for batch in own]
     elif is_fixed:

@@ -80,7 +80,9 @@ class Epochs(Analysed):
         outdated = [case for case, age in ages.items() if _last_change(self.run, case) > age]
         chosen = [*outdated[:1], *(pick(ages, key=ages.__getitem__) for pick in (min, max) if ages)]
         is_random, found = any(step.random for step in self._cached_steps), dict[int, Stale | None]()
-        for case in dict.fromkeys(chosen) if chosen and self._can_run else ():
+        if not chosen or not self._can_run:
+            return found
+        for case in dict.fromkeys(chosen):
             try:
                 kept, fresh = self.entries[case].load(), self._run(self._given(case), case, self._cached_steps)
             except Exception as error:

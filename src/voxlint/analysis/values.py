@@ -75,35 +75,44 @@ class ValueJudge:
             if source is None or not value.is_array:
                 continue
             profile = context.voxels.profile(source) if context.voxels else None
-            if profile is None:
-                own = _UNREAD if source.reader else _Own(_own_classes(value, source))
-                yield from self._harms(context, key, value, source, own)
-                if source.header.format == "jpeg" and key == source.key and self._roles.is_label_map(key):
-                    yield from self._lossy(context, value, source)
+            if profile is not None:
+                yield from self._with_voxels(context, state, key, source, profile, is_output=state is end)
                 continue
-            self._witnesses.offer_look(context.sample, Look(source, profile))
-            own = _Own(profile.classes if profile.is_label else None, _range(profile), profile.is_label)
-            harms = self._harms(context, key, value, source, own)
-            yield from harms
-            if not value.is_image:
-                continue
-            role, fault = self._roles.settle(key, value, context.voxels), None
-            if key == source.key and not (harms and profile.is_label):
-                fault = stored_fault(context.plan, source, list(value.history.ops()), profile, role)
-                yield from [fault] if fault else ()
-            figures, events = delivery(context, state, key, role, profile)
-            if not fault and all(event.severity == "note" for event in harms):  # else they tell the cause
-                yield from events
-            if figures and state is end and (given := context.inputs.get(source.key)):
-                others = tuple(each for each in given.delivered if each.key != key)
-                context.inputs[source.key] = given._replace(delivered=(*others, figures))
+            own = _UNREAD if source.reader else _Own(_own_classes(value, source))
+            yield from self._harms(context, key, value, source, own)
+            is_jpeg_mask = source.header.format == "jpeg" and key == source.key and self._roles.is_label_map(key)
+            if is_jpeg_mask and (fault := self._compression_fault(context, value, source)):
+                yield fault
 
-    def _lossy(self, context: Context, value: Value, source: Source) -> Iterator[Event]:
-        """What JPEG has done to one mask, it has done to all."""
-        if (look := self._witnesses.typical(source.key)) and look.profile.is_blurred:
-            yield from filter(
-                None, [stored_fault(context.plan, source, list(value.history.ops()), look.profile, "label")]
-            )
+    def _with_voxels(
+        self, context: Context, state: State, key: Hashable, source: Source, profile: Profile, is_output: bool
+    ) -> Iterator[Event]:
+        """The events on a key whose file was read. The figures of an output are noted on the case's input."""
+        value = state.values[key]
+        self._witnesses.offer_look(context.sample, Look(source, profile))
+        own = _Own(profile.classes if profile.is_label else None, _range(profile), profile.is_label)
+        harms = self._harms(context, key, value, source, own)
+        yield from harms
+        if not value.is_image:
+            return
+        role, fault = self._roles.settle(key, value, context.voxels), None
+        if key == source.key and not (harms and profile.is_label):
+            fault = stored_fault(context.plan, source, list(value.history.ops()), profile, role)
+        if fault:
+            yield fault
+        figures, events = delivery(context, state, key, role, profile)
+        if not fault and all(event.severity == "note" for event in harms):  # else they tell the cause
+            yield from events
+        if figures and is_output and (given := context.inputs.get(source.key)):
+            others = tuple(each for each in given.delivered if each.key != key)
+            context.inputs[source.key] = given._replace(delivered=(*others, figures))
+
+    def _compression_fault(self, context: Context, value: Value, source: Source) -> Event | None:
+        """The blur that JPEG has left in a witness's mask, and so in all."""
+        look = self._witnesses.typical(source.key)
+        if look is None or not look.profile.is_blurred:
+            return None
+        return stored_fault(context.plan, source, list(value.history.ops()), look.profile, "label")
 
     def _harms(self, context: Context, key: Hashable, value: Value, source: Source, own: _Own) -> Sequence[Event]:
         if (harmless := (value.history, own.classes is None)) in self._harmless:
@@ -125,28 +134,35 @@ class ValueJudge:
     def _judge(
         self, context: Context, key: Hashable, value: Value, source: Source, own: _Own, ops: list[Operation]
     ) -> _ValueVerdict:
-        steps, history = context.plan.steps, value.history
         replay = Replay(context.plan, partial(self._also_acts_on, "image", context, key))
         if not value.is_image:
-            harms = replay.harms(history, LabelState(own.classes, exact=True)) if own.classes else []
-            strays = ((event, event.what) for event in harms if event.severity == "error")
-            return _ValueVerdict(
-                [
-                    replace(e, what=replace(what, in_sample=True))
-                    for e, what in strays
-                    if isinstance(what, UnexpectedClass)
-                ]
-            )
+            return _ValueVerdict(_stray_classes(replay, value.history, own.classes))
         if self._roles.settle(key, value, context.voxels) != "label":
-            with_labels = partial(self._also_acts_on, "label", context, key)
+            return _ValueVerdict(self._image_harms(context, key, value.history, source, own))
+        return self._judge_label(context, replay, key, value, source, own, ops)
 
-            def harms_within(look: Callable[[], Range | None]) -> list[Event]:
-                return image_harms(steps, history, Stored(source.header.dtype, own.range, look), with_labels)
+    def _image_harms(self, context: Context, key: Hashable, history: History, source: Source, own: _Own) -> list[Event]:
+        with_labels = partial(self._also_acts_on, "label", context, key)
 
-            is_asked = any(isinstance(op, UserCode | Cast) for op in history.ops())
-            if is_asked and not any(harms_within(partial(Range, *ends)) for ends in TRIAL_RANGES):
-                return _ValueVerdict([])
-            return _ValueVerdict(harms_within(partial(self._stored_range, source)))
+        def harms_within(look: Callable[[], Range | None]) -> list[Event]:
+            return image_harms(context.plan.steps, history, Stored(source.header.dtype, own.range, look), with_labels)
+
+        is_asked = any(isinstance(op, UserCode | Cast) for op in history.ops())
+        if is_asked and not any(harms_within(partial(Range, *ends)) for ends in TRIAL_RANGES):
+            return []
+        return harms_within(partial(self._stored_range, source))
+
+    def _judge_label(
+        self,
+        context: Context,
+        replay: Replay,
+        key: Hashable,
+        value: Value,
+        source: Source,
+        own: _Own,
+        ops: list[Operation],
+    ) -> _ValueVerdict:
+        history = value.history
         if own.classes is None and not has_channels(source) and all(isinstance(op, UserCode) for op in ops):
             trials = (LabelState(classes, exact=classes is not None) for classes in TRIAL_CLASSES)
             if not any(replay.harms(history, start) for start in trials):
@@ -188,6 +204,17 @@ class ValueJudge:
         if look := self._witnesses.typical(source.key):
             return _range(look.profile)
         return Range(0, 255) if source.header.dtype == "uint8" else None
+
+
+def _stray_classes(replay: Replay, history: History, classes: Classes | None) -> list[Event]:
+    """The errors on a class that the sample itself holds, and that a step does not know."""
+    if not classes:
+        return []
+    return [
+        replace(event, what=replace(event.what, in_sample=True))
+        for event in replay.harms(history, LabelState(classes, exact=True))
+        if event.severity == "error" and isinstance(event.what, UnexpectedClass)
+    ]
 
 
 def _range(profile: Profile) -> Range:

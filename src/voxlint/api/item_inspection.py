@@ -96,7 +96,8 @@ class ItemInspection:
         if not self._is_plain:
             yield f"any random draws beyond the {counted(reading.epochs, 'epoch')} read"
         if self.length is None and (read == self.count or reading.raised):
-            yield f"any items after the first {read:,}" + " (max_items)" * (not reading.raised)
+            clause = f"any items after the first {read:,}"
+            yield clause if reading.raised else f"{clause} (max_items)"
         if self.length is None and holds_iterator(self.dataset):
             yield "whether the data set can start again, since it holds an iterator"
 

@@ -59,7 +59,8 @@ def with_own_steps(
     if unseen := len(cases) - sum(len(report.cases) for _, report in reports):
         where = f"of {counted(unseen, 'item')}" if len(parts) > 1 else f"beyond the first {len(shown.cases):,} items"
         unchecked.append(f"alignment and label values {where}")
-    unchecked += ["the option expect, since the data set changes what its steps give"] * bool(options.get("expect"))
+    if options.get("expect"):
+        unchecked.append("the option expect, since the data set changes what its steps give")
     return replace(
         shown,
         findings=fold([*of_steps, *findings], IN_A_DATASET),
@@ -82,14 +83,10 @@ def _traced(inspection: ItemInspection, own: OwnPipeline, cases: Sequence[int], 
     samples = pipeline.samples[: len(cases)]
     traced = run_check(pipeline.transform, options["keys"], samples, uncollated, source=pipeline, **given)
     raised = {number for number, case in enumerate(cases) if case in inspection.items.reading.raised}
-    return replace(
-        traced,
-        findings=[*_lasting(traced, own, raised), *_mask_left_behind(own, len(cases))],
-        unchecked=[
-            *traced.unchecked,
-            *["what the data set's own code does to alignment and labels"] * (not own.is_whole),
-        ],
-    )
+    findings, unchecked = [*_lasting(traced, own, raised), *_mask_left_behind(own, len(cases))], list(traced.unchecked)
+    if not own.is_whole:
+        unchecked.append("what the data set's own code does to alignment and labels")
+    return replace(traced, findings=findings, unchecked=unchecked)
 
 
 def _in_the_whole(finding: Finding, cases: Sequence[int], is_shown: bool) -> Finding:

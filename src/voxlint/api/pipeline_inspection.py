@@ -196,7 +196,10 @@ class PipelineInspection:
     def findings(self, are_kept: bool = True) -> list[Finding]:
         """``are_kept`` says that what an epoch changes in the data is there in the next."""
         self.epochs = Epochs(self.run, self._source.store, are_kept)
-        found = find_all(*self.subjects(), *[self.epochs] * bool(self._source.store or calls.in_worker()))
+        subjects = self.subjects()
+        if self._source.store or calls.in_worker():
+            subjects.append(self.epochs)
+        found = find_all(*subjects)
         if self._source.is_zipped:
             found = [in_zipped_terms(finding, self.run) for finding in found]
         if self.run.spelling.keyed:

@@ -49,9 +49,11 @@ def require_in_place(name: str, given: Any) -> None:
     if name == "model" and not isinstance(given, nn.Module):
         hint = "load a state dict into the network first" if isinstance(given, Mapping) else _ORDER
         raise TypeError(f"model must be a torch.nn.Module, not a {type(given).__name__}; {hint}")
-    is_steps = name.startswith("post") and isinstance(given, list | tuple)
-    for part in () if name not in _CALLS else given if is_steps else [given]:
-        _require_call(name, part)
+    if name.startswith("post") and isinstance(given, list | tuple):
+        for step in given:
+            _require_call(name, step)
+    elif name in _CALLS:
+        _require_call(name, given)
 
 
 def _require_call(name: str, part: Any) -> None:

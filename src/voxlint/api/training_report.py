@@ -19,7 +19,7 @@ from voxlint.replay.repair import Repaired
 from voxlint.report.assemble import assemble
 from voxlint.report.report import Report
 from voxlint.runtime.private_names import gaps_for
-from voxlint.training.faults import TITLES, NotFollowed, Split
+from voxlint.training.faults import TITLES, NotFollowed, Part, Split
 from voxlint.training.follow import follow_training
 from voxlint.training.loading import Loading
 from voxlint.training.network import Network
@@ -146,20 +146,16 @@ def _extended(report: Report, followed: Followed, network: Network) -> Report:
         clause = _OPEN[fault.why].format(part=f"the {TITLES[fault.part]}", error=fault.error)
         unchecked.append(clause if fault.why == "real labels" else Gap(clause))
     if network.is_real and ("network", 0) in followed.shapes:
-        unchecked.append(
-            "the network's memory"
-            + " and its true input size" * network.was_shrunk
-            + ", since it had to be run for real"
-        )
+        unknown = "the network's memory and its true input size" if network.was_shrunk else "the network's memory"
+        unchecked.append(f"{unknown}, since it had to be run for real")
     parts, feed = followed.parts, followed.feed
     if feed.label is None and (parts.loss if followed.split == "training" else parts.metric) is not None:
         part = "loss" if followed.split == "training" else "metric"
         why = "is text" if feed.text else "cannot be told (label= names it)"
         unchecked.append(Gap(f"the {part}, since the batch's label {why}"))
     elif feed.label is not None and not feed.labels.complete:
-        unchecked.append(
-            "the classes of every label" + " (voxels=True reads them)" * bool(feed.labels.rows and not feed.real_labels)
-        )
+        hint = " (voxels=True reads them)" if feed.labels.rows and not feed.real_labels else ""
+        unchecked.append(f"the classes of every label{hint}")
     bound = {"training_step" if followed.split == "training" else "validation_case": followed.least_bytes}
     found = find_all(followed)
     folded = fold([*report.findings, *found], AFTER_THE_LOADER)
@@ -201,18 +197,16 @@ def _rows(followed: Followed, case: int, last: Step | None) -> Iterator[Step]:
 
 def left_out(parts: Parts, has_validation: bool) -> list[str]:
     """Clauses for the parts that were not given, or that need one that was not."""
-    names = ("network", "loss", "inferer", "post_pred", "metric")
-    absent = [f"the {TITLES[name]}" for name in names if getattr(parts, name) is None]  # type: ignore[index]
-    absent += [] if has_validation else ["the validation data"]
-    needs = "the network" if parts.network is None else "val_loader"
-    idle = [
-        name
-        for name in (names if parts.network is None else ("inferer",) * (not has_validation))
-        if getattr(parts, name) is not None
-    ]
+    names: tuple[Part, ...] = ("network", "loss", "inferer", "post_pred", "metric")
+    absent = [f"the {TITLES[name]}" for name in names if getattr(parts, name) is None]
+    if not has_validation:
+        absent.append("the validation data")
     clauses = [f"{listed(absent)} {NOT_GIVEN}"] if absent else []
-    if idle:
-        clauses.append(Gap(f"{listed(f'the {TITLES[name]}' for name in idle)}, for want of {needs}"))  # type: ignore[index]
+    if parts.network is None:
+        if idle := [f"the {TITLES[name]}" for name in names if getattr(parts, name) is not None]:
+            clauses.append(Gap(f"{listed(idle)}, for want of the network"))
+    elif parts.inferer is not None and not has_validation:
+        clauses.append(Gap("the inferer, for want of val_loader"))
     return clauses
 
 
@@ -245,7 +239,8 @@ def _shifted(steps: int, cases: int, finding: Finding) -> Finding:
 
     def reworded(wording: Wording) -> Wording:
         reasons = {case + cases: reason for case, reason in wording.reasons.items()}
-        return wording._replace(message="in validation, " * (not finding.split) + wording.message, reasons=reasons)
+        message = wording.message if finding.split else f"in validation, {wording.message}"
+        return wording._replace(message=message, reasons=reasons)
 
     return replace(
         finding.reworded(reworded),

@@ -22,7 +22,7 @@ import torch
 from monai.data import MetaTensor, list_data_collate
 
 from voxlint.analysis.run import Run
-from voxlint.model.finding import Finding
+from voxlint.model.finding import Finding, Severity
 from voxlint.model.value import UNKNOWN
 from voxlint.runtime.errors import error_text, require_theirs
 from voxlint.runtime.quiet import quiet
@@ -46,12 +46,15 @@ def find(run: Run) -> Iterator[Finding]:
         # Files of another format may well be meant for another reader.
         is_surprise = headers[usual].format == headers[cases[0]].format  # type: ignore[union-attr]
         message = f"the reader that is asked for refuses some files of '{key}', and MONAI takes {reader} for those"
+        severity: Severity = "warning" if is_surprise else "note"
+        if raises:
+            severity, message = "error", f"{message}, whose metadata does not collate with the others'"
         finding = run.about_cases(
             "changed-reader",
-            "error" if raises else "warning" if is_surprise else "note",
+            severity,
             [key],
             dict.fromkeys(cases, f"it is read by {reader}"),
-            message + ", whose metadata does not collate with the others'" * bool(raises),
+            message,
             f"pass reader='{reader}' if that reads all the files; else save those files again as the others are",
         )
         yield replace(finding, raises=raises, raises_at="collate" if raises else None)
@@ -64,9 +67,11 @@ def _collate_error(run: Run, key: Hashable, cases: Sequence[int]) -> str | None:
         return None
     sources = [value.source for value in values if value.kind == "meta" and value.source and value.source.reader]
     items = [MetaTensor(torch.zeros(1), meta=source.reader.meta(source.given)) for source in sources]
+    if len(items) < 2:
+        return None
     try:
         with quiet():
-            for batch in (items, items[::-1]) if len(items) > 1 else ():
+            for batch in (items, items[::-1]):
                 list_data_collate(batch)
     except Exception as error:
         require_theirs(error)

@@ -44,7 +44,8 @@ def find(epochs: Epochs) -> Iterator[Finding]:
 def _in_a_step(epochs: Epochs, event: Event) -> Finding:
     assert epochs.store is not None
     step = event.step if event.seen_at is None else event.seen_at
-    when, names = "from the second epoch on, " * bool(epochs.store.folder), quoted(event.keys) or "the images"
+    when = "from the second epoch on, " if epochs.store.folder else ""
+    names = quoted(event.keys) or "the images"
     effect = "raises" if event.severity == "error" else "assumes 1 mm in RAS"
     message = f"{when}the {epochs.store.name} gives {names} without metadata, and {epochs.run.at(step)}, {effect}"
     fix = f"move step {step} before step {epochs.store.steps}, so that it is cached; or {_KEEP}"

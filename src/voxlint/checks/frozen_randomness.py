@@ -37,7 +37,7 @@ def find(epochs: Epochs) -> Iterator[Finding]:
     random, visits = [step for step in epochs.run.steps[: store.steps] if step.random], epochs.run.first.context.visits
     known = [step for step in random if step.within or isinstance(step.original, RandomizableTrait)]
     for steps in filter(None, [known, *([step] for step in random if step not in known)]):
-        keys = (key for step in steps for key in (visits[step.index].writes if step.index in visits else ()))
+        keys = (key for step in steps if step.index in visits for key in visits[step.index].writes)
         names = listed(f"{step}," for step in steps[:3])
         message = f"{names} {verb(steps, 'draws', 'draw')} once, for the {store.name}, and every epoch replays it"
         if steps is known:

@@ -62,8 +62,9 @@ def findings(raised: Mapping[int, Raised], cases: Sequence[Case], stream: bool) 
             fix = "iterate over the data set to see the traceback, and mend the cause"
         elif kind == "IndexError" and 0 < indices[0] == len(cases) - len(indices):
             fix = f"make __len__ return {indices[0]}, the number of items that exist"
-        within = f" in {step}" + "," * bool(place) if step else ""
-        message = f"{some} {verb(indices, 'raises', 'raise')} {kind}{within}{place}"
+        if step:
+            place = f" in {step},{place}" if place else f" in {step}"
+        message = f"{some} {verb(indices, 'raises', 'raise')} {kind}{place}"
         yield Finding(
             CODE, "error", (), None, tuple(indices), message, fix, details, text, raises_at="item", reasons=reasons
         )

@@ -24,7 +24,7 @@ from voxlint.analysis.run import Group, Run
 from voxlint.model.edits import Edit, worded
 from voxlint.model.finding import Finding
 from voxlint.model.harms import ErasedClass, LostClass, shown
-from voxlint.model.wording import quoted
+from voxlint.model.wording import quoted, verb
 
 _WIDER = "crop wider, or around the anatomy, as {crop} does"
 _WORDS = {
@@ -82,7 +82,7 @@ def _lost_voxels(run: Run) -> Iterator[Finding]:
 
 
 def _named(classes: list[float]) -> str:
-    return f"class{'es' * (len(classes) > 1)} {shown(classes)}"
+    return f"{verb(classes, 'class', 'classes')} {shown(classes)}"
 
 
 def _holds_classes(run: Run, case: int, key: object) -> bool:

@@ -42,6 +42,8 @@ def find(followed: Followed) -> Iterator[Finding]:
             message = f"{name} falls without end, since {quoted([followed.feed.label])} {reach}"
             fix = "bring the label into 0 to 1, or use a loss for regression"
         else:
-            message = f"{name} is not finite" + " on a batch that holds only background" * (fault.why == "empty")
+            message = f"{name} is not finite"
+            if fault.why == "empty":
+                message += " on a batch that holds only background"
             fix = "add a small constant under each division and logarithm"
         yield worded(followed, fault, "misleading-loss", message, fix)

@@ -43,7 +43,9 @@ def find(run: Run) -> Iterator[Finding]:
     flawed: dict[tuple[Hashable, str], dict[int, str]] = {}
     for case in run.order:
         for key, given in run.cases[case].inputs.items():
-            for flaw in given.header.flaws if given.header else ():
+            if given.header is None:
+                continue
+            for flaw in given.header.flaws:
                 flawed.setdefault((key, flaw.kind), {}).setdefault(case, flaw.evidence)
     for (key, kind), reasons in flawed.items():
         what, fix = _WORDING[kind]

@@ -98,7 +98,7 @@ _OLD_DEFAULTS = (
 def _split(name: str) -> tuple[str, str]:
     """``AddChannelDict`` is ``AddChannel`` and ``d``."""
     stem = re.sub(r"(d|D|Dict)$", "", name)
-    return stem, "d" * (stem != name)
+    return stem, "" if stem == name else "d"
 
 
 def replacement_for(name: str) -> Replacement | None:

@@ -71,7 +71,9 @@ def _of_classes(cohorts: Cohorts, lone: LoneClasses) -> Iterator[Finding]:
 
 def _named(classes: Sequence[Hashable]) -> str:
     shown = [each if isinstance(each, int) else private(repr(each), "(a name)") for each in classes[:5]]
-    return f"{verb(classes, 'class', 'classes')} {listed([*shown, *['more'] * (len(classes) > 5)])}"
+    if len(classes) > 5:
+        shown.append("more")
+    return f"{verb(classes, 'class', 'classes')} {listed(shown)}"
 
 
 def _finding(

@@ -39,7 +39,7 @@ def find(run: Run) -> Iterator[Finding]:
         elif fits == "voxels":
             fix = f"remove step {group.step}, and move them with the image from the start"
         elif taken == "voxels":
-            option = " and affine_lps_to_ras=True" * (fits == "mirrored")
+            option = " and affine_lps_to_ras=True" if fits == "mirrored" else ""
             fix = f"convert them first, with AffineBoxToImageCoordinated or ApplyTransformToPointsd{option}"
         else:
             fix = f"pass affine_lps_to_ras={fits == 'mirrored'} to step {group.step}"

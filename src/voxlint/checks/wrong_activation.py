@@ -31,7 +31,7 @@ def _wording(fault: WrongActivation, label: str) -> tuple[str, str]:
     own, suited = fault.activation, "sigmoid" if fault.channels == 1 else "softmax"
     gives = f"the network ends in a {own}" if own else "the network gives raw logits"
     if fault.why == "missing":
-        where = "end the network in nothing, and " * bool(own)
+        where = "end the network in nothing, and " if own else ""
         return (
             f"the loss takes probabilities, but {gives}",
             f"{where}apply a {suited} in the loss, as with {suited}=True",

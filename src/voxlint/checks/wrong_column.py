@@ -58,7 +58,8 @@ def _in_one_list(run: Run) -> Iterator[Finding]:
             keys = tuple(column.key for column in (image, label) if column)
             yield run.about_cases("wrong-column", "warning", keys, dict.fromkeys(cases, message), message, fix)
     columns = run.once(columns_of)
-    for keys, usual, odd in disorder_in(columns) if len(run.cases) > 1 else ():
+    disorders = disorder_in(columns) if len(run.cases) > 1 else ()
+    for keys, usual, odd in disorders:
         reasons = {case: f"its files go {_order(marks, 'in another order')}" for case, marks in odd.items()}
         message = f"the files of {quoted(keys)} are not in one order in all cases"
         details = [f"most go {_order(usual, 'one way')}, and case {min(odd)} goes {_order(odd[min(odd)], 'another')}"]

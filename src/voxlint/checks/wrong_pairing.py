@@ -27,7 +27,9 @@ _FIX = "build each path from the case's id, and do not zip two listings"
 
 
 def find(run: Run) -> Iterator[Finding]:
-    for partners in partners_of(run.once(columns_of)) if len(run.cases) > 1 else ():
+    if len(run.cases) < 2:
+        return
+    for partners in partners_of(run.once(columns_of)):
         column, image, _, crossed, off_by_one = partners
         keys = (column.key, image.key)
         if crossed:

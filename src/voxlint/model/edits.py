@@ -134,7 +134,8 @@ def _assigned(arguments: Arguments) -> str:
 
 def _code(value: object) -> str:
     if isinstance(value, tuple):
-        return f"({', '.join(map(_code, value))}{',' * (len(value) == 1)})"
+        items = ", ".join(map(_code, value))
+        return f"({items},)" if len(value) == 1 else f"({items})"
     if isinstance(value, type):
         return f"np.{value.__name__}" if value.__module__ == "numpy" else value.__name__
     return repr(value)

@@ -59,7 +59,9 @@ class Batching:
         """The numbers of items that a batch can hold, largest first, each with the cases that can be in it."""
         if (batches := self.batches(cases)) is None:
             full, left = divmod(cases if self.epoch.draws is None else self.epoch.draws, self.batch_size)
-            counts = [self.batch_size] * bool(full) + [left] * bool(left and not self.epoch.drop_last)
+            counts = [self.batch_size] if full else []
+            if left and not self.epoch.drop_last:
+                counts.append(left)
             return dict.fromkeys(counts, range(cases))
         members: dict[int, set[int]] = {}
         for batch in batches:

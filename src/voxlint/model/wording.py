@@ -33,7 +33,7 @@ def case_names(cases: Sequence[Case], indices: Sequence[int], key: Hashable = No
 
 def share(part: int, whole: int) -> str:
     """``3 of 10,000 cases``."""
-    return f"{part:,} of {whole:,} case{'s' * (whole != 1)}"
+    return f"{part:,} of {counted(whole, 'case')}"
 
 
 def inert(text: object) -> str:
@@ -43,7 +43,7 @@ def inert(text: object) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def nearest(key: Hashable, known: Sequence[Hashable], cutoff: float = 0.6) -> str | None:

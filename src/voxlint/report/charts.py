@@ -89,5 +89,6 @@ def _bins(values: set[float]) -> tuple[dict[Measured, Hashable], dict[Hashable, 
     bins = np.clip(np.searchsorted(edges, distinct, side="right") - 1, 0, count - 1)
     marks = [f"{edge:.0f}" if whole else f"{edge:.3g}" for edge in edges]
     labels: dict[Hashable, str] = {n: f"from {marks[n]}" for n in range(count)}
-    ticks = {0: marks[0], count // 2: marks[count // 2] + " (log scale)" * bool(wide), count: marks[-1]}
+    middle = f"{marks[count // 2]} (log scale)" if wide else marks[count // 2]
+    ticks = {0: marks[0], count // 2: middle, count: marks[-1]}
     return dict(zip(distinct.tolist(), bins.tolist())), labels, tuple(ticks.items())

@@ -111,7 +111,9 @@ def _set_apart(values: Mapping[int, Measured], findings: Sequence[Finding], far:
         return value not in spared if isinstance(value, str) else not low <= value <= high
 
     apart: set[int] = set()
-    for finding in findings if spared else ():
+    if not spared:
+        return apart
+    for finding in findings:
         own = [case for case in finding.cases if case in values]
         outside = [case for case in own if is_apart(values[case])]
         # Among many cases, a few are the largest by chance.

@@ -175,5 +175,7 @@ def _legend(report: ReportContent, rows: Sequence[Row], minor: Sequence[Hashable
     if any("?" in text for text in texts):
         yield "'?' is unknown"
     if minor:
-        names = [inert(key) for key in minor[:4]] + [f"{len(minor) - 4} more"] * (len(minor) > 4)
+        names = [inert(key) for key in minor[:4]]
+        if len(minor) > 4:
+            names.append(f"{len(minor) - 4} more")
         yield f"not shown: {listed(names)}"

@@ -177,8 +177,11 @@ def _carets(
     """Underline the cells of each finding, or the step's name where it has none and ``digits`` is given."""
     for number in row.faults:
         finding = report.findings[number]
-        under = [(row.cells[column], each) for column, each in part.items()]
-        marks = [_fitted("^" * min(len(cell.text), each) * (number in cell.faults), each) for cell, each in under]
+        marks = []
+        for column, room in part.items():
+            cell = row.cells[column]
+            length = min(len(cell.text), room) if number in cell.faults else 0
+            marks.append(_fitted("^" * length, room))
         carets = _line(Text(" " * margin), marks).plain.rstrip()
         if digits is not None and number in loose_faults(row):
             carets = " " * (digits + 2) + "^" * min(cell_len(row.name), margin - digits - 2 * _GAP)

@@ -25,7 +25,9 @@ def singles_out(report: ReportContent, finding: Finding) -> bool:
 
 
 def work_items(report: ReportContent, finding: Finding, root: DataRoot) -> Iterator[WorkItem]:
-    for index in finding.cases if singles_out(report, finding) else ():
+    if not singles_out(report, finding):
+        return
+    for index in finding.cases:
         case = report.cases[index]
         key, reason = finding.reasons.get(index, (None, ""))
         file = root.shortened(case.file(_suspect(case, finding) if key is None else key))

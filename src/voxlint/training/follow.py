@@ -78,24 +78,28 @@ def _train(followed: Followed, network: Network, feed: Feed, parts: Parts) -> No
                 )
             )
         if not done.outputs:
-            followed.add(*([] if done.error else [NotFollowed(part="loss", why="output")]))
+            if not done.error:
+                followed.add(NotFollowed(part="loss", why="output"))
             return
         matchups.append((batch, matchup_of(batch, done.returned)))
         if len(matchups) == 1:
             followed.shapes["network", 0] = {"image": shape, "pred": matchups[0][1].main.shape}
             if not network.is_real:
                 followed.needs(network.weight_bytes + done.held, shape)
-    if matchups and feed.text and parts.loss is not None:
+    if not matchups:
+        followed.add(NotFollowed(part="network", why="input"))
+        return
+    if feed.text and parts.loss is not None:
         followed.add(*_on_text(parts.loss, matchups[0][1], feed.text[1]))
-    if not matchups or feed.label is None:
-        followed.add(*[NotFollowed(part="network", why="input")] * (not matchups))
+    if feed.label is None:
         return
     if parts.loss is None:
         followed.add(*unmatched_classes(feed, matchups[0][1], "network"))
         return
     followed.shapes["loss", 0] = {"label": matchups[0][1].label, "pred": matchups[0][1].main.shape}
     followed.add(*_loss_faults(followed, admission, parts.loss, matchups))
-    for batch, works in list(admission.resized.items())[:1]:
+    if admission.resized:
+        batch, works = next(iter(admission.resized.items()))
         matchup = matchup_of(batch, network.run(*batch[:2], training=True).returned)
         is_at_fault = any(fault.part == "loss" for fault in followed.of_kind(PartRaises))  # at any size
         if not is_at_fault and isinstance(error := running(parts.loss, matchup, matchup.likely_rows()), str):
@@ -258,4 +262,5 @@ def _unused_outputs(feed: Feed, matchup: Matchup) -> Iterator[OutputWithoutClass
     is_index = matchup.label_channels == 1 < matchup.channels and are_classes(rows)
     if feed.labels.complete and is_index and rows and not strays(rows, matchup.channels):
         unused = tuple(channel for channel in range(matchup.channels) if (channel,) not in rows)
-        yield from [OutputWithoutClass(part="network", unused=unused)] if unused else ()
+        if unused:
+            yield OutputWithoutClass(part="network", unused=unused)

@@ -66,7 +66,8 @@ def windows(inferer: Inferer, volumes: Sequence[Sizes], dtype: str) -> dict[Size
     for rank in {len(shape) for shape in volumes}:
         alike = [shape for shape in volumes if len(shape) == rank]
         ends = (tuple(map(end, zip(*alike))) for end in (min, max))
-        probed = {shape: shown(shape) for shape in (alike if len(alike) <= MOST_PROBED else ends)}
+        chosen = alike if len(alike) <= MOST_PROBED else ends
+        probed = {shape: shown(shape) for shape in chosen}
         seen = {shape: window for shape, window in probed.items() if isinstance(window, Window)}
         sources = _sources(seen) if len(seen) == len(probed) else None
         first = next(iter(probed.values()))

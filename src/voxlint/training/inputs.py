@@ -43,7 +43,8 @@ class Batch(NamedTuple):
 def batches_of(feed: Feed, network: Network, is_sliced: bool = False) -> dict[Batch, list[int]]:
     found: dict[Batch, list[int]] = {}
     for form, cases in feed.forms.items():
-        form = _as_suits(form, network.first_kernel + (1,) * is_sliced) if feed.is_guessed else form
+        if feed.is_guessed:
+            form = _as_suits(form, (*network.first_kernel, 1) if is_sliced else network.first_kernel)
         image = form.image
         for shape, severity in instances(image):
             batch = Batch(shape, form.image_dtype, _label_for(form, shape), form.label_dtype, severity)

@@ -234,6 +234,7 @@ def _grown(small: Sizes, shape: Sizes, output: Output) -> Output:
     sizes, rank = list(output.shape), len(shape) - 2
     if sizes and sizes[0] == small[0]:
         sizes[0] = shape[0]
-    for axis in range(-rank, 0) if len(sizes) > max(rank, 2) else ():
-        sizes[axis] += (shape[axis] - small[axis]) * sizes[axis] // small[axis]
+    if len(sizes) > max(rank, 2):
+        for axis in range(-rank, 0):
+            sizes[axis] += (shape[axis] - small[axis]) * sizes[axis] // small[axis]
     return Output(tuple(sizes), output.dtype, output.activation)

@@ -37,12 +37,16 @@ class Parts:
 
     def places(self, split: Split) -> dict[Place, object]:
         """What stands at each, in the order in which a batch meets them."""
-        order: tuple[Part, ...] = ("inferer", "network", "post_pred", "post_label", "metric")
+        order: tuple[Part, ...] = ("network", "loss")
+        if split == "validation":
+            order = ("inferer", "network", "post_pred", "post_label", "metric")
         found: dict[Place, object] = {}
-        for part in ("network", "loss") if split == "training" else order:
+        for part in order:
             held = getattr(self, part)
-            steps = steps_of(held) if part.startswith("post") else [held] * (held is not None)
-            found.update({(part, position): step for position, step in enumerate(steps)})
+            if part.startswith("post"):
+                found.update({(part, position): step for position, step in enumerate(steps_of(held))})
+            elif held is not None:
+                found[part, 0] = held
         return found
 
 

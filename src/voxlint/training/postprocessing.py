@@ -129,8 +129,9 @@ def score(metric: Metric | None, predictions: Sequence[object], labels: Sequence
 
 
 def _numbers(result: object) -> np.ndarray:
-    if isinstance(result, Mapping | list | tuple):
-        parts = [_numbers(item) for item in (result.values() if isinstance(result, Mapping) else result)]
-        return np.concatenate([np.zeros(0), *parts])
+    if isinstance(result, Mapping):
+        return _numbers(list(result.values()))
+    if isinstance(result, list | tuple):
+        return np.concatenate([np.zeros(0), *map(_numbers, result)])
     is_number = isinstance(result, torch.Tensor | np.ndarray | np.number | int | float)
     return torch.as_tensor(result).detach().double().flatten().numpy() if is_number else np.zeros(0)

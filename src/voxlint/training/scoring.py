@@ -175,9 +175,10 @@ class Scoring:
         if self.as_values or position is None or self._agree(self.right, self.hesitant):
             return None
         fault = partial(MisplacedThreshold, part="post_pred", position=position)
-        for cut in () if self.scene.activation.name else [step / 20 for step in (10, *range(1, 20))]:
-            if not self._agree(*(self.processed(self.scene.logits(cut + gap, -SURE)) for gap in (-1e-4, 1e-4))):
-                return fault(why="logits", threshold=cut)
+        if not self.scene.activation.name:
+            for cut in [step / 20 for step in (10, *range(1, 20))]:
+                if not self._agree(*(self.processed(self.scene.logits(cut + gap, -SURE)) for gap in (-1e-4, 1e-4))):
+                    return fault(why="logits", threshold=cut)
         if position and type(steps[position]).__module__.startswith("monai."):
             logits, given = self.scene.logits(HESITANT)[0], _tensor([stages[position - 1]])
             proper = (logits.sigmoid(), logits.softmax(0))

@@ -90,7 +90,8 @@ class Validation:
                 self._with_fitting_label(admission, batch, matchup), tuple(batches.get(batch, ())) if position else None
             ):
                 return
-        for batch, works in list(admission.resized.items())[:1] if self._metric is not None else ():
+        if admission.resized and self._metric is not None:
+            batch, works = next(iter(admission.resized.items()))
             shape, dtype = admission.shown[batch]
             window = Matchup(self._network.run(shape, dtype, training=False).returned, shape, dtype, len(shape) - 2)
             matchup = matchup_of(batch, window.over(batch.image).returned)
@@ -116,7 +117,8 @@ class Validation:
             for batch in own:
                 window = found[batch.image]
                 (failed if isinstance(window, Thrown) else shown)[batch] = window  # type: ignore[assignment]
-        for batch, thrown in list(failed.items())[:1]:
+        if failed:
+            batch, thrown = next(iter(failed.items()))
             cases = tuple(sorted({case for batch in failed for case in batches[batch]}))
             severity = "note" if self._feed.is_guessed else batch.severity if shown else "error"
             remedy: Remedy | None = "channel axis" if self._network.misses_channel(batch.image) else None

@@ -116,7 +116,11 @@ def place_name(place: Place, metadata: int = 0) -> str:
     """``'image'``, or ``item['target']['boxes']``. ``metadata`` is as ``Census.in_metadata`` gives it."""
     if len(place) == 1 and isinstance(place[0], str) and not metadata:
         return repr(str(place[0]))
-    steps = [f"{'.meta' * (depth == metadata)}[{key_name(key, depth > 1)}]" for depth, key in enumerate(place, 1)]
+    steps = []
+    for depth, key in enumerate(place, 1):
+        if depth == metadata:
+            steps.append(".meta")
+        steps.append(f"[{key_name(key, depth > 1)}]")
     return "item" + "".join(steps) if place else "the item"
 
 

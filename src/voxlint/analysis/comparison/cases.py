@@ -26,8 +26,9 @@ class Differences:
         for key in filter(self._is_used, (*self._subject.images, *self._labels)):
             for case in self._subject.cases:
                 yield from ((key, case, difference) for difference in self._in_case(key, case))
-        for key in self._subject.images if self._evaluation.scope.example else ():
-            yield from ((key, 0, difference) for difference in self._on_other_files(key))
+        if self._evaluation.scope.example:
+            for key in self._subject.images:
+                yield from ((key, 0, difference) for difference in self._on_other_files(key))
 
     def _is_used(self, key: Hashable) -> bool:
         """Not so the label of a test pipeline, which stands in the sample only for training to load."""

@@ -90,8 +90,10 @@ def _steady_place(
         move = maps.compose(back, after)
         steady = maps.compose(steady, move)
         turns = step.has(Trait.REORIENTS) or maps.axcodes(move) != "RAS"
-        turning += [step] * turns
-        scaling += [step] * (turns or step.has(Trait.RESPACES) or not np.allclose(maps.spacing(move), 1))
+        if turns:
+            turning.append(step)
+        if turns or step.has(Trait.RESPACES) or not np.allclose(maps.spacing(move), 1):
+            scaling.append(step)
     return steady, turning, scaling
 
 

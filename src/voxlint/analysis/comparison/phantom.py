@@ -141,5 +141,6 @@ def operations(traced: Trace, value: Value) -> Iterator[Operation]:
     """With those on the arrays that were joined into it."""
     for op in value.history.ops():
         yield op
-        for part in parts_of(traced, op)[1:] if isinstance(op, Mix) else ():
-            yield from operations(traced, part)
+        if isinstance(op, Mix):
+            for part in parts_of(traced, op)[1:]:
+                yield from operations(traced, part)

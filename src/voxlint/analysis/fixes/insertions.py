@@ -41,7 +41,9 @@ def padding_for(run: Run, case: int, crop: PlanStep, size: tuple[int | None, ...
             break
         step, made = run.steps[earlier.step], indices - earlier.previous.values.keys()
         if made or any(step.argument("to_onehot", key) for key in crop.keys):
-            readers, first, indices = readers + [step] * bool(made), earlier, indices - made
+            first, indices = earlier, indices - made
+        if made:
+            readers.append(step)
     if indices:  # a pad would leave them pointing elsewhere
         return []
     assert first.step is not None and first.previous is not None

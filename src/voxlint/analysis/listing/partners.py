@@ -79,18 +79,7 @@ def _compared(column: Column, image: Column) -> Partners:
     common = frozenset().union(*own.values()) & frozenset().union(*other.values())
     if not common:
         return Partners(column, image, frozenset())
-    named_after: dict[Name, int] = {}
-    for case, name in other.items():
-        named_after.setdefault(name & common, case)
-    kept, crossed, strays = set(), {}, []
-    for case in cases:
-        name, images = own[case] & common, other[case] & common
-        if name and images and (name <= images or images <= name):
-            kept.add(case)
-        elif name and name in named_after:
-            crossed[case] = named_after[name]
-        elif _numbers(own[case]) and _numbers(other[case]) and own[case].isdisjoint(_numbers(other[case])):
-            strays.append(case)
+    kept, crossed, strays = _sorted_by_name(cases, own, other, common)
     crossed = {
         case: owner
         for case, owner in crossed.items()
@@ -114,6 +103,25 @@ def _compared(column: Column, image: Column) -> Partners:
     ]
     counted_from = [min(map(int, _numbers(frozenset().union(*names.values()))), default=0) for names in (own, other)]
     return found._replace(crossed={**crossed, **dict.fromkeys(strays)}, off_by_one=not kept and sum(counted_from) == 1)
+
+
+def _sorted_by_name(
+    cases: Sequence[int], own: Mapping[int, Name], other: Mapping[int, Name], common: Name
+) -> tuple[set[int], dict[int, int], list[int]]:
+    """The cases whose file is named after their own image, after another case's, and after no listed image."""
+    named_after: dict[Name, int] = {}
+    for case, name in other.items():
+        named_after.setdefault(name & common, case)
+    kept, crossed, strays = set(), {}, []
+    for case in cases:
+        name, images = own[case] & common, other[case] & common
+        if name and images and (name <= images or images <= name):
+            kept.add(case)
+        elif name and name in named_after:
+            crossed[case] = named_after[name]
+        elif _numbers(own[case]) and _numbers(other[case]) and own[case].isdisjoint(_numbers(other[case])):
+            strays.append(case)
+    return kept, crossed, strays
 
 
 def _numbered_alike(pairs: Iterable[tuple[str, str]]) -> bool:

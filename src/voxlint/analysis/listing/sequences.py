@@ -87,8 +87,11 @@ def _is_missorted(files: Sequence[str]) -> bool:
 
 def contradictions_in(run: Run, columns: Sequence[Column]) -> dict[int, tuple[Hashable, int]]:
     """Cases that are alike but for their class, each with the key and the other case. Not where that is the custom."""
-    found, groups = {}, _by_file(columns)
-    for first, *others in groups if 2 * sum(map(len, groups)) <= len(run.cases) + 1 else ():
+    found: dict[int, tuple[Hashable, int]] = {}
+    groups = _by_file(columns)
+    if 2 * sum(map(len, groups)) > len(run.cases) + 1:
+        return found
+    for first, *others in groups:
         for case in others:
             mine, theirs = run.samples[case], run.samples[first]
             differing = [key for key in mine if repr(mine[key]) != repr(theirs.get(key))]

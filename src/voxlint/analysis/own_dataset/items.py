@@ -37,7 +37,8 @@ def form_of(item: Any, routes: Sequence[Route], are_bare: bool) -> tuple[Form | 
         entries = made.entries if isinstance(made, Unseen) else made if isinstance(made, Mapping) else {}
         sources = {id(held): (0, key) for key, held in entries.items()}
     places, extras = [], list[Any]()
-    for place, held in item.items() if type(item) is dict else enumerate(item):
+    held_by_place = item if type(item) is dict else dict(enumerate(item))
+    for place, held in held_by_place.items():
         source = sources.get(id(held))
         if source is None and are_bare and not holds_user_code([held]) and _is_entry(held):
             source = len(routes) + len(extras)
@@ -65,7 +66,9 @@ def keys_for(routes: Sequence[Route], form: Form | None, extras: Sequence[object
     keys: list[Hashable] = [ARRAY_KEY]
     for number, held in enumerate([*routes[1:], *extras], 2):
         if isinstance(held, Route):
-            names = ["label"] * _is_mask(held, routes[0]) + [f"{ARRAY_KEY}{number}"]
+            names = [f"{ARRAY_KEY}{number}"]
+            if _is_mask(held, routes[0]):
+                names.insert(0, "label")
         else:
             names = ["name"] if isinstance(held, str) else ["label", "class"]
         keys.append(next((name for name in names if name not in keys), f"{names[-1]}{number}"))
@@ -90,7 +93,8 @@ def reworked_keys(item: object, routes: Sequence[Route], keys: Sequence[Hashable
     kept = [array.ravel() for array in _arrays(item)]
     for key, route in zip(keys, routes):
         made = route.made[0] if isinstance(route.made, list) and route.made else route.made
-        for name, held in made.items() if isinstance(made, Mapping) else [(key, made)]:
+        entries = made if isinstance(made, Mapping) else {key: made}
+        for name, held in entries.items():
             if array_kind(held):
                 values = as_numpy(held).ravel()
                 if not any(np.array_equal(values.astype(own.dtype), own) for own in kept if own.size == values.size):
@@ -114,5 +118,8 @@ def has_mask_beside(item: object, routes: Sequence[Route]) -> bool:
 def _arrays(item: object) -> Iterator[np.ndarray]:
     if array_kind(item):
         yield as_numpy(item)
-    for part in item.values() if isinstance(item, Mapping) else item if isinstance(item, list | tuple) else ():
-        yield from _arrays(part)
+    elif isinstance(item, Mapping):
+        yield from _arrays(list(item.values()))
+    elif isinstance(item, list | tuple):
+        for part in item:
+            yield from _arrays(part)

@@ -58,8 +58,13 @@ class _Used(BaseException):
 def composes_in(dataset: object) -> list[Compose]:
     """Or else the transforms that it holds singly or in a list."""
     composes = [part for part in reached(dataset) if container_kind(part)]
-    held = (part for layer in layers_of(dataset) for part in getattr(layer, "__dict__", {}).values())
-    held = (each for part in held for each in (part[:MOST_LOOKED_AT] if type(part) in (list, tuple) else [part]))
+    held: list[object] = []
+    for layer in layers_of(dataset):
+        for part in getattr(layer, "__dict__", {}).values():
+            if type(part) in (list, tuple):
+                held += part[:MOST_LOOKED_AT]
+            else:
+                held.append(part)
     return composes or [part for part in held if isinstance(part, Transform) and not only_outputs(part)]
 
 
