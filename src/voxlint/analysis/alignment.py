@@ -23,6 +23,8 @@ from voxlint.model.value import UNKNOWN, Source, Value
 
 
 class Alignment:
+    """Judges whether the keys of a case that belong together lie on each other."""
+
     def __init__(self, roles: Roles, keys: Collection[Hashable] | None, batch_size: int) -> None:
         self._roles, self._pairing, self._batch_size = roles, Pairing(roles, keys), batch_size
 
@@ -50,7 +52,7 @@ class Alignment:
             yield from self._images_on_each_other(context, end, roles)
 
     def _labels_on_images(self, context: Context, end: State, roles: Mapping[Hashable, str]) -> Iterator[Event]:
-        """A label need lie on only one of the images that it may belong to."""
+        """The events on labels that lie on none of the images that they may belong to."""
         values = {key: end.values[key] for key in roles}
         pictures = [key for key, role in roles.items() if role == "image"]
         for key in [key for key in roles if key not in pictures]:
@@ -117,7 +119,7 @@ def _differ_in_size(pair: Pair) -> bool:
 
 
 def _nearly_fit(pair: Pair) -> bool:
-    """No network is built for a label that is a voxel off."""
+    """Whether the sizes are at most one voxel apart, which no network is built for."""
     sizes = list(zip(*(value.spatial for value in pair.values)))
     return all(mine == theirs or (isinstance(mine, int) and theirs in (mine - 1, mine + 1)) for mine, theirs in sizes)
 

@@ -20,6 +20,8 @@ from voxlint.runtime.errors import require_theirs, theirs_suppressed
 
 
 class CacheEntry(NamedTuple):
+    """One case's entry in a cache on disk."""
+
     written: float  # at the latest
     load: Callable[[], Any]
 
@@ -29,7 +31,7 @@ def is_filled(store: Store) -> bool:
 
 
 def entries_of(store: Store, samples: Iterable[object]) -> dict[int, CacheEntry]:
-    """For workers only."""
+    """The entries that a cache on disk holds, by case. Call it only in a worker."""
     if store.hash_func is None or not is_filled(store):
         return {}
     try:
@@ -65,7 +67,10 @@ def _in_database(file: Any, names: Iterable[bytes]) -> dict[int, CacheEntry]:
 
 
 def _loaded(file: Path | BytesIO) -> Any:
-    """Never unpickles code. NumPy's arrays, which stand in a MetaTensor's metadata, are allowed."""
+    """Load an entry without unpickling any code.
+
+    NumPy's arrays, which stand in a MetaTensor's metadata, are allowed.
+    """
     arrays = [np.ndarray, np.dtype, np.zeros(1).__reduce__()[0], np.float32(0).__reduce__()[0]]
     arrays += {type(np.dtype(code)) for code in "?bBhHiIlLqQefdSU"}
     allowing = getattr(torch.serialization, "safe_globals", nullcontext)

@@ -38,7 +38,7 @@ _ALWAYS = {
 
 
 def arguments_of(kind: type) -> dict[str, Any]:
-    """Those of its libraries' constructors, with their defaults."""
+    """The arguments that the constructors of its library classes take, with their defaults."""
     owners = (cls for cls in reversed(kind.__mro__) if cls.__module__.startswith(_LIBRARIES))
     parameters = (
         each

@@ -45,7 +45,7 @@ def coordinate_events(keys: Collection[Hashable] | None, context: Context, end: 
 
 
 def _holds_coordinates(roles: KeyRoles, key: Hashable, value: Value) -> bool:
-    """Unlike a mask of boxes, or a heat map of points."""
+    """Whether the key holds boxes or points, unlike a mask of boxes or a heat map of points."""
     return roles.stated(key) in ("boxes", "points") and (not value.is_image or value.usual_shape[-1] <= 6)
 
 
@@ -99,7 +99,10 @@ class _CoordinateFollower:
                 self.numbers = np.asarray(convert_box_to_standard_mode(numbers, given))
 
     def _seems_in_voxels(self, image: Value) -> bool:
-        """Near an origin of 0, voxel indices are bound to pass for world coordinates too, so that says nothing."""
+        """Whether the numbers look like voxel indices.
+
+        Near an origin of 0, voxel indices are bound to pass for world coordinates too, so that says nothing.
+        """
         fits = self._fits(image) or set()
         if "voxels" not in fits or not {"world", "mm", "physical"}.isdisjoint(words(self.key)):
             return False
@@ -153,7 +156,7 @@ def _hint(fits: set[str]) -> str:
 
 
 def _numbers(held: object) -> np.ndarray | None:
-    """One row for each box or point."""
+    """The coordinates as an array, with one row for each box or point."""
     with suppress(ValueError, TypeError):
         numbers = np.array(as_numpy(held) if array_kind(held) else held, dtype=np.float32)
         if numbers.ndim and numbers.size and np.isfinite(numbers).all():
@@ -182,7 +185,7 @@ def _reference(step: PlanStep) -> Hashable:
 
 
 def _image_in(roles: KeyRoles, state: State, key: Hashable) -> Value:
-    """Without a key, the image is told only where all have one size."""
+    """The image that the coordinates refer to. Without a key, the image is told only where all have one size."""
     if key is not None:
         return state.values.get(key, UNKNOWN)
     images = [
@@ -192,7 +195,7 @@ def _image_in(roles: KeyRoles, state: State, key: Hashable) -> Value:
 
 
 def _moves_an_image(before: State, after: State) -> bool:
-    """By a voxel or more. A border at the far end moves nothing."""
+    """Whether the step moves an image by a voxel or more. A border at the far end moves nothing."""
     for key in after.writes:
         old, new = before.values.get(key, UNKNOWN), after.values.get(key, UNKNOWN)
         if not (old.is_array and new.is_array) or old.grid == new.grid:

@@ -45,6 +45,8 @@ _END = object()
 
 
 class Raised(NamedTuple):
+    """An exception that reading an item raised."""
+
     text: str
     kind: str  # the exception's class
     where: str  # the innermost line of the user's code
@@ -53,6 +55,8 @@ class Raised(NamedTuple):
 
 
 class ReadItem(NamedTuple):
+    """What is kept of one item that was really read."""
+
     outputs: tuple[Layout, ...]
     raised: Raised | None = None
     pictures: tuple[tuple[Place, tuple[int, ...] | None], ...] = ()  # looked at, with the true shape if scrambled
@@ -61,6 +65,8 @@ class ReadItem(NamedTuple):
 
 @dataclass
 class Reading:
+    """What is kept of all the items that were really read."""
+
     outputs: list[tuple[Layout, ...]] = field(default_factory=list)
     raised: dict[int, Raised] = field(default_factory=dict)
     looked_at: Counter[Place] = field(default_factory=Counter)
@@ -92,14 +98,14 @@ def is_plain_data(dataset: object) -> bool:
 
 
 def holds_iterator(dataset: object) -> bool:
-    """Apart from that of the last epoch, which MONAI's streams keep."""
+    """Whether the data set holds an iterator, apart from that of the last epoch, which MONAI's streams keep."""
     found = list(reached(dataset))
     spent = {id(part.source) for part in found if isinstance(part, MonaiStream) and part.source is not part.data}
     return any(isinstance(part, Iterator) and id(part) not in spent for part in found[1:])
 
 
 def digest(held: object) -> Hashable:
-    """Equal for items of equal values, whatever their metadata."""
+    """A digest that is equal for items of equal values, whatever their metadata."""
     if array_kind(held):
         array = as_numpy(held)
         return array.shape, crc32(np.ascontiguousarray(array).data)
@@ -194,7 +200,7 @@ class ItemReader:
             disarm(dataset)
 
     def read(self, indices: Sequence[int]) -> Iterator[ReadItem | None]:
-        """``None`` for those past the end of a stream."""
+        """Read these items. Those past the end of a stream are ``None``."""
         if self._is_plain:
             return (self._at(index) for index in indices)
         generators = Generators(self._dataset)

@@ -35,6 +35,8 @@ IGNORED = (-1, 255)  # classes by which voxels are usually left out of the loss
 
 
 class Delivery(NamedTuple):
+    """One key's figures at the end of the pipeline, and the harm that it met on the way."""
+
     figures: Delivered | None  # where the values could be followed to the end
     events: Sequence[Event]
 
@@ -140,7 +142,10 @@ def _harm(step: PlanStep, field: Field, channels: Sequence[Greys], last: Field) 
 
 
 def _is_meant(step: PlanStep, field: Field, harm: Harm) -> bool:
-    """A mask may be empty, and one of several windows may be; a step for predictions makes few greys on purpose."""
+    """Whether the harm may be intended.
+
+    A mask may be empty, and one of several windows may be; a step for predictions makes few greys on purpose.
+    """
     if not isinstance(harm, FlatImage):
         return False
     added = harm.channel is not None and len(field.given.sample) != len(field.sample)

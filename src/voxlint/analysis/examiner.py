@@ -45,6 +45,8 @@ _BYTES = {
 
 
 class Options(NamedTuple):
+    """The options of one check that bear on how each case is traced and judged."""
+
     keys: Sequence[Hashable] | None
     labels: Sequence[Hashable] | None
     batch_size: int
@@ -56,6 +58,8 @@ class Options(NamedTuple):
 
 
 class Examined(NamedTuple):
+    """What is kept of one case after it is traced and judged."""
+
     case: Case
     events: Sequence[Event]
     cached_bytes: float  # what a CacheDataset keeps of it
@@ -76,7 +80,10 @@ def bytes_held(state: State) -> float:
 
 
 class Examiner:
-    """Any worker may build its own: what it finds in a case does not depend on the cases that it saw before."""
+    """Traces and judges cases.
+
+    Any worker may build its own: what it finds in a case does not depend on the cases that it saw before.
+    """
 
     def __init__(self, transform: object, options: Options) -> None:
         self.plan = Plan(transform, find_rule, options.arrays, options.store, KeyRoles(options.labels))
@@ -176,7 +183,10 @@ class Examiner:
         return Layout(tuple(found), end.patches, _shared_ranges(end) if end.patches else frozenset(), is_open)
 
     def _shared_leaves(self, key: Hashable, held: object) -> tuple[Leaf, ...]:
-        """Readers give one metadata dictionary for all files of one structure."""
+        """The leaves of a dictionary, computed once.
+
+        Readers give one metadata dictionary for all files of one structure.
+        """
         if (key, id(held)) not in self._dictionaries:
             if len(self._dictionaries) > 64:
                 self._dictionaries.clear()

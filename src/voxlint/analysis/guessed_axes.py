@@ -13,7 +13,7 @@ from voxlint.model.value import UNKNOWN
 
 
 def with_doubts_on_axes(context: Context, events: Sequence[Event]) -> list[Event]:
-    """Complaints about a key's axes become notes where they rest on the guess."""
+    """The events, with complaints about a key's axes turned into notes where they rest on the guess."""
 
     def is_doubtful(event: Event) -> bool:
         about_axes = isinstance(event.what, NoChannel | ExtraAxis | WrongRank)

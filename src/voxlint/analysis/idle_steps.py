@@ -19,6 +19,8 @@ _GREYS = (0.0, 0.1, 0.25, 0.5, 1.0)
 
 
 class Undone(NamedTuple):
+    """A random step whose effect a later step takes back."""
+
     step: PlanStep
     by: PlanStep
     what: Literal["flip", "turn", "zoom", "change of intensity"]
@@ -52,7 +54,7 @@ def _reading_affine(run: Run, step: PlanStep, trait: Trait) -> Iterator[PlanStep
 
 
 def _sizes(state: State | None, key: Hashable) -> tuple[Shape, Shape]:
-    """Before and after the step that made the state."""
+    """The key's size before and after the step that made the state."""
     if state is None or state.previous is None:
         return (), ()
     return state.previous.values.get(key, UNKNOWN).grid.size, state.values.get(key, UNKNOWN).grid.size
@@ -97,7 +99,7 @@ def _rescaling(run: Run, step: PlanStep, key: Hashable) -> PlanStep | None:
 
 
 def _mapped(op: Computed, values: Sequence[float], seed: int = 0) -> list[float]:
-    """NaN where the step raises."""
+    """What the step makes of these values, or NaN where it raises."""
     output = op.run(values, seed) if op.run else None
     if output is None or not output.size:
         return [np.nan] * len(values)

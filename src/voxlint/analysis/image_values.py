@@ -45,6 +45,8 @@ def _unknown(read: bool) -> None:
 
 
 class ImageState(NamedTuple):
+    """What is known of an image's values at one point of its history."""
+
     range: Range | None  # of the values that matter, as the steps' arguments have it
     extremes: Extremes = _unknown  # of all values, which lie beyond a window that does not clip
     spills: bool = False  # the last window did not clip
@@ -65,7 +67,10 @@ class ImageState(NamedTuple):
 def image_harms(
     steps: Sequence[PlanStep], history: History, stored: Stored, with_labels: Callable[[int], bool]
 ) -> list[Event]:
-    """``with_labels`` says whether a step also acts on a label, in which case it was likely meant for that alone."""
+    """The harm that the steps do to an image's values.
+
+    ``with_labels`` says whether a step also acts on a label, in which case it was likely meant for that alone.
+    """
 
     def is_needed_after(step: int) -> bool:
         later = (op for op in history.ops() if op.step > step)
@@ -96,7 +101,10 @@ def image_harms(
 def _extremes_after(
     before: Extremes, op: IntensityMap, step: PlanStep, stated: Range | None, read: bool
 ) -> Range | None:
-    """Where a step maps each value alone, or keeps no bounds, the real step is asked."""
+    """The least and the greatest value after a step.
+
+    Where a step maps each value alone, or keeps no bounds, the real step is asked.
+    """
     does = step.facts.intensity
     if does.rescales and not does.spills and (does.output or not does.window):
         return stated

@@ -22,6 +22,8 @@ THREADS = "processthread"  # MONAI's name for the context of use_thread_workers
 
 
 class Workers(NamedTuple):
+    """The options of a loader that concern its workers."""
+
     number: int = 0
     init: Callable[[int], object] | None = None
     persistent: bool = False

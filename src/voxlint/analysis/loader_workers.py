@@ -33,6 +33,8 @@ _FIRST, _BESIDE, _NEXT_EPOCH, _SHIFTED = _Turn(0, 1001), _Turn(1, 1002), _Turn(0
 
 
 class Repeats(NamedTuple):
+    """Random sources that give the same draws in several workers or epochs."""
+
     sources: Sequence[Any]  # the random objects or generators that repeat
     in_workers: bool
     in_epochs: bool
@@ -100,7 +102,7 @@ def _repeats(loader: Loader, first: dict[Hashable, Any], beside: Any, later: Any
 
 
 def repeats_among(loader: Loader, sources: Sequence[object]) -> Repeats | None:
-    """Those of these sources that two workers start alike."""
+    """The sources among these that two workers start alike."""
     played, states = _PlayedWorkers(loader), list[dict[Hashable, Any]]()
     for turn in (_FIRST, _BESIDE, _NEXT_EPOCH):
         with played.worker(turn):
@@ -136,7 +138,7 @@ def _all_sources(dataset: object) -> list[Any]:
 
 
 def _advance(generator: Any) -> None:
-    """Far enough that draws which reject some numbers, as of integers, cannot make up for it."""
+    """Advance a generator so far that draws which reject some numbers, as of integers, cannot make up for it."""
     for _ in range(100):
         torch.rand(1, generator=generator) if isinstance(generator, torch.Generator) else generator.random()
 
@@ -149,7 +151,7 @@ class Shares(NamedTuple):
 
 
 def shares_of(loader: Loader) -> Shares | None:
-    """``None`` where the stream cannot be read again here."""
+    """The items of a stream that each worker reads. ``None`` where the stream cannot be read again here."""
     if holds_iterator(loader.dataset):
         return None
     played = _PlayedWorkers(loader)

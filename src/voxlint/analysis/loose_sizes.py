@@ -16,12 +16,16 @@ from voxlint.trace.collate import needs_equal_sizes
 
 
 class Skip(NamedTuple):
+    """Keys that a step leaves out while it fixes their sibling's size."""
+
     sibling: Hashable  # whose size the step fixes
     keys: list[Hashable]  # that it leaves out
     cases: set[int]  # of odd size
 
 
 class LooseSizes(NamedTuple):
+    """The keys whose final size follows that of their files."""
+
     case: int  # that shows them
     skips: Mapping[int, Skip] = {}  # by step
     unfixed: Sequence[Hashable] = ()  # no sibling has a fixed size, and no case is odd

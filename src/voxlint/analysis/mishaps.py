@@ -14,12 +14,14 @@ from voxlint.runtime.incidents import NO_CASE, Incident, Part
 
 @dataclass(frozen=True)
 class Mishaps:
+    """The hangs and crashes of the user's code in one check, with the cases and steps that they refer to."""
+
     incidents: Sequence[Incident]
     cases: Sequence[Case] = ()
     steps: Sequence[PlanStep] = ()
 
     def findings(self, kind: str, code: str, severity: Severity, fix: str) -> Iterator[Finding]:
-        """One for each part of the code. What happens only on stand-ins is no fault of it."""
+        """One finding for each part of the code. What happens only on stand-ins is no fault of it."""
         by_part: dict[Part | None, dict[int, str]] = {}
         for site, found, cause in self.incidents:
             if found == kind and site.real:

@@ -55,7 +55,7 @@ class Cohort:
 
     @cached_property
     def scans(self) -> list[tuple[int, Hashable, Input]]:
-        """Less a template or an atlas, which every case lists beside an image of its own."""
+        """Each case's images, less a template or an atlas that every case lists beside an image of its own."""
         found = {
             key: [(n, key, c.inputs[key]) for n, c in enumerate(self.cases) if key in c.inputs] for key in self.images
         }
@@ -65,13 +65,15 @@ class Cohort:
 
 @dataclass(frozen=True)
 class Cohorts:
-    """A finding on it counts its cases in ``held_out``."""
+    """A training split and a held-out one. A finding on it counts its cases in ``held_out``."""
 
     training: Cohort
     held_out: Cohort
 
 
 class Match(NamedTuple):
+    """The case in training that a held-out case is like."""
+
     key: Hashable
     other: int  # the case in training
 
@@ -95,7 +97,7 @@ def matches_in(cohorts: Cohorts) -> dict[Likeness, dict[int, Match]]:
 
 
 def shared_items(first: object, second: object) -> int:
-    """Of two data sets whose files cannot be seen, where they are parts of one."""
+    """The number of items that two data sets share, where both are parts of one and their files cannot be seen."""
     (whole, mine), (other, theirs) = _as_part(first), _as_part(second)
     if whole is None or whole is not other or (mine is None and theirs is None):
         return 0
@@ -119,20 +121,23 @@ def _by(marks: Marked, cohorts: Cohorts) -> dict[int, Match]:
 
 
 def _by_id(ids: Marked, cohorts: Cohorts) -> dict[int, Match]:
-    """An id that all cases have is an anonymiser's."""
+    """Match cases by an id, unless all have the same one, as an anonymiser leaves it."""
     distinct = {mark for cohort in (cohorts.training, cohorts.held_out) for _, _, mark in ids(cohort)}
     return _by(ids, cohorts) if len(distinct) > 1 else {}
 
 
 def _by_case_id(cohorts: Cohorts) -> dict[int, Match]:
-    """Such an id may count each split's rows afresh, and then the first rows of both have the same."""
+    """Match cases by a bare id.
+
+    Such an id may count each split's rows afresh, and then the first rows of both have the same.
+    """
     ids = partial(_stated, lambda key: "".join(words(key)) in ("id", "uid", "case", "caseid", "studyid"))
     found = _by_id(ids, cohorts)
     return {} if len(found) >= min(len(cohorts.training.cases), len(cohorts.held_out.cases)) else found
 
 
 def _files(cohort: Cohort) -> Iterator[tuple[int, Hashable, Hashable]]:
-    """By any path or link. An array is known by its memory."""
+    """What identifies each scan's file under any path or link. An array is known by its memory."""
     listed = Counter(file for _, _, given in cohort.scans for file in set(given.files))
     for case, key, given in cohort.scans:
         held = cohort.samples[case].get(key)
@@ -162,14 +167,20 @@ def _dicom_patients(cohort: Cohort) -> Iterator[tuple[int, Hashable, Hashable]]:
 
 
 def _named_patients(cohort: Cohort) -> Iterator[tuple[int, Hashable, Hashable]]:
-    """As in BIDS, or ``patient017``. With the folder above, since each data set numbers its own subjects."""
+    """The patients that paths name, as in BIDS or ``patient017``.
+
+    The folder above counts too, since each data set numbers its own subjects.
+    """
     for case, key, given in cohort.scans:
         if given.files and (found := _SUBJECT.search(given.files[0])):
             yield case, key, given.files[0][: found.end()]
 
 
 def _by_fingerprint(cohorts: Cohorts) -> dict[int, Match]:
-    """One product of matrices finds the candidates; no volume is read again."""
+    """Match cases by their voxels' fingerprints.
+
+    One product of matrices finds the candidates; no volume is read again.
+    """
     trained, held_out = (
         [(case, key, given, given.voxels.fingerprint) for case, key, given in cohort.scans if given.voxels]
         for cohort in (cohorts.training, cohorts.held_out)
@@ -215,7 +226,7 @@ def _is_noisy(grain: np.ndarray) -> bool:
 
 
 def _size(given: Input) -> list[int]:
-    """Less the channels."""
+    """The lengths of an input's spatial axes."""
     shape = map(typical, given.header.shape if given.header else ())
     return [length for length in shape if length > MOST_CHANNELS]
 
@@ -228,6 +239,8 @@ def _field(given: Input) -> list[float] | None:
 
 
 class LoneClasses(NamedTuple):
+    """The classes under one key that only one of two splits holds."""
+
     key: Hashable
     unseen: dict[int, list[Hashable]]  # held-out cases, with their classes that training lacks
     unscored: list[Hashable]  # classes that only training holds
@@ -256,7 +269,7 @@ def lone_classes_in(cohorts: Cohorts) -> Iterator[LoneClasses]:
 
 
 def _classes(cohort: Cohort, key: Hashable) -> dict[int, set[Hashable]] | None:
-    """By case. ``None`` unless those of all cases that have the key are known."""
+    """Each case's classes under a key. ``None`` unless those of all cases that have the key are known."""
     found: dict[int, set[Hashable]] = {}
     for case, sample in enumerate(cohort.samples):
         held, given = sample.get(key), cohort.cases[case].inputs.get(key)

@@ -12,6 +12,8 @@ from voxlint.model.value import UNKNOWN, Value
 
 
 class Parting(NamedTuple):
+    """The point from which two keys no longer lie on each other."""
+
     step: int | None
     at_source: bool  # they never lay on each other
 
@@ -29,7 +31,7 @@ def _moves(state: State, key: Hashable, surely: bool = False) -> bool:
 
 
 class Pair(NamedTuple):
-    """``key`` should lie on ``partner`` in ``state``."""
+    """Two keys, of which ``key`` should lie on ``partner`` in ``state``."""
 
     plan: Plan
     state: State

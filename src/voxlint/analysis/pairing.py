@@ -13,6 +13,8 @@ Images = Mapping[Hashable, Value]
 
 
 class Pairing:
+    """Decides which keys of a case must be aligned."""
+
     def __init__(self, roles: Roles, keys: Collection[Hashable] | None) -> None:
         self._roles, self._keys = roles, keys
 
@@ -37,7 +39,7 @@ class Pairing:
         return not self._is_used_up(context, key, images)
 
     def _is_used_up(self, context: Context, key: Hashable, images: Images) -> bool:
-        """A helper, or a source of a concatenation, need only be in place at its last use."""
+        """Whether the key is a helper or a source of a concatenation, which need only be in place at its last use."""
         uses = [use for use in context.uses if use.helper == key]
         if not uses:
             return False
@@ -53,7 +55,7 @@ class Pairing:
         return other_labels or self._roles.is_helper(key) or all(use.how != "guide" for use in uses)
 
     def belong_together(self, values: Images, key: Hashable, other: Hashable) -> bool:
-        """Not so two views of one image, nor the fixed and the moving side of a registration."""
+        """Whether two keys must lie on each other, unlike two views of one image or the two sides of a registration."""
         mine, theirs = values[key].source, values[other].source
         pictures = [self._is_picture(name, values) for name in (key, other)]
         if mine and theirs and mine.key == theirs.key:

@@ -38,7 +38,7 @@ def relation(roles: KeyRoles, first: Value, second: Value) -> Relation:
 
 
 def _close(actual: Affine, ideal: Affine, size: tuple[int, ...]) -> bool:
-    """At every corner, to about a voxel of the coarser grid."""
+    """Whether two maps agree at every corner, to about a voxel of the coarser grid."""
     limits = [TOLERANCE * max(1.0, abs(ideal[5 * axis])) for axis in range(min(len(size), 3))]
     for corner in product(*[(0, n - 1) for n in size[:3]]):
         if any(
@@ -54,7 +54,7 @@ def share_a_grid(first: Source, second: Source) -> bool:
 
 
 def between_sources(roles: KeyRoles, first: Source, second: Source) -> Affine | None:
-    """From an index of the second source to the index of the first that shows the same place."""
+    """The map from an index of the second source to the index of the first that shows the same place."""
     if share_a_grid(first, second):
         return IDENTITY
     if len(first.size) != len(second.size):

@@ -41,7 +41,7 @@ class Roles(KeyRoles):
         self.overturned: dict[Hashable, Role] = {}  # by the voxels; kept for the report, and never consulted
 
     def guess(self, key: Hashable, value: Value) -> Role:
-        """Reads no file."""
+        """The key's likely role, without reading a file."""
         return self._guess(key, value)[0]
 
     def settle(self, key: Hashable, value: Value, voxels: CaseVoxels | None = None) -> str:
@@ -75,7 +75,7 @@ class Roles(KeyRoles):
         return used.why if used and used.name == "label" else None
 
     def is_meant_as_label(self, key: Hashable) -> bool:
-        """Whatever its files hold."""
+        """Whether the key is meant as a label, whatever its files hold."""
         return self.use_as_classes(key) is not None or self.is_label_map(key)
 
     def _guess(self, key: Hashable, value: Value) -> tuple[Role, bool]:

@@ -107,7 +107,7 @@ class Run(Analysed):
         return self.trace(self.first_case)
 
     def earliest(self, cases: Iterable[int]) -> int:
-        """One that stands for these cases, whatever their places in the list."""
+        """The case that stands for these cases, whatever their places in the list."""
         among = set(cases)
         return next((index for index in self.order if index in among), self.first_case)
 
@@ -151,7 +151,7 @@ class Run(Analysed):
         return self._traces[case, any_size]
 
     def at(self, step: int | None) -> str:
-        """``step 4, Resized``."""
+        """The name of a step in a message, such as ``step 4, Resized``."""
         return "the sample" if step is None or step >= len(self.steps) else str(self.steps[step])
 
     def role(self, key: Hashable, case: int) -> str:
@@ -200,7 +200,10 @@ class Run(Analysed):
         named: bool = True,
         reason: Callable[[Observed], str] | None = None,
     ) -> Finding:
-        """``named`` adds a line that names the cases, and ``reason`` words what one of them showed."""
+        """The finding for a group of events.
+
+        ``named`` adds a line that names the cases, and ``reason`` words what one of them showed.
+        """
         event, keys, cases = group.first, tuple(group.keys), group.cases
         shows_at = event.step if event.seen_at is None else event.seen_at
         of_pipeline = not event.what.of_data and self.covers(group.by_case, shows_at)
@@ -239,7 +242,7 @@ class Run(Analysed):
         fix: str,
         details: Sequence[str] = (),
     ) -> Finding:
-        """A fault of the data, in the files under the first of ``keys``."""
+        """A finding about the data, in the files under the first of ``keys``."""
         cases = sorted(reasons)
         named = f"in {share(len(cases), len(self.cases))}: {case_names(self.cases, cases, keys[0])}"
         by_case = {case: Reason(keys[0], reason) for case, reason in reasons.items()}

@@ -33,6 +33,8 @@ EPOCHS_DRAWN = 3
 
 
 class Sampling(NamedTuple):
+    """What is known of the items that a loader's sampler draws."""
+
     epoch: Epoch = Epoch()
     chosen: Sequence[int] | None = None  # the only items that are drawn
     reach: int | None = None  # one more than the highest index
@@ -87,7 +89,7 @@ def _length(source: Any) -> int | None:
 
 
 def _drawn(sampler: Any, size: int | None, epoch: Epoch) -> Sampling:
-    """A few epochs of a sampler of the user's own. ``size`` is ``None`` where it gives whole batches."""
+    """Draw a few epochs from a sampler of the user's own. ``size`` is ``None`` where it gives whole batches."""
     generators, epochs = Generators(sampler), list[list[Any]]()
     try:
         for seed in range(EPOCHS_DRAWN):

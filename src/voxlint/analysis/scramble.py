@@ -36,7 +36,10 @@ def _step(pixels: np.ndarray, axis: int, lag: int = 1) -> float:
 
 
 def _was_channel_last(pixels: np.ndarray) -> tuple[int, ...] | None:
-    """Each row then holds a third of a true row, so a row is unlike the next two."""
+    """The true shape of a picture whose channels were last before it was reshaped.
+
+    Each row then holds a third of a true row, so a row is unlike the next two.
+    """
     channels, *size = pixels.shape
     between_rows = min(_step(pixels, -2), _step(pixels, -2, 2))
     roughness = between_rows + _step(pixels, -1)

@@ -32,6 +32,8 @@ MOST_REPLAYED = 8
 
 
 class Stale(NamedTuple):
+    """A cache entry that differs from what the steps would give now."""
+
     case: int
     key: Hashable
     difference: str  # follows the key in a sentence
@@ -39,6 +41,8 @@ class Stale(NamedTuple):
 
 
 class InPlace(NamedTuple):
+    """A step that changes the data list or the cache in place."""
+
     case: int
     step: PlanStep
     keys: tuple[Hashable, ...]
@@ -67,7 +71,7 @@ class Epochs(Analysed):
 
     @cached_property
     def entries(self) -> dict[int, CacheEntry]:
-        """Those that a cache on disk holds now, by case."""
+        """The entries that a cache on disk holds now, by case."""
         plan = self.run.examiner.plan
         if self.store is None or not calls.in_worker():
             return {}
@@ -75,7 +79,7 @@ class Epochs(Analysed):
 
     @cached_property
     def compared(self) -> dict[int, Stale | None]:
-        """The cache's oldest and newest entry, and one whose file has changed since, against a real run."""
+        """Compare a real run with the cache's oldest and newest entry, and with one whose file has changed since."""
         ages = {case: entry.written for case, entry in self.entries.items() if self.run.cases[case].outputs}
         outdated = [case for case, age in ages.items() if _last_change(self.run, case) > age]
         chosen = [*outdated[:1], *(pick(ages, key=ages.__getitem__) for pick in (min, max) if ages)]
@@ -105,7 +109,7 @@ class Epochs(Analysed):
 
     @cached_property
     def _can_run(self) -> bool:
-        """A step with a registered rule is never run, nor is one that has hung or crashed."""
+        """Whether the steps may be run. One with a registered rule never is, nor is one that has hung or crashed."""
         run = self.run
         has_stalled = any(incident.site.real for incident in calls.known_incidents(run.examiner.cache.check))
         is_registered = any(step.rule and not step.rule.name for step in run.steps)
@@ -119,7 +123,7 @@ class Epochs(Analysed):
         return deepcopy(dict(self.run.samples[case]))
 
     def _run(self, data: object, case: int, steps: Sequence[PlanStep], seed: int = 0) -> Any:
-        """On ``data`` itself, with every random step firing."""
+        """Run steps on ``data`` itself, with every random step firing."""
         plan = self.run.examiner.plan
         whole = None if plan.arrays or any(step.within for step in self.run.steps) else plan.root.transform
         pipeline = runnable_copy(composed([step.transform for step in steps], whole), seed, always=True)
@@ -174,7 +178,7 @@ class Epochs(Analysed):
 
 
 def _before_a_copy(steps: Sequence[PlanStep]) -> Iterator[PlanStep]:
-    """Those that are handed the list's own dictionary. MONAI's dictionary transforms work on a copy."""
+    """The steps that are handed the list's own dictionary. MONAI's dictionary transforms work on a copy."""
     for step in steps:
         if step.on_arrays or step.rule or type(step.original).__module__.startswith("monai."):
             return
@@ -187,7 +191,7 @@ def _last_change(run: Run, case: int) -> float:
 
 
 def _entries(item: object) -> Mapping[Hashable, Any]:
-    """Of its first patch."""
+    """The entries of an item, or of its first patch."""
     while isinstance(item, list | tuple) and item:
         item = item[0]
     return item if isinstance(item, Mapping) else {ARRAY_KEY: item}

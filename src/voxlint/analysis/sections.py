@@ -17,12 +17,14 @@ MOST_PARTS, MOST_BRANCHES = 32, 4
 
 
 class PartOfDataset(NamedTuple):
+    """One part of a concatenated data set."""
+
     dataset: ConcatDataset
     cases: list[int]  # the number of each of its items in the whole
 
 
 def sections_of(dataset: Any, max_items: int | None) -> list[PartOfDataset]:
-    """Of a concatenation. Empty unless there are several."""
+    """The parts of a concatenation. Empty unless there are several."""
     whole = dataset
     while type(whole) is Subset:
         whole = whole.dataset
@@ -80,7 +82,10 @@ def traced_parts(sections: Sequence[PartOfDataset], reseeded: bool, timeout: flo
 
 
 def branches_of(dataset: Any, own: OwnPipeline, timeout: float) -> list[TracedPart]:
-    """Of a data set that chooses among its pipelines, as by a case's modality. ``own`` is that of its first item."""
+    """The parts of a data set that chooses among its pipelines, as by a case's modality.
+
+    ``own`` is that of its first item.
+    """
     parts: list[TracedPart] = []
     found: OwnPipeline | None = own
     cases: Sequence[int] = range(len(own.pipeline.samples) + len(own.others))

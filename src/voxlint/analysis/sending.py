@@ -15,6 +15,8 @@ from voxlint.runtime.parcel import Unsent
 
 
 class Unsendable(NamedTuple):
+    """Something that cannot be pickled for a loader's workers."""
+
     what: str
     raises: str
     held: Any = None
@@ -30,7 +32,10 @@ class _Nowhere:
 
 
 class _PicklingTrial(pickle.Pickler):
-    """Code goes by its name. That is judged from the name alone, since a worker's copy may stand in no module."""
+    """A pickler that finds what cannot be sent.
+
+    Code goes by its name. That is judged from the name alone, since a worker's copy may stand in no module.
+    """
 
     def __init__(self, in_notebook: bool) -> None:
         super().__init__(_Nowhere())

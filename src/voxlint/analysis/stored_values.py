@@ -22,7 +22,10 @@ from voxlint.readers.profiles import Profile
 
 
 def stored_fault(plan: Plan, source: Source, ops: Sequence[Operation], profile: Profile, role: str) -> Event | None:
-    """``ops`` are what the pipeline does to the values, which may put them right."""
+    """The fault in a file's own values, if any.
+
+    ``ops`` are what the pipeline does to the values, which may put them right.
+    """
 
     def event(harm: Observation, severity: Severity = "warning") -> Event:
         return Event(harm, severity, source.step, (source.key,))
@@ -48,6 +51,9 @@ def stored_fault(plan: Plan, source: Source, ops: Sequence[Operation], profile: 
 
 
 def _cleans(op: Operation, step: PlanStep, infinity: bool) -> bool:
-    """``SignalFillEmpty`` replaces NaN, but leaves infinity as the largest number."""
+    """Whether the operation replaces values that are not finite.
+
+    ``SignalFillEmpty`` replaces NaN, but leaves infinity as the largest number.
+    """
     output = op.run((0.0, 1.0, float("nan"))) if isinstance(op, UserCode) and op.run else None
     return (step.facts.intensity.fills_nan and not infinity) or (output is not None and bool(np.isfinite(output).all()))

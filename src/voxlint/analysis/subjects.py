@@ -24,7 +24,7 @@ def spread(run: Run) -> Sequence[int]:
 
 
 def _spread(run: Run) -> Sequence[int]:
-    """At even steps, and one for each way in which the files are stored, however rare."""
+    """Cases at even steps through the data, and one for each way in which the files are stored, however rare."""
     if len(run.order) <= MOST_COMPARED:
         return run.order
     kinds: dict[Hashable, int] = {}
@@ -79,7 +79,7 @@ class Comparison:
 
     @property
     def cases(self) -> Sequence[int]:
-        """Those of evaluation that are compared."""
+        """The cases of evaluation that are compared."""
         return spread(self.evaluation)
 
     @cached_property
@@ -101,6 +101,6 @@ class Comparison:
 
     @cached_property
     def image_names(self) -> set[Hashable]:
-        """Those keys, and the ones under which the images were loaded."""
+        """The keys in ``images``, and those under which these images were loaded."""
         ends = self.evaluation.first.ends[0].values
         return {*self.images, *(source.key for key in self.images if (source := ends[key].source))}

@@ -61,6 +61,8 @@ _UNREAD = _Own(None)
 
 
 class ValueJudge:
+    """Finds the harm that steps do to the values of images and labels."""
+
     def __init__(self, roles: Roles, witnesses: Witnesses) -> None:
         self._roles, self._witnesses = roles, witnesses
         self._verdicts: dict[Hashable, _ValueVerdict] = {}
@@ -234,7 +236,10 @@ def _is_filtered(what: Observation) -> bool:
 
 
 def _last_known(context: Context, end: State, key: Hashable) -> State:
-    """A step that raises or is not analysed hides no harm before it, unless its rule says that it makes classes."""
+    """The last state in which the key's value is known.
+
+    A step that raises or is not analysed hides no harm before it, unless its rule says that it makes classes.
+    """
     for state in end.trail():
         if state.values.get(key, UNKNOWN) is not UNKNOWN:
             return state
@@ -245,7 +250,7 @@ def _last_known(context: Context, end: State, key: Hashable) -> State:
 
 
 def _may_harm(op: Operation, own: _Own) -> bool:
-    """Most steps cannot, which spares the look at a file."""
+    """Whether the operation can harm any values. Most cannot, which spares reading a file."""
     if isinstance(op, Cast):
         old, new = op.old, op.new
         widens = old == "uint8" or ("int" in old and new in ("int32", "int64"))
@@ -256,7 +261,7 @@ def _may_harm(op: Operation, own: _Own) -> bool:
 
 
 def _own_classes(value: Value, source: Source) -> Classes | None:
-    """Those of a ``Spec``, or of a few numbers in the sample itself."""
+    """The classes that a ``Spec`` states, or a few numbers in the sample itself."""
     if source.header.format == "spec":
         return stated_classes(source)
     if value.is_image or source.given is None or not any(isinstance(op, Relabel) for op in value.history.ops()):

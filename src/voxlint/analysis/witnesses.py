@@ -19,32 +19,36 @@ from voxlint.trace.walk import Trace
 
 
 class Look(NamedTuple):
+    """The profile of one array of a witness."""
+
     source: Source
     profile: Profile
 
     def is_at(self, source: Source) -> bool:
-        """By content, since a worker holds copies."""
+        """Whether this is the profile of that source. It goes by content, since a worker holds copies."""
         return _same(self.source.given, source.given)
 
 
 class Witnesses:
+    """The few cases whose voxels are read in place of all."""
+
     def __init__(self, samples: Sequence[Sample], trace: Callable[[Sample], Trace]) -> None:
         self._samples, self._trace = {id(sample): sample for sample in samples}, trace
         self._ends: dict[int, State] = {}
         self._looks: dict[tuple[int, Hashable], Look | None] = {}
 
     def offer_trace(self, traced: Trace) -> None:
-        """Spares a second trace, if the case is a witness."""
+        """Keep the trace if its case is a witness, which spares a second one."""
         if id(traced.context.sample) in self._samples:
             self._ends.setdefault(id(traced.context.sample), traced.ends[0])
 
     def offer_look(self, sample: Sample, look: Look) -> None:
-        """Spares a second reading, if the case is a witness."""
+        """Keep the profile if its case is a witness, which spares a second reading."""
         if id(sample) in self._samples:
             self._looks.setdefault((id(sample), look.source.key), look)
 
     def looks(self, key: Hashable) -> Iterator[Look]:
-        """At the array that each witness loads under this key, where it can be read."""
+        """The profile of the array that each witness loads under this key, where it can be read."""
         for witness in self._samples:
             if (witness, key) not in self._looks:
                 self._looks[witness, key] = self._look(witness, key)
@@ -52,11 +56,11 @@ class Witnesses:
                 yield look
 
     def taken(self, key: Hashable) -> Iterator[Look]:
-        """The looks so far. Reads no file."""
+        """The profiles under this key that are known so far. Reads no file."""
         return (look for (_, name), look in self._looks.items() if look and name == key)
 
     def typical(self, key: Hashable, label: bool = False) -> Look | None:
-        """The first that is not blank and, for a ``label``, holds classes; else the nearest to that."""
+        """The first profile that is not blank and, for a ``label``, holds classes; else the nearest to that."""
         others = []
         for look in self.looks(key):
             if not look.profile.is_blank and (look.profile.is_label or not label):

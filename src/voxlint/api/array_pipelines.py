@@ -42,7 +42,7 @@ def batching_by_keys(batching: Batching, keys: Sequence[Hashable]) -> Batching:
 
 
 def in_zipped_terms(finding: Finding, run: Run) -> Finding:
-    """An image and its mask have a pipeline each, so no step can be given the other's key."""
+    """The finding with a fix for an image and a mask that have a pipeline each, so that no step can take both keys."""
     parting = {group.step for group in run.groups(Misaligned) if group.what.why not in ("files", "grids")}
     is_about_steps = finding.code == "skipped-resize" or (finding.code == "misaligned" and finding.step in parting)
     if not is_about_steps or finding.severity == "note":

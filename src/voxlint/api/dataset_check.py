@@ -41,7 +41,7 @@ from voxlint.trace.dataset_pipeline import DatasetPipeline, pipeline_of
 
 
 class DatasetCheck:
-    """Its ``inspection`` is run, and then its ``report`` can be had."""
+    """The check of one data set or loader. Its ``inspection`` is run, and then its ``report`` can be had."""
 
     inspection: PipelineInspection | ItemInspection
 
@@ -115,7 +115,7 @@ class DatasetCheck:
         return self.workers.are_processes and (self.inspection.runs_user_code or not is_seeded)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A cache need not travel to a worker."""
+        """Leave out the data set where no check needs it, since a cache need not travel to a worker."""
         return vars(self) if self._whole is not None else {**vars(self), "dataset": None}
 
     def subject(self, ignored: Ignored, timeout: float) -> Subject:

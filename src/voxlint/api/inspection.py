@@ -52,10 +52,10 @@ class Inspection(Protocol):
         """One result for each case, as data that pickles."""
 
     def narrowed(self, cases: Cases) -> Inspection:
-        """With no more than these cases need."""
+        """A copy that holds no more than these cases need."""
 
     def gather(self, results: Sequence[Any]) -> None:
-        """Take those of all cases, in the order of the division. A case that ended its worker has ``Lost``."""
+        """Take the results of all cases, in the order of the division. A case that ended its worker has ``Lost``."""
 
 
 @dataclass(frozen=True)
@@ -73,9 +73,10 @@ def inspect(
     timeout: float = DEFAULT_TIMEOUT,
     isolate: bool = False,
 ) -> Report:
-    """``conclude`` is called once each inspection has gathered its results, in a worker if any needs one.
+    """Examine the cases of these inspections, and give the report on them.
 
-    The report is given ``subject``, the caller's own objects. ``isolate`` says that ``conclude`` runs the user's code.
+    ``conclude`` is called once each inspection has gathered its results, in a worker if any needs one. The report is
+    given ``subject``, the caller's own objects. ``isolate`` says that ``conclude`` runs the user's code.
     """
     arguments.require_executor(executor)
     arguments.require_timeout(timeout)
@@ -118,7 +119,10 @@ def _conclude(job: _Job, results: Sequence[Sequence[Any]], incidents: Sequence[I
 
 
 def _with_failures(conclude: Callable[[], Report]) -> Report:
-    """Checks make further traces, and read only a part of each. A failure of voxlint's in one must still show."""
+    """Conclude, and add any failure of voxlint's own that no finding tells of.
+
+    Checks make further traces, and read only a part of each. A failure of voxlint's in one must still show.
+    """
     FAILURES.set(failures := list[InternalError]())
     report = conclude()
     if failures and not report.ignored and all(finding.code != InternalError.code for finding in report.findings):

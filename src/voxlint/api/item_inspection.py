@@ -33,6 +33,8 @@ MOST_SHARES = 16
 
 
 class ItemInspection:
+    """Examines a data set by reading its items."""
+
     items: ReadItems  # once the results are gathered
 
     def __init__(self, dataset: Any, batching: Batching, max_items: int | None = None) -> None:
@@ -48,7 +50,7 @@ class ItemInspection:
 
     @cached_property
     def length(self) -> int | None:
-        """``None`` for a stream."""
+        """The number of items, or ``None`` for a stream."""
         if self.unusable or is_stream(self.dataset):
             return 0 if self.unusable else None
         with calls.user_call("length"):
@@ -66,7 +68,10 @@ class ItemInspection:
         return ItemReader(self.dataset, self._batching, self.count if self._redraws else None, self._is_plain)
 
     def divide(self, on_executor: bool) -> Division:
-        """A data set may keep state from item to item, so it is split only where the caller asks for that."""
+        """Share the items out.
+
+        A data set may keep state from item to item, so it is split only where the caller asks for that.
+        """
         count = self.count
         size = max(1, -(-count // MOST_SHARES) if on_executor and self.length else count)
         self._redraws = size >= count
@@ -102,6 +107,6 @@ class ItemInspection:
             yield "whether the data set can start again, since it holds an iterator"
 
     def subjects(self) -> list[object]:
-        """For ``find_all``."""
+        """What the checks are to judge."""
         mishaps = Mishaps(calls.known_incidents(self._check), self.items.cases)
         return [GivenDataset(self.dataset) if self.unusable else self.items, mishaps]

@@ -32,7 +32,7 @@ def witnesses(samples: Sequence[Sample], order: Sequence[int]) -> tuple[Sample, 
 
 
 def _may_count(held: object) -> bool:
-    """A number or an id may follow the place in the list, as files and arrays do not."""
+    """Whether an entry may follow its case's place in the list, as a number or an id may and a file does not."""
     return isinstance(held, int | float | np.generic) or (isinstance(held, str) and not {*held} & {*"./\\"})
 
 

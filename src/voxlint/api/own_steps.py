@@ -27,7 +27,10 @@ _MAY_BE_MENDED = "the data set's own code may mend this"
 def with_own_steps(
     inspection: ItemInspection, own: OwnPipeline | None, options: Mapping[str, Any], parts: Sequence[TracedPart] = ()
 ) -> Report:
-    """``options`` are those of ``check_pipeline``. Of several ``parts``, the table shows the first at fault."""
+    """The report on a data set that was read, with the findings on the steps that it calls.
+
+    ``options`` are those of ``check_pipeline``. Of several ``parts``, the table shows the first at fault.
+    """
     findings, unchecked = find_all(*inspection.subjects()), list(inspection.unchecked())
     cases, subject = list(inspection.items.cases), Subject(None, (), inspection.items.batching)
     if not parts:
@@ -77,7 +80,7 @@ def _has_two_images(case: Case) -> bool:
 
 
 def _traced(inspection: ItemInspection, own: OwnPipeline, cases: Sequence[int], options: Mapping[str, Any]) -> Report:
-    """With the cases numbered from 0."""
+    """The report on the steps of one part, with its cases numbered from 0."""
     pipeline, uncollated = own.pipeline, replace(inspection.items.batching, collate_fn=list)
     given = {name: value for name, value in options.items() if name not in ("keys", "expect")}
     samples = pipeline.samples[: len(cases)]
@@ -90,7 +93,7 @@ def _traced(inspection: ItemInspection, own: OwnPipeline, cases: Sequence[int], 
 
 
 def _in_the_whole(finding: Finding, cases: Sequence[int], is_shown: bool) -> Finding:
-    """Its message keeps the numbers of its own part."""
+    """The finding with its cases numbered in the whole data set. Its message keeps the numbers of its own part."""
 
     def reworded(wording: Wording) -> Wording:
         reasons = {cases[case]: reason for case, reason in wording.reasons.items()}
@@ -109,7 +112,10 @@ def _of_parts(found: Sequence[tuple[int, Finding]]) -> Finding:
 
 
 def _mask_left_behind(own: OwnPipeline, count: int) -> list[Finding]:
-    """The data set's own code may repeat a fixed move, but not a draw."""
+    """The finding on a mask that misses the image's random moves.
+
+    The data set's own code may repeat a fixed move, but not a draw.
+    """
     steps = Plan(own.pipeline.transform, find_rule, own.pipeline.arrays).steps if own.mask_beside else []
     return [
         Finding(
@@ -128,7 +134,7 @@ def _mask_left_behind(own: OwnPipeline, count: int) -> list[Finding]:
 
 
 def _lasting(traced: Report, own: OwnPipeline, raised: Set[int]) -> Iterator[Finding]:
-    """The data set may catch what a step raises, and mend what one leaves."""
+    """The findings on the steps, as notes where the data set may catch what a step raises or mend what one leaves."""
     is_random = any(step.random for step in traced.steps)
     for finding in (finding for finding in traced.findings if finding.code != "changed-in-place"):
         finding = replace(finding, edits=(), raises_at="item" if finding.severity == "error" else None)

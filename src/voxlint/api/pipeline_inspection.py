@@ -47,6 +47,8 @@ FEWEST_CASES, FEWEST_WITH_VOXELS = 256, 4
 
 
 class PipelineInspection:
+    """Examines a pipeline by tracing each of its cases."""
+
     run: Run  # once the results are gathered
 
     def __init__(
@@ -132,7 +134,7 @@ class PipelineInspection:
             yield examiner.judge(traced)
 
     def _examiner(self) -> Examiner:
-        """One for each thread. A forked worker carries on with the lead's."""
+        """This thread's examiner. A forked worker carries on with the lead's."""
         thread = next(iter(self._examiners), 0) if calls.in_worker() else get_ident()
         return self._examiners.get(thread) or self._examiners.setdefault(thread, self._new_examiner())
 
@@ -171,7 +173,7 @@ class PipelineInspection:
             self._require_names("labels", self.options.labels)
 
     def _split(self, case: int, result: Examined) -> Examined:
-        """Each of its patches is an item."""
+        """The result with each of the case's patches as an item."""
         outputs = result.case.outputs
         self.patch_counts.update((case, layout.patches[0]) for layout in outputs if layout.patches)
         items = tuple(dict.fromkeys(Layout(layout.leaves, layout.patches[1:]) for layout in outputs))
@@ -189,12 +191,12 @@ class PipelineInspection:
         return any(array_kind(held) and held.ndim > 1 for held in self._samples[self._order[0]].values())
 
     def subjects(self) -> list[object]:
-        """For ``find_all``."""
+        """What the checks are to judge."""
         incidents = calls.known_incidents(self._check)
         return [self.run, Mishaps(incidents, self.run.cases, self.run.steps)] if incidents else [self.run]
 
     def findings(self, are_kept: bool = True) -> list[Finding]:
-        """``are_kept`` says that what an epoch changes in the data is there in the next."""
+        """The findings of all checks. ``are_kept`` says that what an epoch changes in the data is there in the next."""
         self.epochs = Epochs(self.run, self._source.store, are_kept)
         subjects = self.subjects()
         if self._source.store or calls.in_worker():
@@ -207,7 +209,7 @@ class PipelineInspection:
         return [replace(finding, edits=()) for finding in found]  # edits are for dictionary transforms
 
     def _require_names(self, name: str, keys: Sequence[Hashable] | None) -> None:
-        """A key that a step needs and the sample lacks is a finding; one that nothing knows of is a wrong argument."""
+        """Raise for a key that nothing knows of. One that a step needs and the sample lacks is a finding instead."""
         run = self.run
         if all(key in run.samples[run.first_case] for key in keys or ()) or run.first.context.unseen_keys:
             return

@@ -93,7 +93,10 @@ def _joint(subjects: Sequence[Subject]) -> Subject:
 
 
 def _step_ids(check: DatasetCheck) -> StepIds:
-    """MONAI goes by the steps' classes where the process spawns, and for what a cache on disk holds."""
+    """How ``Invertd`` will recognise this loader's steps.
+
+    MONAI goes by the steps' classes where the process spawns, and for what a cache on disk holds.
+    """
     if (get_start_method(allow_none=True) or get_all_start_methods()[0]) == "spawn":
         return "by class"
     if check.workers.start_afresh:
@@ -103,7 +106,7 @@ def _step_ids(check: DatasetCheck) -> StepIds:
 
 @dataclass(frozen=True)
 class _Conclusion:
-    """Runs where the user's code may, once the loaders' cases are examined."""
+    """Makes the report once the loaders' cases are examined. It runs where the user's code may."""
 
     checks: Sequence[DatasetCheck]
     step_ids: Sequence[StepIds]

@@ -88,7 +88,10 @@ def gpu_bytes(model: nn.Module) -> int | None:
 
 
 def parts_off_gpu(model: nn.Module | None, **others: Any) -> Parts:
-    """A worker cannot use the GPU, so what lives there is copied first: the network without its weights."""
+    """The parts, fit for a worker.
+
+    A worker cannot use the GPU, so what lives there is copied first: the network without its weights.
+    """
     parts = Parts(**{name: on_cpu(part) for name, part in others.items()})
     if model is None:
         return parts

@@ -41,6 +41,8 @@ _OPEN = {
 
 
 class CheckedLoader(NamedTuple):
+    """A loader's own report, and what it feeds the network."""
+
     report: Report
     loading: Loading
 
@@ -53,7 +55,10 @@ class Entries:
     label: Hashable = None
 
     def resolved(self, loading: Loading) -> Entries:
-        """A tuple's entries may have been traced under names, so a position serves for those too."""
+        """The entries as keys of the batch.
+
+        A tuple's entries may have been traced under names, so a position serves for those too.
+        """
         known = list(loading.entries)
 
         def key_of(name: str, key: Hashable) -> Hashable:
@@ -68,7 +73,7 @@ class Entries:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class TrainingReport(Report):
-    """Its cases and steps are those of training, and then those of validation."""
+    """The report of ``check_training``. Its cases and steps are those of training, and then those of validation."""
 
     splits: Mapping[str, Report] = field(default_factory=dict)  # each loader's own report, as by ``check_dataset``
     shown_validation_case: int | None = None  # as an index of ``cases``
@@ -169,7 +174,10 @@ def _has_wrong_size(findings: Sequence[Finding]) -> bool:
 
 
 def _with_rows(report: Report, followed: Followed, loading: Loading) -> Report:
-    """One case is shown from its files to the last part, and a part that fails on some has one of those shown."""
+    """The report with a row for each part after the loader.
+
+    One case is shown from its files to the last part, and a part that fails on some has one of those shown.
+    """
     at_fault = [f for f in report.findings if f.severity != "note" and not f.of_pipeline and f.cases]
     if loading.run is not None and at_fault and report.shown_case not in at_fault[0].cases:
         other = assemble(loading.run, at_fault)
@@ -211,7 +219,7 @@ def left_out(parts: Parts, has_validation: bool) -> list[str]:
 
 
 def joined(training: Report, validation: Report | None, own: Mapping[str, Report]) -> TrainingReport:
-    """Messages keep the numbers of their own split, and indices run through both."""
+    """One report on both splits. Messages keep the numbers of their own split, and indices run through both."""
     training = TrainingReport(**vars(training), splits=own)
     findings = [replace(finding, split="training") for finding in training.findings]
     if validation is None:
@@ -235,7 +243,10 @@ def joined(training: Report, validation: Report | None, own: Mapping[str, Report
 
 
 def _shifted(steps: int, cases: int, finding: Finding) -> Finding:
-    """A finding on both splits comes with its ``split`` set, and names them itself."""
+    """A finding of validation, with its steps and cases numbered after those of training.
+
+    A finding on both splits comes with its ``split`` set, and names them itself.
+    """
 
     def reworded(wording: Wording) -> Wording:
         reasons = {case + cases: reason for case, reason in wording.reasons.items()}

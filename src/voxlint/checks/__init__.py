@@ -57,6 +57,6 @@ def _checks_of(kind: type) -> list[tuple[str, Find]]:
 
 
 def load_checks(*kinds: type) -> None:
-    """Import those for these subjects now, so that each worker need not."""
+    """Import the checks for these subjects now, so that each worker need not."""
     for kind in kinds:
         _checks_of(kind)

@@ -26,7 +26,7 @@ SOFT_SCORES = "compute it on probabilities, with no argmax, threshold, cast to i
 
 
 def part_name(followed: Followed, fault: TrainingFault) -> str:
-    """``the loss (DiceLoss)``."""
+    """The name of a part in a message, such as ``the loss (DiceLoss)``."""
     held = followed.places.get((fault.part, fault.position))
     return f"the {TITLES[fault.part]}" + ("" if held is None else f" ({name_of(held)})")
 

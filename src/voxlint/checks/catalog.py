@@ -81,6 +81,8 @@ def unet(out_channels=3, spatial_dims=3):
 
 @dataclass(frozen=True)
 class Explanation:
+    """What a check's docstring tells users."""
+
     code: str
     summary: str
     text: str
@@ -89,7 +91,10 @@ class Explanation:
 
 
 def explain(code: str) -> Explanation:
-    """A module's docstring holds a summary line, the text, and indented examples under ``Bad:`` and ``Good:``."""
+    """Read a code's explanation.
+
+    A module's docstring holds a summary line, the text, and indented examples under ``Bad:`` and ``Good:``.
+    """
     require_code(code)
     source = (Path(__file__).parent / f"{code.replace('-', '_')}.py").read_text(encoding="utf-8")
     prose, bad, good = re.split(r"^(?:Bad|Good):\n", ast.get_docstring(ast.parse(source)) or "", flags=re.MULTILINE)
@@ -136,7 +141,7 @@ class Ignored:
         self._parsed = [_Entry.parsed(str(entry)) for entry in self.entries]
 
     def covers(self, finding: Finding, cases: Sequence[Case] = ()) -> bool:
-        """In all its cases."""
+        """Whether the finding is ignored in all its cases."""
         if _name_its_keys([entry for entry in self._about(finding) if entry.case is None], finding):
             return True
         return bool(finding.cases) and len(self._hidden_cases(finding, cases)) == len(finding.cases)
@@ -156,7 +161,7 @@ class Ignored:
         return [self._narrowed(finding, cases) for finding in left] if partly else left, count
 
     def _narrowed(self, finding: Finding, cases: Sequence[Case]) -> Finding:
-        """One that was worded from all cases at once, as those on batches are."""
+        """The finding without its ignored cases, for one that was worded from all cases at once."""
         if finding.of_pipeline or not (hidden := self._hidden_cases(finding, cases)):
             return finding
         line = f"ignored: {case_names(cases, hidden)}"
@@ -177,7 +182,10 @@ class Ignored:
 
 
 def _name_its_keys(entries: Sequence[_Entry], finding: Finding) -> bool:
-    """A finding about how keys relate goes with any of them; one about each of its keys needs them all."""
+    """Whether the entries name enough of a finding's keys to hide it.
+
+    A finding about how keys relate goes with any of them; one about each of its keys needs them all.
+    """
     named = {entry.key for entry in entries}
     each = (str(key) in named for key in finding.keys)
     return None in named or (bool(finding.keys) and (any if finding.code == "misaligned" else all)(each))

@@ -31,7 +31,7 @@ CODE = "frozen-randomness"
 
 
 def find(epochs: Epochs) -> Iterator[Finding]:
-    """Steps that MONAI knows to be random share one cause, the cache's reach. Each hidden one is its own."""
+    """One finding for all steps that MONAI knows to be random, and one for each that hides its draws."""
     if (store := epochs.store) is None:
         return
     random, visits = [step for step in epochs.run.steps[: store.steps] if step.random], epochs.run.first.context.visits

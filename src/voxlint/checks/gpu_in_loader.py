@@ -34,7 +34,7 @@ def find(loader: Loader) -> Iterator[Finding]:
 
 
 def _left_on_gpu(loader: Loader) -> PlanStep | None:
-    """The user's own code may bring anything back."""
+    """The step that leaves an entry on the GPU. The user's own code may bring anything back."""
     last: dict[Hashable, PlanStep] = {}
     for step in loader.steps:
         if step.rule is None:

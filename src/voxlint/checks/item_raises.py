@@ -42,7 +42,7 @@ def find(items: ReadItems) -> Iterator[Finding]:
 
 
 def findings(raised: Mapping[int, Raised], cases: Sequence[Case], stream: bool) -> Iterator[Finding]:
-    """One for each exception class and line of code."""
+    """One finding for each exception class and line of code."""
     groups: dict[tuple[str, str, bool, str], list[int]] = {}
     for index, error in raised.items():
         groups.setdefault((error.kind or error.text, error.where, error.refused, error.step), []).append(index)

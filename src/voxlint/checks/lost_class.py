@@ -86,6 +86,6 @@ def _named(classes: list[float]) -> str:
 
 
 def _holds_classes(run: Run, case: int, key: object) -> bool:
-    """At the end. If any case does, the others merely lack the class that is selected."""
+    """Whether the case ends with any class. If one case does, the others merely lack the class that is selected."""
     ends = (each for given in run.cases[case].inputs.values() for each in given.delivered if each.key == key)
     return any(after for each in ends for _, after in each.shares.values())

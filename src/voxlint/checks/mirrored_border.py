@@ -54,5 +54,5 @@ def _surely_acts(run: Run, step: PlanStep, given: Value, key: Hashable) -> bool:
 
 
 def _makes_a_border(step: PlanStep) -> bool:
-    """Resampling to another spacing stays within the image."""
+    """Whether the step may reach beyond the image. Resampling to another spacing stays within the image."""
     return step.has(Trait.PADS) or step.resampler in ("rotate", "grid", "field")

@@ -55,7 +55,7 @@ def find(run: Run) -> Iterator[Finding]:
 
 
 def _is_inverted(value: Value) -> bool:
-    """By the pipeline's maps of intensities."""
+    """Whether the pipeline's maps of intensities invert the image."""
     ramp = np.concatenate([np.linspace(0, 1, 5), np.geomspace(2, 65535, 30)]).tolist()
     outputs = (op.run(ramp) for op in value.history.ops() if isinstance(op, IntensityMap) and op.run)
     return sum(out is not None and out.flat[0] > out.flat[-1] for out in outputs) % 2 == 1

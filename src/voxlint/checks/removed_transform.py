@@ -27,6 +27,8 @@ from voxlint.model.finding import Finding
 
 
 class Replacement(NamedTuple):
+    """The transform to use in place of one that MONAI has removed."""
+
     name: str
     defaults: Mapping[str, Any] = {}  # arguments that keep the old behaviour
     renamed: Mapping[str, str] = {}
@@ -96,7 +98,7 @@ _OLD_DEFAULTS = (
 
 
 def _split(name: str) -> tuple[str, str]:
-    """``AddChannelDict`` is ``AddChannel`` and ``d``."""
+    """The stem of a name and its suffix: ``AddChannelDict`` gives ``AddChannel`` and ``d``."""
     stem = re.sub(r"(d|D|Dict)$", "", name)
     return stem, "" if stem == name else "d"
 

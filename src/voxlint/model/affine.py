@@ -14,7 +14,7 @@ IDENTITY: Affine = (1.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0)
 
 
 def from_matrix(matrix: object) -> Affine:
-    """From a homogeneous matrix of any rank, cut or filled to three axes as MONAI's ``to_affine_nd`` does."""
+    """The map from a homogeneous matrix of any rank, cut or filled to three axes as MONAI's ``to_affine_nd`` does."""
     given = np.asarray(matrix, dtype=float)
     rank = min(len(given) - 1, 3)
     full = np.eye(3, 4)
@@ -37,7 +37,7 @@ def flattened(affine: Affine, rank: int) -> Affine:
 
 
 def compose(outer: Affine, inner: Affine) -> Affine:
-    """``outer @ inner``."""
+    """The product ``outer @ inner``."""
     if outer is IDENTITY:
         return inner
     if inner is IDENTITY:
@@ -57,7 +57,7 @@ def determinant(affine: Affine) -> float:
 
 
 def inverse(affine: Affine) -> Affine | None:
-    """``None`` where the map is singular or not finite."""
+    """The inverse, or ``None`` where the map is singular or not finite."""
     det = determinant(affine)
     if not 1e-30 < abs(det) < float("inf"):
         return None
@@ -92,7 +92,7 @@ def translation(offsets: Sequence[float]) -> Affine:
 
 
 def stretching(old: Sequence[int], new: Sequence[int], align_corners: bool = False) -> Affine:
-    """From the indices of a grid of size ``new`` to those of one of size ``old`` with the same field of view."""
+    """The map from a grid of size ``new`` to one of size ``old`` with the same field of view."""
     if align_corners:
         return scaling([(o - 1) / (n - 1) if n > 1 else 0.0 for o, n in zip(old, new)])
     scales = [o / max(n, 1) for o, n in zip(old, new)]
@@ -100,7 +100,10 @@ def stretching(old: Sequence[int], new: Sequence[int], align_corners: bool = Fal
 
 
 def reordering(axes: Sequence[int], flipped: Sequence[bool], size: Sequence[int]) -> Affine:
-    """New axis ``i`` runs along old axis ``axes[i]``, backwards where ``flipped[i]``. ``size`` is the old size."""
+    """The map in which new axis ``i`` runs along old axis ``axes[i]``, backwards where ``flipped[i]``.
+
+    ``size`` is the old size.
+    """
     entries = [0.0] * 12
     for new in range(3):
         old = axes[new] if new < len(axes) else new
@@ -114,7 +117,7 @@ def reordering(axes: Sequence[int], flipped: Sequence[bool], size: Sequence[int]
 
 
 def rotation(angles: Sequence[float], rank: int) -> Affine:
-    """Turns about x, y and z in that order. In 2D only the first angle counts."""
+    """The map that turns about x, y and z in that order. In 2D only the first angle counts."""
     turned = IDENTITY
     for (first, second), angle in zip(((0, 1),) if rank == 2 else ((1, 2), (2, 0), (0, 1)), angles):
         entries = list(IDENTITY)

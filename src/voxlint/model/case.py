@@ -15,6 +15,8 @@ Basis = Literal["rule", "probe", "unknown"]  # how a step was analysed, from bes
 
 
 class Role(NamedTuple):
+    """What a key holds, and the evidence for that."""
+
     name: Literal["image", "label", "weight", "class", "points", "boxes", "other"]
     why: str
 
@@ -29,6 +31,8 @@ class Input(NamedTuple):
 
 
 class Case(NamedTuple):
+    """One sample of the data: the images that it is given as, and the items that it ends as."""
+
     inputs: Mapping[Hashable, Input]
     outputs: tuple[Layout, ...]  # several where draws change the structure; none where the case raises
     split: str = ""  # such as "training", where a report covers several data lists

@@ -13,7 +13,7 @@ Arguments = tuple[tuple[str, object], ...]  # by name; a tuple has one entry for
 
 
 class Change(NamedTuple):
-    """Of one step's keys and arguments. New keys come last."""
+    """A change to one step's keys and arguments. New keys come last."""
 
     step: int
     arguments: Arguments = ()
@@ -25,7 +25,7 @@ class Change(NamedTuple):
 
 
 class Insert(NamedTuple):
-    """One of MONAI's dictionary transforms, beside a step."""
+    """A new step, one of MONAI's dictionary transforms, beside an old one."""
 
     step: int
     after: bool
@@ -62,7 +62,7 @@ class Twin(NamedTuple):
 
 
 class CopyAffine(NamedTuple):
-    """After a step, ``key`` takes the affine of ``source``."""
+    """A new step that gives ``key`` the affine of ``source``."""
 
     step: int
     key: Hashable

@@ -24,7 +24,7 @@ class Event:
 
     @property
     def cause(self) -> tuple[object, ...]:
-        """Equal for the events, of any case, that make one finding."""
+        """A value that is equal for the events, of any case, that make one finding."""
         return type(self.what), self.step, self.severity, self.what.variant(self.keys)
 
 

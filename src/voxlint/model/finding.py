@@ -33,6 +33,8 @@ class Reason(NamedTuple):
 
 
 class Wording(NamedTuple):
+    """The texts of a finding."""
+
     message: str
     fix: str
     details: tuple[str, ...]
@@ -74,7 +76,7 @@ class Finding:
 
     @property
     def marks_bad(self) -> bool:
-        """Whether its cases are kept out of the clean ones, where leaving others out would end their luck."""
+        """Whether its cases count as bad: it is no note, or they pass only by their place in the list."""
         return self.severity != "note" or self.by_luck
 
     @property
@@ -82,11 +84,14 @@ class Finding:
         return Wording(self.message, self.fix, self.details, self.raises, self.reasons)
 
     def reworded(self, change: Callable[[Wording], Wording]) -> Finding:
-        """Changes the shared wording too, which ``replace`` would leave stale."""
+        """A copy with ``change`` applied to both wordings. ``replace`` would leave the shared one stale."""
         return replace(self, **change(self.wording)._asdict(), shared=self.shared and change(self.shared))
 
     def published(self) -> Finding:
-        """With its private passages spelt out, and kept out of ``shared``. A report does this to its findings."""
+        """A copy with its private passages spelt out, and kept out of ``shared``.
+
+        A report does this to its findings.
+        """
         wording = self.wording
         if (full := wording.mapped(revealed)) == wording:
             return self

@@ -33,6 +33,8 @@ class StatedStretch(tuple[float, float]):
 
 
 class Grid(NamedTuple):
+    """An array's spatial sizes, the affine that MONAI believes, and where its voxels really lie."""
+
     size: Shape  # what MONAI takes for the spatial axes: all but the first
     affine: Affine = IDENTITY  # MONAI's
     place: Affine | None = IDENTITY  # from an index to the index in the source; None where unknown
@@ -49,7 +51,7 @@ class Grid(NamedTuple):
 
     @property
     def placement(self) -> tuple[Hashable, ...]:
-        """Equal for two grids whose voxels were moved alike."""
+        """A value that is equal for two grids whose voxels were moved alike."""
         return (self.size, self.place, self.draws, self.warps)
 
     def stated_stretch(self, axis: int) -> tuple[float, float] | None:
@@ -66,7 +68,7 @@ class Grid(NamedTuple):
         stretch: tuple[float, float] = RIGID,
         draw: Hashable = None,
     ) -> Grid:
-        """After a move, from new indices to old, that MONAI records in the affine."""
+        """The grid after a move, from new indices to old, that MONAI records in the affine."""
         _, affine, place, known, bounds, draws, warps, stale, counted_as_3d = self
         return Grid(
             size,
@@ -81,7 +83,7 @@ class Grid(NamedTuple):
         )
 
     def displaced(self, size: Shape, move: Affine | None, step: int, warp: Hashable = None) -> Grid:
-        """After a move that leaves the affine as it was."""
+        """The grid after a move that leaves the affine as it was."""
         place = None if move is None or self.place is None else compose(self.place, move)
         stale = step if self.stale is None and move not in (IDENTITY, None) else self.stale
         return self._replace(size=size, place=place, stale=stale, warps=(*self.warps, warp) if warp else self.warps)
@@ -94,7 +96,7 @@ class Grid(NamedTuple):
         return self._replace(affine=IDENTITY, uncertainty=CERTAIN, stretch=RIGID, stale=stale, counted_as_3d=False)
 
     def joined(self, other: Grid, step: int, draw: Hashable, origin: int = DRAW) -> Grid:
-        """This grid or ``other``, by a draw. The typical run takes this one."""
+        """The grid that covers this one and ``other``, between which a draw picks. The typical run takes this one."""
         if self == other:
             return self
         size = self.size

@@ -12,7 +12,7 @@ Classes = tuple[float, ...]
 
 
 def shown(classes: Sequence[float]) -> str:
-    """With enough digits to tell 0.9999999 from 1."""
+    """The classes as text, with enough digits to tell 0.9999999 from 1."""
     texts = [f"{value:.9g}" if 0 < abs(value - round(value, 0)) < 1e-4 else f"{value:.4g}" for value in classes]
     return ", ".join(texts if len(texts) <= 6 else [*texts[:4], "...", texts[-1]])
 

@@ -45,6 +45,8 @@ class Unreadable(Exception):
 
 
 class VoxelSummary(NamedTuple):
+    """Figures on the voxels of one file."""
+
     low: float  # of the finite values
     high: float
     counts: dict[float, int] | None  # voxels of each value; None above MAX_CLASSES values, or for a large noisy image

@@ -45,6 +45,8 @@ class Smear(Operation):
 
 @dataclass(frozen=True)
 class Cast(Operation):
+    """A change of dtype."""
+
     old: str
     new: str
 
@@ -65,7 +67,7 @@ class Choice(Operation):
 
 @dataclass(frozen=True)
 class Mix(Operation):
-    """Joined with other arrays."""
+    """A concatenation with other arrays."""
 
     parts: tuple[tuple[Hashable, History], ...]
 
@@ -77,7 +79,7 @@ class ValueMap(Protocol):
         """The output for an array that holds bands of these values."""
 
     def on_voxels(self, voxels: np.ndarray, seed: int = 0) -> np.ndarray | None:
-        """From channels by voxels to the same."""
+        """The output for an array of channels by voxels, in the same form."""
 
 
 @dataclass(frozen=True)
@@ -92,19 +94,23 @@ class Computed(Operation):
 
 
 class IntensityMap(Computed):
-    """By one of MONAI's transforms of intensities."""
+    """One of MONAI's transforms of intensities."""
 
 
 class Relabel(Computed):
-    """By one of MONAI's transforms of labels and predictions."""
+    """One of MONAI's transforms of labels and predictions."""
 
 
 @dataclass(frozen=True)
 class UserCode(Computed):
+    """A step of the user's own."""
+
     channels_after: int = 0
 
 
 class History:
+    """The operations on an array's values, as a chain whose links are shared among cases."""
+
     __slots__ = ("_successors", "op", "parent")
 
     def __init__(self, parent: History | None = None, op: Operation | None = None) -> None:

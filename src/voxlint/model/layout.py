@@ -21,6 +21,8 @@ class Leaf(NamedTuple):
 
 
 class Layout(NamedTuple):
+    """The structure of one item as a collate function sees it."""
+
     leaves: tuple[Leaf, ...]
     patches: Shape = ()  # the lengths of the lists around the dictionary, outermost first
     shared: frozenset[Hashable] = frozenset()  # the causes of ranges that were settled for all patches at once

@@ -97,7 +97,7 @@ class BadFile(FileFault):
 
 @dataclass(frozen=True)
 class SkippedFile(FileFault):
-    """MONAI may well load it, but a check does not."""
+    """A file that MONAI may well load, but a check does not."""
 
     code = "not-analysed"
     is_gap = True
@@ -131,7 +131,7 @@ class MissingKey(Observation):
 
 @dataclass(frozen=True)
 class SkippedKey(Observation):
-    """Absent under ``allow_missing_keys``."""
+    """A key that is absent, under ``allow_missing_keys``."""
 
     code = "no-effect"
     known: Keys
@@ -250,7 +250,7 @@ class LostGeometry(Observation):
 
 @dataclass(frozen=True)
 class UnequalSizes(Observation):
-    """Its keys are a label and the image that it lies on."""
+    """A label and the image that it lies on, its two keys, end at different sizes."""
 
     code = "unequal-sizes"
     sizes: tuple[Shape, ...]
@@ -284,7 +284,7 @@ class StrayCoordinates(Observation):
 
 @dataclass(frozen=True)
 class Misaligned(Observation):
-    """Its keys are the straggler and its partner."""
+    """Two keys lie apart. The first is the one that fell behind, and the second its partner."""
 
     code = "misaligned"
     why: WhyApart
@@ -300,7 +300,7 @@ class Misaligned(Observation):
 
 @dataclass(frozen=True)
 class StaleIndices(Observation):
-    """It is blamed on the first step that moves the label, and seen at the crop."""
+    """Indices no longer fit their label. It is blamed on the first step that moves the label, and seen at the crop."""
 
     code = "stale-indices"
     taken_at: int

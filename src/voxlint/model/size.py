@@ -31,7 +31,7 @@ class Span(NamedTuple):
 
     @property
     def cause(self) -> Hashable:
-        """Stays through steps that only map the size."""
+        """What made the range. It stays the same through steps that only map the size."""
         return (self.step, self.origin & JOINED)
 
     def __str__(self) -> str:
@@ -134,7 +134,7 @@ def rounded_up(multiple: int, size: int) -> int:
 
 
 def divisible(size: Size, multiple: int) -> Size:
-    """Rounded up to a multiple."""
+    """The size rounded up to a multiple."""
     if _divisor(size) % multiple == 0:
         return size
     rounded = mapped(size, partial(rounded_up, multiple))
@@ -213,7 +213,7 @@ def public(shape: Shape) -> tuple[Exact | Span, ...]:
 
 
 def show(shape: Shape | None) -> str:
-    """``1x96x96x(71..96)``."""
+    """A shape as text, such as ``1x96x96x(71..96)``."""
     if shape is None:
         return "?"
     return "x".join(f"({size})" if ".." in str(size) else str(size) for size in shape) or "scalar"

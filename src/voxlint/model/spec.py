@@ -74,7 +74,7 @@ class Spec:
 
     @cached_property
     def _spacing_ends(self) -> list[Sequence[float]]:
-        """The least and the greatest on each of three axes."""
+        """The least and the greatest spacing on each of three axes."""
         ends = [each if isinstance(each, Sequence) else (float(each),) * 2 for each in self._spacings]
         return ends * 3 if len(ends) == 1 else [*ends, (1.0, 1.0)][:3]
 
@@ -85,7 +85,7 @@ class Spec:
         return RIGID if all(each == RIGID for each in by_axis) else StatedStretch.of(by_axis)
 
     def with_spacing_at(self, coarsest: bool) -> Spec:
-        """At one end of its ranges."""
+        """A copy whose spacing is at one end of its ranges."""
         ends = [each[coarsest] if isinstance(each, Sequence) else each for each in self._spacings]
         return self if self.stretch is RIGID else replace(self, spacing=ends)
 
@@ -110,7 +110,7 @@ class Spec:
 
 
 def spec_of(given: object) -> Spec | None:
-    """That of a sample's entry, which may list one for each channel."""
+    """The ``Spec`` of a sample's entry, which may list one for each channel."""
     first = given[0] if isinstance(given, list | tuple) and given else given
     return first if isinstance(first, Spec) else None
 

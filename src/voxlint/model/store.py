@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 
 class Store(NamedTuple):
+    """A data set's cache, which keeps the results of a pipeline's first steps."""
+
     name: str  # of the data set's class
     steps: int  # how many of them run once, for the cache
     contiguous: bool = False  # it copies arrays that have negative strides

@@ -48,6 +48,8 @@ class Pending(NamedTuple):
 
 
 class Value(NamedTuple):
+    """What is known of one entry: its kind, shape, dtype, channel axis, grid and history."""
+
     kind: Kind
     lead: Size | None = None  # the first axis, which MONAI takes for channels; None without axes
     grid: Grid = Grid(())
@@ -117,7 +119,10 @@ class Value(NamedTuple):
         return self._replace(lead=shape[0] if shape else None, grid=self.grid._replace(size=shape[1:]), batched=())
 
     def rearranged(self, order: Sequence[int | None], channel: int | None, step: int) -> Value:
-        """Axis ``i`` becomes old axis ``order[i]``, or a new one of length 1. MONAI's affine is left as it was."""
+        """The array in which axis ``i`` becomes old axis ``order[i]``, or a new one of length 1.
+
+        MONAI's affine is left as it was.
+        """
         old = self.shape
         shape = tuple(1 if axis is None else old[axis] for axis in order)
         was_spatial = [axis for axis in range(len(old)) if axis != self.channel]

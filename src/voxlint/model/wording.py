@@ -10,7 +10,7 @@ from voxlint.model.privacy import private
 
 
 def listed(items: Iterable[object]) -> str:
-    """``a, b and c``."""
+    """The items as a list in a sentence: ``a, b and c``."""
     words = [str(item) for item in items]
     return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else "".join(words)
 
@@ -24,7 +24,7 @@ def verb(subjects: Sequence[object], singular: str, plural: str) -> str:
 
 
 def case_names(cases: Sequence[Case], indices: Sequence[int], key: Hashable = None, most: int = 3) -> str:
-    """``case 17 (liver/ct.nii.gz)`` and so on, by the file of ``key`` or else the first. The files are private."""
+    """Cases as in ``case 17 (liver/ct.nii.gz)``, by the file of ``key`` or else the first. The files are private."""
     root = DataRoot(cases)
     files = {index: root.shortened(cases[index].file(key)) for index in indices[:most]}
     names = [f"case {index}" + (file and private(f" ({file})")) for index, file in files.items()]
@@ -32,7 +32,7 @@ def case_names(cases: Sequence[Case], indices: Sequence[int], key: Hashable = No
 
 
 def share(part: int, whole: int) -> str:
-    """``3 of 10,000 cases``."""
+    """A count of cases, as in ``3 of 10,000 cases``."""
     return f"{part:,} of {counted(whole, 'case')}"
 
 

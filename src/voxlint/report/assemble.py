@@ -35,7 +35,7 @@ def assemble(
 
 
 def _shown_case(run: Run, findings: Sequence[Finding]) -> int:
-    """One that loads, from the first error or warning that singles such a case out."""
+    """The case to show: one that loads, from the first error or warning that singles such a case out."""
     for finding in findings:
         if finding.severity != "note" and not finding.of_pipeline:
             loading = [case for case in finding.cases if all(given.header for given in run.cases[case].inputs.values())]

@@ -21,6 +21,8 @@ _NO_MARKS: Marks = {}
 
 
 class Bar(NamedTuple):
+    """One bar of a chart."""
+
     label: str
     height: float  # from 0 to 1
     amount: str
@@ -29,6 +31,8 @@ class Bar(NamedTuple):
 
 
 class Chart(NamedTuple):
+    """A bar chart of one quantity over the cases."""
+
     title: str
     bars: list[Bar]
     ticks: Ticks = ()  # none for labelled bars

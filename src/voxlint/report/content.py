@@ -49,7 +49,10 @@ class Overview(NamedTuple):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ReportContent:
-    """Plain data, but for ``subject``. Any text may be given with ``private`` passages, and is held spelt out."""
+    """The content of a report, which is plain data but for ``subject``.
+
+    Any text may be given with ``private`` passages, and is held spelt out.
+    """
 
     findings: Sequence[Finding]  # errors first
     steps: Sequence[Step]
@@ -96,12 +99,12 @@ class ReportContent:
         return other
 
     def step_number(self, index: int) -> int:
-        """As findings word it: each split counts its steps from 0."""
+        """A step's number as findings word it: each split counts its steps from 0."""
         split = self.steps[index].split
         return index - next(first for first, step in enumerate(self.steps) if step.split == split)
 
     def case_title(self, index: int) -> str:
-        """``case 17``, or ``validation case 2`` by its place in its own data list."""
+        """A case's name: ``case 17``, or ``validation case 2`` by its place in its own data list."""
         split = self.cases[index].split
         return f"{split} case {index - self._first_cases[split]}" if split else f"case {index}"
 
@@ -111,7 +114,7 @@ class ReportContent:
 
     @property
     def shown_cases(self) -> tuple[int, ...]:
-        """Those whose shapes the steps have: one for each split that has steps of its own."""
+        """The cases whose shapes the steps have: one for each split that has steps of its own."""
         return (self.shown_case,)
 
     @property

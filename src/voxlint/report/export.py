@@ -200,7 +200,7 @@ def _csv(rows: Sequence[Mapping[str, object]], columns_if_empty: Sequence[str]) 
 
 
 def _cell(value: object) -> object:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    """A CSV cell, with a leading apostrophe where a spreadsheet would run its text as a formula."""
     if not isinstance(value, str):
         return value
     text = inert(value)

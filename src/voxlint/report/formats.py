@@ -27,7 +27,10 @@ def render(
     redact: bool | None = None,
     overview: Overview = NO_OVERVIEW,
 ) -> str:
-    """``redact`` leaves out what may identify a patient. It is on for every format but text."""
+    """The reports in one format.
+
+    ``redact`` leaves out what may identify a patient. It is on for every format but text.
+    """
     if format not in FORMATS:
         raise ValueError(f"{format!r} is not a report format; the formats are {', '.join(FORMATS)}")
     redact = format != "text" if redact is None else redact

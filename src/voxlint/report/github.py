@@ -40,7 +40,10 @@ def _partial(lines: Sequence[str]) -> str:
 
 
 def _place(location: str, redact: bool) -> dict[str, str]:
-    """GitHub knows files by their path in the repository, wherever a job's step is run."""
+    """The file and line of an annotation.
+
+    GitHub knows files by their path in the repository, wherever a job's step is run.
+    """
     if (place := phrases.source_line(location)) is None:
         return {}
     path, line = place

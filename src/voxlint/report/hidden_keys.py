@@ -18,7 +18,7 @@ _Held = TypeVar("_Held")
 
 
 def with_keys_hidden(report: ReportContent) -> ReportContent:
-    """A copy in which each such key is "key 1", "key 2" and so on."""
+    """A copy in which each key that no step names is "key 1", "key 2" and so on."""
     layouts = {id(layout): layout for case in report.cases for layout in case.outputs}.values()
     named = {key for step in report.steps for key in step.named}
     present = [key for step in report.steps for key in (*step.shapes, *step.reads, *step.writes, *step.removes)]
@@ -33,7 +33,10 @@ def with_keys_hidden(report: ReportContent) -> ReportContent:
 
 
 def _used_in_every_case(report: ReportContent, layouts: Iterable[Layout]) -> set[Hashable]:
-    """The user's own code names its keys where they cannot be seen. One that all of several cases have is no name."""
+    """The keys that all of several cases have, and that so are nobody's name.
+
+    The user's own code names its keys where they cannot be seen.
+    """
     if len(report.cases) < 2:
         return set()
     keys = [{leaf.path[0] for leaf in layout.leaves if leaf.path} for layout in layouts]
@@ -67,7 +70,7 @@ class _Renaming:
         return {self._key(key): held for key, held in entries.items()}
 
     def _text(self, text: str) -> str:
-        """Findings quote a key, or start a line with it."""
+        """The text with the keys renamed, where it quotes one or starts with one."""
         for key, name in self._names.items():
             if str(key) in text:
                 quoted = rf"""(?<=['"]){re.escape(str(key))}(?=['"])|^{re.escape(str(key))}(?!\w)"""

@@ -59,7 +59,7 @@ def _markdown_text(value: object) -> str:
 
 @cache
 def _environment(html: bool) -> Environment:
-    """Every value that a template prints is escaped for its format."""
+    """The templates' environment, which escapes every value that they print for its format."""
     environment = Environment(
         loader=PackageLoader("voxlint.report"),
         autoescape=html,

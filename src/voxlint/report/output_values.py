@@ -14,6 +14,8 @@ MOST_CLASSES = 16  # in a line of text; JSON holds them all
 
 
 class OutputValues(NamedTuple):
+    """The values that one key ends with, over the cases of a split."""
+
     split: str
     cases: int
     figures: Delivered  # the range of all cases, and the mean of their shares

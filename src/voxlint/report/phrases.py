@@ -55,7 +55,7 @@ def left_out(report: ReportContent) -> list[str]:
 
 
 def tally(findings: Sequence[Finding]) -> str:
-    """``1 error and 2 notes``."""
+    """The count of findings, as in ``1 error and 2 notes``."""
     counts = Counter(finding.severity for finding in findings)
     parts = [counted(counts[severity], severity) for severity in SEVERITIES if counts[severity]]
     if counts["error"] or counts["warning"]:
@@ -64,7 +64,7 @@ def tally(findings: Sequence[Finding]) -> str:
 
 
 def scope(report: ReportContent) -> str:
-    """``8 steps, 200 cases, 3 of them bad``, and any steps that the verdict does not cover."""
+    """What was checked, as in ``8 steps, 200 cases, 3 of them bad``, and any steps that the verdict does not cover."""
     parts = [counted(len(report.steps), "step")] if report.steps else []
     if unknown := sum(step.basis == "unknown" for step in report.steps):
         parts[0] += f" ({unknown} not analysed)"

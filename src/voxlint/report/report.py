@@ -23,7 +23,10 @@ __all__ = ["Memory", "Report", "Subject"]
 
 
 class Report(ReportContent):
-    """True when there is no error and no warning. ``complete`` says whether all of it could be checked."""
+    """The result of a check.
+
+    It is true when there is no error and no warning. ``complete`` says whether all of it could be checked.
+    """
 
     @staticmethod
     def of(findings: Sequence[Finding], title: str = "", location: str = "") -> Report:

@@ -29,7 +29,7 @@ def shareable(report: ReportContent, *, paths: bool = False) -> ReportContent:
 
 
 def _shared(finding: Finding) -> Finding:
-    """Lines that only a path told apart are given once."""
+    """The finding in its shared wording. Lines that only a path told apart are given once."""
     if finding.location:
         finding = replace(finding, location=without_folders(finding.location))
     if (wording := finding.shared) is None:
@@ -39,7 +39,7 @@ def _shared(finding: Finding) -> Finding:
 
 
 def without_folders(place: str) -> str:
-    """Titles and locations start with the path of a source file."""
+    """A title or a location without the folders of the source file that it starts with."""
     return re.split(r"[/\\]", place)[-1]
 
 

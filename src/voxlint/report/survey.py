@@ -34,6 +34,8 @@ _EXPLAINS: dict[Quantity, tuple[str, ...]] = {
 
 
 class Section(NamedTuple):
+    """The charts of one key, or of several whose figures agree."""
+
     keys: list[Hashable]
     charts: list[Chart]
     alike: list[str]  # what has one value in all cases, and so no plot

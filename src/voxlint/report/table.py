@@ -26,6 +26,8 @@ class Cell(NamedTuple):
 
 
 class Row(NamedTuple):
+    """One step in the table of shapes."""
+
     number: str  # empty for the row of final shapes
     name: str
     tags: tuple[str, ...]
@@ -35,13 +37,15 @@ class Row(NamedTuple):
 
 
 class Table(NamedTuple):
+    """The table of shapes, with a row for each step and a column for each key."""
+
     columns: list[tuple[str, ...]]  # the keys that share each column
     rows: list[Row]
     legend: list[str]
 
 
 def table_of(report: ReportContent) -> Table:
-    """Keys that every step treats alike share a column. All text is inert."""
+    """The report's table of shapes. Keys that every step treats alike share a column. All text is inert."""
     if not report.steps:
         return Table([], [], [])
     findings = report.findings[:MOST_FINDINGS]
@@ -89,7 +93,10 @@ def loose_faults(row: Row) -> list[int]:
 
 
 def _shows(report: ReportContent, finding: Finding) -> bool:
-    """The shapes are those of one case, so the faults of other cases of its split would contradict them."""
+    """Whether the table marks this finding.
+
+    The shapes are those of one case, so the faults of other cases of its split would contradict them.
+    """
     if not finding.cases:
         return True
     split = report.cases[finding.cases[0]].split
@@ -97,7 +104,10 @@ def _shows(report: ReportContent, finding: Finding) -> bool:
 
 
 def _concerns(finding: Finding, key: Hashable, cell: Cell) -> bool:
-    """That a key is not there yet, such as the image that a later step joins, can be the cause of an error alone."""
+    """Whether a finding marks this cell.
+
+    That a key is not there yet, such as the image that a later step joins, can be the cause of an error alone.
+    """
     return key in finding.keys and (cell.kind != "absent" or finding.severity == "error" or len(finding.keys) == 1)
 
 
@@ -143,7 +153,7 @@ def _finishes(report: ReportContent) -> bool:
 
 
 def _marked(report: ReportContent, cell: Cell, faults: tuple[int, ...]) -> Cell:
-    """A cell at fault spells out what a dot, a blank or a missing shape would only hint at."""
+    """The cell as one at fault, which spells out what a dot, a blank or a missing shape would only hint at."""
     if not faults:
         return cell
     if cell.text in ("?", "read") and not _finishes(report) and severity(report, faults) == "error":

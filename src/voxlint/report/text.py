@@ -121,7 +121,7 @@ def _tables(report: ReportContent, width: int) -> Iterator[list[Text]]:
 
 
 def _fitted(text: str, width: int, style: str = "") -> Text:
-    """Exactly ``width`` cells. What is cut ends in a tilde."""
+    """The text padded or cut to exactly ``width`` cells. What is cut ends in a tilde."""
     fitted = Text(text, style)
     if fitted.cell_len > width:
         fitted.truncate(width - 1)

@@ -11,6 +11,8 @@ from voxlint.report.content import ReportContent
 
 
 class WorkItem(NamedTuple):
+    """One case that a finding singles out, with its file and the reason."""
+
     case: str
     key: Hashable  # the entry at fault; None where that is not known
     file: str  # below the data's root; empty in a shared report

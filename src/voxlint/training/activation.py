@@ -30,13 +30,15 @@ MOST_DEPTH = 12
 
 
 class Activation(NamedTuple):
+    """The function that a network ends in, and its range."""
+
     name: str = ""  # empty where the output is free; "unknown" where it cannot be told
     low: float = -inf
     high: float = inf
     axis: int = 1  # of a softmax
 
     def __call__(self, logits: torch.Tensor) -> torch.Tensor:
-        """``logits`` have a batch axis and a channel axis."""
+        """Apply it to ``logits``, which have a batch axis and a channel axis."""
         if self.name in ("softmax", "log_softmax"):
             return getattr(torch, self.name)(logits, min(self.axis, logits.ndim - 1))
         known = (function for name, _, _, function in _ELEMENTWISE.values() if name == self.name)
@@ -55,13 +57,13 @@ def function_name(node: Node) -> str:
 
 
 def softmax_input(node: Node) -> tuple[tuple[int, ...], int]:
-    """Its shape, and the axis that the softmax runs along."""
+    """The shape of a softmax's input, and the axis that it runs along."""
     shape, dim = _result_shape(node), node._saved_dim  # type: ignore[attr-defined]
     return shape, (dim - (dim >> 63 << 64)) % max(len(shape), 1)  # it is saved unsigned
 
 
 def _result_shape(softmax: Any) -> tuple[int, ...]:
-    """Empty where it cannot be told."""
+    """The shape of a softmax's result, or an empty one where it cannot be told."""
     if hasattr(softmax, "_input_metadata"):
         return tuple(softmax._input_metadata[0].shape)
     try:

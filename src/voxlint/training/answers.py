@@ -50,7 +50,7 @@ class Matchup(NamedTuple):
         return max(self.heads, key=lambda head: prod(head.shape))
 
     def space(self, shape: Sizes) -> Sizes:
-        """Its spatial axes."""
+        """The spatial axes of a shape."""
         return shape[-self.rank :] if self.rank and len(shape) > max(self.rank, 2) else ()
 
     def _channels(self, shape: Sizes) -> int:
@@ -81,14 +81,17 @@ class Matchup(NamedTuple):
 
     @property
     def kind(self) -> tuple[object, ...]:
-        """Equal for matchups that differ only in spatial size."""
+        """A value that is equal for matchups that differ only in spatial size."""
         space = self.space(self.label)
         shapes = (self.label, *(output.shape for output in self.outputs))
         forms = ((shape[: len(shape) - len(self.space(shape))], self.space(shape) == space) for shape in shapes)
         return (self.label_dtype, *forms)
 
     def resized(self, side: int | None = None, batch: int | None = None, level: bool = False) -> Matchup:
-        """With about ``side`` voxels on each axis. Axes that differ stay apart. ``level`` gives all heads one size."""
+        """A copy with about ``side`` voxels on each axis.
+
+        Axes that differ stay apart. ``level`` gives all heads one size.
+        """
         space = self.space(self.label) or self.space(self.main.shape)
         heads, main = self.heads, self.main
         unit = max((a // max(b, 1) for head in heads for a, b in zip(space, self.space(head.shape))), default=1) or 1
@@ -121,7 +124,7 @@ class Matchup(NamedTuple):
         return self._replace(returned=tree_map_only(Output, output, self.returned))
 
     def with_label_on_output(self) -> Matchup:
-        """The same, with a label of the output's spatial size where both have one."""
+        """A copy whose label has the output's spatial size, where both have one."""
         space = self.space(self.main.shape)
         if not space or not self.space(self.label):
             return self
@@ -141,7 +144,7 @@ class Matchup(NamedTuple):
         return Matchup(tree_map_only(Output, output, self.returned), image, self.label_dtype, len(image) - 2)
 
     def ladder(self) -> Iterator[Matchup]:
-        """From small to the true size, as far as memory allows."""
+        """Copies from small to the true size, as far as memory allows."""
         rungs = [self.resized(side) for side in (*SIDES.get(self.rank, (4,)), None)]
         for position, rung in enumerate(rungs):
             if not position or (rung != rungs[position - 1] and prod(rung.main.shape) <= MOST_ELEMENTS):
@@ -163,7 +166,7 @@ class Goal(NamedTuple):
     wanted: Mapping[Row, Row] | None = None  # the channels for each class, where the loss picks them itself
 
     def trained_rows(self, rows: Sequence[Row], matchup: Matchup) -> list[Row]:
-        """Without the classes that no channel stands for, and with one for every channel."""
+        """The rows without the classes that no channel stands for, and with one for every channel."""
         if self.wanted:
             return list(self.wanted)
         beyond = strays(rows, matchup.channels)
@@ -171,7 +174,10 @@ class Goal(NamedTuple):
 
 
 class Scene:
-    """Scores have the axes batch, channel and space, whatever those of the network's output."""
+    """A made-up label, and the scores of right and wrong answers to it.
+
+    Scores have the axes batch, channel and space, whatever those of the network's output.
+    """
 
     def __init__(self, matchup: Matchup, rows: Sequence[Row], wanted: Mapping[Row, Row] | None = None) -> None:
         self._wanted = [wanted.get(row, (0.0,) * matchup.channels) for row in rows] if wanted else None
@@ -216,7 +222,7 @@ class Scene:
         return self.spread(self.table)
 
     def logits(self, high: float = CONFIDENT, low: float | None = None) -> torch.Tensor:
-        """The right answer."""
+        """The logits of the right answer."""
         return torch.where(self.hot > 0, float(high), float(-high if low is None else low))
 
     def noise(self) -> torch.Tensor:
@@ -257,7 +263,7 @@ def strays(rows: Sequence[Row], channels: int) -> list[Row]:
 
 
 def with_all_classes(rows: Sequence[Row], matchup: Matchup) -> list[Row]:
-    """With a row for every channel, so that none scores badly for being absent."""
+    """The rows, and one for every channel that has none, so that no class scores badly for being absent."""
     missing = [row for row in matchup.likely_rows() if not any(_shares(row, own) for own in rows)]
     return sorted({*rows, *missing})
 

@@ -17,6 +17,8 @@ Result = TypeVar("Result")
 
 
 class Thrown(NamedTuple):
+    """An exception that a part raised."""
+
     text: str
     lacks_entry: bool = False  # it looked something up that is not there
     wants_metadata: bool = False  # it asked a plain tensor for what a MetaTensor has

@@ -20,11 +20,14 @@ _ACCELERATORS = ("cuda", "mps", "xpu")
 
 
 class CannotRun(BaseException):
-    """The code is not at fault: it needs what the check withholds. It passes the user's ``except Exception``."""
+    """Raised where code is not at fault, but needs what the check withholds.
+
+    It passes the user's ``except Exception``.
+    """
 
 
 def tensors_in(value: object) -> list[torch.Tensor]:
-    """Those in nested lists, tuples and dictionaries."""
+    """The tensors in nested lists, tuples and dictionaries."""
     if isinstance(value, torch.Tensor):
         return [value]
     items = value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else ()
@@ -75,7 +78,7 @@ def on_cpu(part: Held) -> Held:
 
 
 class Redirect(TorchFunctionMode):
-    """Whatever asks for a GPU gets ``device``."""
+    """A torch mode in which whatever asks for a GPU gets ``device``."""
 
     def __init__(self, device: str) -> None:
         super().__init__()

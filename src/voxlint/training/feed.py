@@ -15,7 +15,7 @@ Sizes = tuple[int, ...]
 
 
 class BatchForm(NamedTuple):
-    """Shapes start with the batch axis."""
+    """The shapes and dtypes of a batch's image and label. Shapes start with the batch axis."""
 
     image: Shape
     image_dtype: str
@@ -25,6 +25,8 @@ class BatchForm(NamedTuple):
 
 @dataclass(frozen=True)
 class LabelRows:
+    """The distinct values that the labels hold."""
+
     rows: Mapping[Row, Sequence[int]] = field(
         default_factory=dict
     )  # with the cases seen to hold each; empty if unknown
@@ -33,6 +35,8 @@ class LabelRows:
 
 @dataclass(frozen=True)
 class Feed:
+    """What one loader hands the network and the loss."""
+
     image: Hashable
     label: Hashable | None
     forms: Mapping[BatchForm, Sequence[int]]  # with the cases that can give each; full batches come first

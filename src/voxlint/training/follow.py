@@ -107,7 +107,7 @@ def _train(followed: Followed, network: Network, feed: Feed, parts: Parts) -> No
 
 
 def add_resized(followed: Followed, admission: Admission, matchup: Matchup, works: Sizes | None, error: str) -> None:
-    """Sizes that the network rounds have one cause with those that it cannot take."""
+    """Note the sizes that the network rounds. They have one cause with those that it cannot take."""
     batch = next(iter(admission.resized))
     cases = tuple(sorted({case for failed in admission.resized for case in admission.batches[failed]}))
     for position, fault in enumerate(followed.faults):
@@ -127,7 +127,10 @@ def add_resized(followed: Followed, admission: Admission, matchup: Matchup, work
 
 
 def unmatched_classes(feed: Feed, matchup: Matchup, part: Part) -> Iterator[ClassWithoutOutput]:
-    """Where no loss can say what it makes of them. One channel may stand for a number, or for any class."""
+    """The classes without an output, where no loss can say what it makes of them.
+
+    One channel may stand for a number, or for any class.
+    """
     lost = [row[0] for row in strays(list(feed.labels.rows), matchup.channels) if row[0] not in IGNORED_CLASSES]
     if lost and matchup.is_matched and matchup.channels > 1:
         yield ClassWithoutOutput(part=part, classes=tuple(lost), channels=matchup.channels, cases=holding(feed, lost))
@@ -251,7 +254,7 @@ def _runs_on_two(loss: Loss, network: Network, batch: Batch, rows: list[Row]) ->
 
 
 def _with_every_row(loss: Loss, matchup: Matchup, rows: list[Row]) -> Matchup | str:
-    """A batch of scans holds only a few classes, so the lowest get a turn too."""
+    """Run the loss so that every class gets a turn, although a batch of scans holds only a few."""
     ran = running(loss, matchup, rows)
     is_partial = not isinstance(ran, str) and not matchup.space(matchup.label) and len(rows) > matchup.label[0]
     return running(loss, matchup, rows[::-1]) if is_partial else ran

@@ -22,6 +22,8 @@ class _Shown(BaseException):
 
 
 class Window(NamedTuple):
+    """What an inferer shows the network at once."""
+
     shape: Sizes
     dtype: str
 
@@ -56,7 +58,10 @@ class Predictor(torch.nn.Module):
 
 
 def windows(inferer: Inferer, volumes: Sequence[Sizes], dtype: str) -> dict[Sizes, Window | Thrown]:
-    """Of many volumes only the extremes are shown. Each axis of a window is then fixed, or the volume's own."""
+    """The window that the inferer cuts from each volume.
+
+    Of many volumes only the extremes are shown. Each axis of a window is then fixed, or the volume's own.
+    """
 
     def shown(shape: Sizes) -> Window | Thrown:
         window = _first_window(inferer, torch.zeros((), dtype=getattr(torch, dtype)).expand(shape))

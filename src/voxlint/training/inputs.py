@@ -32,7 +32,7 @@ class Batch(NamedTuple):
         return "label size" if output[-len(space) :] == space else "resize"
 
     def with_image(self, image: Sizes) -> Batch:
-        """The label follows, on the axes that it shares with the image."""
+        """The batch with another image. The label follows, on the axes that it shares with the image."""
         label, rank = self.label, len(self.image) - 2
         if label is not None:
             shares_space = rank and len(label) > max(rank, 2) and label[-rank:] == self.image[2:]
@@ -53,7 +53,7 @@ def batches_of(feed: Feed, network: Network, is_sliced: bool = False) -> dict[Ba
 
 
 def _as_suits(form: BatchForm, kernel: Sizes) -> BatchForm:
-    """Files that were not shown are taken to have the channels and the axes of the network's first convolution."""
+    """The form with the channels and the axes of the network's first convolution, for files that were not shown."""
 
     def suited(shape: Shape, channels: int) -> Shape:
         is_open = [isinstance(size, Span) and bool(size.origin & FILE) for size in shape]
@@ -77,7 +77,10 @@ def _label_for(form: BatchForm, shape: Sizes) -> Sizes | None:
 
 @dataclass
 class Admission:
-    """``shown`` maps each batch to what the network is shown of it: itself, or the inferer's window."""
+    """Which of a split's batches the network takes.
+
+    ``shown`` maps each batch to what the network is shown of it: itself, or the inferer's window.
+    """
 
     network: Network
     split: Split

@@ -36,7 +36,10 @@ def _is_undone(step: PlanStep, key: Hashable) -> bool:
 
 
 class Inversion:
-    """``stages`` hold a made-up prediction after each step of the post-processing."""
+    """Judges the steps of a post-processing that undo the pipeline or save.
+
+    ``stages`` hold a made-up prediction after each step of the post-processing.
+    """
 
     def __init__(self, run: Run, post: PostProcessing, stages: Sequence[object], tracing: StepTracing) -> None:
         self._run, self._post, self._stages, self._tracing = run, post, stages, tracing
@@ -123,7 +126,10 @@ class Inversion:
         return None
 
     def _is_spoilt_by_blur(self, position: int, key: Hashable) -> bool:
-        """Channels of 0 and 1 are only softened, which a later step can undo. Class indices gain classes."""
+        """Whether interpolation would spoil a prediction.
+
+        Channels of 0 and 1 are only softened, which a later step can undo. Class indices gain classes.
+        """
         later = self._steps[position + 1 :]
         discretised = [step for step in later if isinstance(step, AsDiscreted) and key in keys_of(step)]
         is_mended = any(

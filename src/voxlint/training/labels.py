@@ -36,7 +36,7 @@ def distinct_rows(label: object, channels: int) -> tuple[list[Row], torch.Tensor
 
 
 def gathered(held: Iterable[tuple[Sequence[int], Iterable[Row]]], complete: bool) -> LabelRows:
-    """From the rows of some groups of cases. A continuous target keeps a spread of them, with its ends."""
+    """The rows of some groups of cases, together. A continuous target keeps a spread of them, with its ends."""
     rows: dict[Row, list[int]] = {}
     for cases, own in held:
         for row in own:
@@ -55,7 +55,7 @@ def _thinned(rows: list[Row]) -> list[Row]:
 
 
 def read_rows(label_of: Callable[[int], object], cases: Sequence[int], channels: int, complete: bool) -> LabelRows:
-    """From real items. ``label_of`` gives ``None`` for one that cannot be had."""
+    """The labels' rows, from real items. ``label_of`` gives ``None`` for one that cannot be had."""
 
     def rows(label: object) -> list[Row]:
         planes = as_numpy(label).reshape(channels, -1)
@@ -67,7 +67,10 @@ def read_rows(label_of: Callable[[int], object], cases: Sequence[int], channels:
 
 
 def traced_rows(run: Run, key: Hashable) -> LabelRows | None:
-    """From what the files hold, through the real steps that change values. ``None`` where that does not tell."""
+    """The labels' rows, from what the files hold, through the real steps that change values.
+
+    ``None`` where that does not tell.
+    """
     end = run.first.ends[0]
     value = end.values[key]
     origin = value.source.key if value.source else key
@@ -140,7 +143,10 @@ def _changes_values(run: Run, state: State, origin: Hashable, is_image: bool) ->
 
 
 def _replayed(run: Run, changes: list[State], origin: Hashable, key: Hashable, start: object) -> list[Row] | None:
-    """An image is carried as its rows, and painted anew for each step; any other label as it is."""
+    """The rows after the real steps.
+
+    An image is carried as its rows, and painted anew for each step; any other label as it is.
+    """
     carried: dict[Hashable, Any] = {origin: start}
     is_image = run.first.ends[0].values[key].is_image
     for state in changes:

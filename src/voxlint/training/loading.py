@@ -52,7 +52,7 @@ class Loading:
         return self.run.roles if self.run else KeyRoles(self.labels)
 
     def feed(self, image: Hashable, label: Hashable) -> Feed | None:
-        """``None`` where no batch comes about, or its image cannot be told."""
+        """What the loader feeds the network. ``None`` where no batch comes about, or its image cannot be told."""
         entries = self.entries
         label = self._label(entries, image) if label is None else label
         image = self._image(entries, label) if image is None else image
@@ -81,7 +81,10 @@ class Loading:
         return Feed(image, label, forms, rows, may_be_empty, self._source_axes(image), real, is_guessed, others, text)
 
     def _text_label(self, layout: Layout) -> tuple[Hashable, str] | None:
-        """As a table's reader gives its classes. MONAI's and torch's collates pass text on as it is."""
+        """The key and a value of a label that is text, as a table's reader gives its classes.
+
+        MONAI's and torch's collates pass text on as it is.
+        """
         keys = [leaf.path[0] for leaf in layout.leaves if len(leaf.path) == 1 and leaf.kind not in (*ARRAYS, "number")]
         keys = [key for key in keys if key == 1 or self.roles.is_target(key)]
         if len(keys) != 1 or style_of(self.batching.collate_fn) == "custom":
@@ -135,7 +138,10 @@ class Loading:
         return batches
 
     def _padded(self, sizes: Collection[int]) -> Iterator[tuple[dict[Hashable, Leaf], list[int]]]:
-        """Where batches are drawn, those of the list's order, which shuffling can give too."""
+        """The batches of a collate that pads.
+
+        Where they are drawn, those of the list's order stand in, which shuffling can give too.
+        """
         in_order = replace(self.batching, epoch=replace(self.batching.epoch, in_order=True))
         for batch in self.batching.batches(len(self.cases)) or in_order.batches(len(self.cases)) or ():
             cases = [case for case in batch if case < len(self.cases)]
@@ -195,7 +201,10 @@ class Loading:
         return None
 
     def _source_axes(self, key: Hashable) -> tuple[int | None, ...]:
-        """Before the first random step, since a drawn turn says nothing of the planes that are meant."""
+        """The file's axis that each spatial axis runs along.
+
+        It is taken before the first random step, since a drawn turn says nothing of the planes that are meant.
+        """
         value = None if self.run is None else self.run.first.ends[0].values.get(key)
         if value is None or value.grid.place is None or value.channel != 0:
             return ()

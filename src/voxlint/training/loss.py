@@ -37,7 +37,7 @@ def _same(first: float, second: float) -> bool:
 
 
 class LossJudge:
-    """``matchup`` is one on which the loss runs with ``rows``."""
+    """Finds the first fault in a loss that runs. ``matchup`` is one on which the loss runs with ``rows``."""
 
     def __init__(self, loss: Loss, matchup: Matchup, rows: Sequence[Row], may_be_empty: bool) -> None:
         self._loss, self._rows, self._may_be_empty, self._given = loss, list(rows), may_be_empty, matchup
@@ -72,7 +72,7 @@ class LossJudge:
         return runs and not LossJudge(swapped, self._matchup, self._rows, False)._first_fault()
 
     def _narrow_output(self) -> TrainingFault | None:
-        """One channel, where the loss would have each of the label's own in an output that had them."""
+        """Test for an output of one channel, where the loss would take one for each of the label's channels."""
         wide = self._given.with_channels(self._given.label_channels)
         if self._channels > 1 or not wide.is_matched or Trial(self._loss, wide, self._rows).error():
             return None
@@ -96,7 +96,7 @@ class LossJudge:
         )
 
     def _softmax(self) -> TrainingFault | None:
-        """One that is taken over other numbers than a voxel's channels, by the network or in any term of the loss."""
+        """Test for a softmax over other numbers than a voxel's channels, in the network or in any term of the loss."""
         own, trial = self._activation, self._trial(self._rows)
         if "softmax" in own.name and (self._channels == 1 or own.axis != 1):
             return replace(self._wrong("one channel" if own.axis == 1 else "axis"), axis=own.axis)
@@ -132,7 +132,7 @@ class LossJudge:
         return None
 
     def _regression(self) -> TrainingFault | None:
-        """Where the label's own values are the best output."""
+        """Test whether the label's own values are the best output, and whether the network can reach them."""
         trial = self._trial(self._rows)
         if trial.scene.is_index:
             return None
@@ -146,7 +146,7 @@ class LossJudge:
         return self._wrong("range", low, high) if own.low - low > step or high - own.high > step else None
 
     def _strays(self) -> TrainingFault | None:
-        """A class beyond the channels is fine where the loss ignores it, or gives it a channel itself."""
+        """Test for classes beyond the channels. One is fine where the loss ignores it, or gives it a channel itself."""
         if self.goal.reading:
             return None
         if not are_classes(self._rows) or (self._matchup.label_channels > 1 and max(map(max, self._rows)) > 1):
@@ -201,7 +201,10 @@ class LossJudge:
         return tuple(channel for channel in range(self._channels) if moved[channel] < 1e-12)
 
     def _jump(self) -> TrainingFault | None:
-        """A term on hard decisions leaps between barely right and barely wrong, unknown to the gradient."""
+        """Test for a term on hard decisions.
+
+        It leaps between barely right and barely wrong, unknown to the gradient.
+        """
         if self.goal.reading in (None, "values"):
             return None
         trial = self._trial(self._class_rows())
@@ -266,7 +269,10 @@ class LossJudge:
         return None
 
     def _idle_cases(self) -> TrainingFault | None:
-        """A loop over the batch may keep only its last turn. Half a batch may also be unlabelled on purpose."""
+        """Test for cases that get no gradient.
+
+        A loop over the batch may keep only its last turn, but half a batch may also be unlabelled on purpose.
+        """
         trial = self._trial(self._rows)
         if trial.scene.index.ndim == 1 or isinstance(gradient := trial.gradient(trial.scene.noise()), Thrown):
             return None

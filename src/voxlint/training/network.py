@@ -62,7 +62,7 @@ def unwrapped(model: nn.Module) -> nn.Module:
 
 
 class Network:
-    """``model`` is on the CPU or has no weights, and is never run itself."""
+    """Runs a copy of the user's network. ``model`` is on the CPU or has no weights, and is never run itself."""
 
     def __init__(self, model: nn.Module) -> None:
         defer_compiler()
@@ -83,7 +83,10 @@ class Network:
         self.first_kernel = tuple(next((weight.shape for weight in kernels if weight.shape[0] > 1), ()))
 
     def run(self, shape: Sizes, dtype: str, training: bool, graph: bool = False) -> Pass:
-        """``graph`` tells each output's activation, and in training runs backwards too. Raises ``CannotRun``."""
+        """One forward pass on an input of this shape.
+
+        ``graph`` tells each output's activation, and in training runs backwards too. Raises ``CannotRun``.
+        """
         key = (shape, dtype, training, graph)
         if not graph and (whole := self._passes.get((shape, dtype, training, True))):
             return whole._replace(error=None, backward=False) if whole.backward else whole
@@ -180,7 +183,10 @@ class Network:
         return thrown if self.is_real or self._was_overwritten or not trained else None
 
     def _unchanged(self, saved: tuple[torch.Tensor, int]) -> torch.Tensor:
-        """Autograd skips this test for tensors that a hook has kept."""
+        """Unpack a saved tensor, and raise if it was overwritten.
+
+        Autograd skips this test for tensors that a hook has kept.
+        """
         if saved[0]._version != saved[1]:
             self._was_overwritten = True
             error = RuntimeError("a variable needed for gradient computation has been modified by an inplace operation")
@@ -216,7 +222,7 @@ def is_scripted(model: nn.Module) -> bool:
 
 
 def _with_values(tensor: torch.Tensor) -> torch.Tensor:
-    """Its own values, or made-up ones where it has none."""
+    """The tensor with its own values, or with made-up ones where it has none."""
     if not tensor.is_meta:
         return tensor.detach().clone()
     made = torch.rand(tensor.shape) / max(prod(tensor.shape[1:]), 1) if tensor.is_floating_point() else None

@@ -30,7 +30,7 @@ def is_scrambled(trial: Trial) -> bool:
 
 
 def balanced_axis(trial: Trial) -> int | None:
-    """One other than the channels along which the gradient sums to nothing, as behind a hand-made softmax."""
+    """An axis other than the channels along which the gradient sums to nothing, as behind a hand-made softmax."""
     scene = trial.scene
     speckled = torch.randint(len(scene.rows), scene.index.shape, generator=torch.Generator().manual_seed(0))
     if isinstance(gradient := trial.gradient(scene.noise(), False, scene.label_of(speckled)), Thrown):

@@ -25,7 +25,7 @@ Place = tuple[Part, int]  # a part, and the position among its steps
 
 @dataclass(frozen=True)
 class Parts:
-    """None of them holds a tensor on a GPU."""
+    """The network and the other parts after the loader. None of them holds a tensor on a GPU."""
 
     network: nn.Module | None = None
     loss: Loss | None = None

@@ -24,7 +24,7 @@ Metric = Callable[..., object]
 
 
 class Stopped(Exception):
-    """A part raised."""
+    """Raised where a part of validation raises."""
 
     def __init__(self, part: Part, position: int, error: str, given: object) -> None:
         self.part, self.position, self.error = part, position, error
@@ -32,7 +32,7 @@ class Stopped(Exception):
 
 
 class Processed(NamedTuple):
-    """One entry for each item of the batch."""
+    """The predictions and labels after post-processing, with one entry for each item of the batch."""
 
     predictions: list[object]
     labels: list[object]
@@ -53,7 +53,10 @@ def keys_of(step: object) -> tuple[Hashable, ...]:
 
 
 class PostProcessing:
-    """Steps that undo the pipeline or save are left out: ``inversion`` follows those."""
+    """Runs the post-processing of predictions and labels.
+
+    Steps that undo the pipeline or save are left out: ``inversion`` follows those.
+    """
 
     def __init__(self, post_pred: object, post_label: object, feed: Feed) -> None:
         image, label, self._others = feed.image, feed.label, feed.others

@@ -56,7 +56,7 @@ def _channel_counts(matchup: Matchup, rows: Sequence[Row]) -> list[int]:
 
 
 def _trains(loss: Loss, matchup: Matchup, rows: Sequence[Row]) -> bool:
-    """Some changes end the error only by making the loss constant, or by a broadcast."""
+    """Whether the loss runs and can train. Some changes end the error only by making it constant, or by a broadcast."""
     if Trial(loss, matchup, rows).error():
         return False
     fault = LossJudge(loss, matchup, rows, may_be_empty=False).fault()

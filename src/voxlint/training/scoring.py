@@ -40,7 +40,10 @@ def _tensor(items: Sequence[object]) -> torch.Tensor | None:
 
 
 class Scoring:
-    """``infer`` takes scores to what the inferer returns. With ``as_values`` the network predicts the label itself."""
+    """Judges the post-processing and the metric on made-up answers.
+
+    ``infer`` takes scores to what the inferer returns. With ``as_values`` the network predicts the label itself.
+    """
 
     def __init__(
         self,
@@ -55,7 +58,7 @@ class Scoring:
         self.is_regression = as_values and not scene.is_index and not (are_classes(rows) and scene.rows.max() <= 1)
 
     def answer(self, hot: torch.Tensor, margin: float = SURE, offset: float = 0.0) -> torch.Tensor:
-        """As it leaves the network."""
+        """An answer as it leaves the network."""
         logits = margin * (2 * hot - 1) + offset
         if self.as_values or self.scene.activation.name == "unknown":
             return hot if margin == SURE else logits.sigmoid()
@@ -106,7 +109,10 @@ class Scoring:
         return mixed is not None and not torch.allclose(mixed.reshape(flat), right.reshape(flat)[..., order], atol=1e-4)
 
     def fault(self, is_exclusive: bool) -> TrainingFault | None:
-        """Raises ``Stopped``. ``is_exclusive`` says that training leaves the logits' common offset free."""
+        """The first fault that is found.
+
+        Raises ``Stopped``. ``is_exclusive`` says that training leaves the logits' common offset free.
+        """
         hot = self.scene.hot
         noise = self.scene.noise()
         wrong = (
@@ -133,7 +139,10 @@ class Scoring:
         return fault or (self._offset() if is_exclusive else None) or self._background()
 
     def _falls_short(self, wrong: Processed) -> bool:
-        """A metric that takes logits scores the right answer beyond the label itself."""
+        """Whether the right answer's score is a true shortfall.
+
+        A metric that takes logits scores it beyond the label itself.
+        """
         scores = [self.right_score, self.score_of(wrong), *self._ideals]
         with suppress(Stopped):
             scores.append(score(self.metric, list(self.scene.hot), self.right.labels))
@@ -169,7 +178,10 @@ class Scoring:
         return ideals
 
     def _threshold(self) -> TrainingFault | None:
-        """A cut above one half is the author's choice, if what it cuts are the true probabilities."""
+        """Test for a misplaced threshold.
+
+        A cut above one half is the author's choice, if what it cuts are the true probabilities.
+        """
         stages, steps = self.hesitant.stages, self.post.steps["post_pred"]
         position = next((n for n, stage in enumerate(stages) if is_discrete(stage)), None)
         if self.as_values or position is None or self._agree(self.right, self.hesitant):
@@ -202,7 +214,7 @@ class Scoring:
         )
 
     def _unscored(self) -> TrainingFault | None:
-        """A class whose mistakes reach the metric, and cost nothing."""
+        """Test for a class whose mistakes reach the metric, and cost nothing."""
         table, hot = self.scene.table, self.scene.hot
         channels = hot.shape[1]
         has_background = channels > 1 and bool((table.sum(1) == 1).all())
@@ -237,7 +249,7 @@ class Scoring:
         return WrongScore(part="metric", why="soft", numbers=numbers, remedy="discrete")
 
     def _background(self) -> TrainingFault | None:
-        """A score that counts the background's voxels with the others is near 1 for finding nothing."""
+        """Test for a score that counts the background's voxels too, and so is near 1 for finding nothing."""
         scene = self.scene
         if self.metric is None or scene.index.ndim < 3 or not self.right_score.size:
             return None

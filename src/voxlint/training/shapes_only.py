@@ -19,13 +19,16 @@ _KEEPS_SHAPE = frozenset(("batch_norm", "instance_norm", "group_norm", "prelu", 
 
 
 def bytes_in(tensors: Iterable[torch.Tensor]) -> int:
-    """Views count once."""
+    """The memory that these tensors take. Views count once."""
     storages = (tensor.untyped_storage() for tensor in tensors)
     return sum({storage._cdata: storage.nbytes() for storage in storages}.values())
 
 
 class ShapesOnly(Redirect):
-    """``meta`` words its errors badly, raises where values are needed, and lets some mixed types pass."""
+    """A torch mode that makes the ``meta`` device behave as a real one would.
+
+    ``meta`` words its errors badly, raises where values are needed, and lets some mixed types pass.
+    """
 
     def __init__(self) -> None:
         super().__init__("meta")
@@ -97,7 +100,7 @@ def _on_cpu(func: Callable[..., object], args: Sequence[object], kwargs: dict[st
 
 
 def _signature(value: object) -> object:
-    """Equal for calls that give results of one form; ``None`` where that cannot be told."""
+    """A value that is equal for calls that give results of one form; ``None`` where that cannot be told."""
     if isinstance(value, torch.Tensor):
         return (value.shape, value.stride(), value.dtype) if value.is_meta else None
     if isinstance(value, list | tuple):

@@ -14,7 +14,10 @@ from voxlint.training.parts import Followed, Place
 
 
 def shapes_of_case(followed: Followed, case: int) -> Mapping[Place, Mapping[str, Sizes | None]]:
-    """``None`` for what the case does not get as far as. Of its batches, one that fails is shown."""
+    """The shapes that one case has at each place.
+
+    ``None`` for what the case does not get as far as. Of its batches, one that fails is shown.
+    """
     admission, seen = followed.admission, followed.shapes
     own = [batch for batch, cases in admission.batches.items() if case in cases] if admission else []
     if admission is None or not own or ("network", 0) not in seen:

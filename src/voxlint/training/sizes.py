@@ -164,7 +164,7 @@ class _Axes:
 
     @cached_property
     def _strides(self) -> dict[int, int | None]:
-        """``None`` for an axis that takes one size only."""
+        """The stride of each axis, or ``None`` for one that takes one size only."""
         smallest = self._fitting.run(self._base).smallest or (0,) * len(self._base)
         strides: dict[int, int | None] = {}
         for axis, least in zip(range(2, len(self._base)), smallest):

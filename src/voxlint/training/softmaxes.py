@@ -15,12 +15,17 @@ MOST_SOFTMAXES = 8
 
 
 class Softmax(NamedTuple):
+    """One softmax inside a loss."""
+
     size: int  # how many numbers it brings to a sum of 1
     axes: tuple[int, ...]  # of the scores, along which those lie; empty where they are not the scores themselves
 
 
 def softmaxes_in(total: torch.Tensor, scores: torch.Tensor) -> list[Softmax]:
-    """A gradient is planted on the numbers that one softmax shares out, and traced back through any reshaping."""
+    """The softmaxes between the scores and the loss.
+
+    A gradient is planted on the numbers that one softmax shares out, and traced back through any reshaping.
+    """
 
     def gradient() -> torch.Tensor:
         return torch.autograd.grad(total, scores, retain_graph=True)[0].nan_to_num()

@@ -10,7 +10,7 @@ from voxlint.training.loading import Loading
 
 @dataclass(frozen=True)
 class Splits:
-    """A finding on it counts its cases and steps in ``validation``."""
+    """The loaders of training and of validation. A finding on it counts its cases and steps in ``validation``."""
 
     training: Loading
     validation: Loading

@@ -45,7 +45,7 @@ class Trial:
         return result
 
     def value(self, scores: torch.Tensor, label: torch.Tensor | None = None) -> float:
-        """NaN where it raises."""
+        """The loss, or NaN where it raises."""
         result = self._call(scores, label, lambda total: float(torch.as_tensor(total).detach().double().mean()))
         return nan if isinstance(result, Thrown) else result
 

@@ -48,6 +48,8 @@ MOST_SCORED = 2**22  # elements of a made-up prediction
 
 
 class Validation:
+    """Follows one loader's cases from the inferer to the metric, and notes the faults."""
+
     def __init__(self, followed: Followed, network: Network, loading: Loading, trained: Followed | None) -> None:
         feed, parts = followed.feed, followed.parts
         trained = trained or Followed("training", feed, parts)
@@ -225,7 +227,10 @@ class Validation:
         return sized
 
     def _scores(self, matchup: Matchup, cases: tuple[int, ...] | None) -> bool:
-        """Only the first kind of batch, which has no ``cases``, is judged beyond whether it raises."""
+        """Run the post-processing and the metric, and say whether they ran.
+
+        Only the first kind of batch, which has no ``cases``, is judged beyond whether it raises.
+        """
         steps, feed = self._post.steps, self._feed
         if not steps["post_pred"] and not steps["post_label"] and self._metric is None:
             return False
@@ -240,14 +245,17 @@ class Validation:
         return stop is None
 
     def _remedy(self, matchup: Matchup, rows: list[Row]) -> Remedy | None:
-        """For an axis that the label or the output lacks."""
+        """The remedy for an axis that the label or the output lacks."""
         batch, *others = matchup.label
         if matchup.label_lacks_channel and not self._stop(matchup._replace(label=(batch, 1, *others)), rows):
             return "channel axis"
         return "batch" if batch == 1 and matchup.main.shape[:1] != (1,) else None
 
     def _on_own_classes(self, matchup: Matchup, rows: list[Row], trained: list[Row]) -> Iterator[TrainingFault]:
-        """Validation may hold classes that the network does not know, or lack some that a metric over scans needs."""
+        """The faults that validation's own classes bring about.
+
+        Validation may hold classes that the network does not know, or lack some that a metric over scans needs.
+        """
         feed, lost = self._feed, [row for row in rows if row not in trained]
         if any(isinstance(fault, ClassWithoutOutput) for fault in self._trained.faults):
             return

@@ -20,7 +20,10 @@ COLLATE = "collate function"
 
 
 def batch_findings(subject: Run | ReadItems, code: str) -> list[Finding]:
-    """One fault may hide another, and a custom collate is tried on all, so the codes share one analysis."""
+    """The findings on batches that have this code.
+
+    One fault may hide another, and a custom collate is tried on all, so the codes share one analysis.
+    """
     return [finding for finding in subject.once(_judged) if finding.code == code]
 
 
@@ -54,7 +57,7 @@ def _real_item(run: Run) -> object:
 
 
 def _on_a_real_case(run: Run, found: list[Finding]) -> list[Finding]:
-    """For a collate that hangs or crashes on stand-ins. If it does so on a real case too, that is an incident."""
+    """Try a real case on a collate that hangs or crashes on stand-ins. If it does so again, that is an incident."""
     if (item := _real_item(run)) is None:
         return [replace(f, severity="warning") if f.code == "batch-structure" and not f.keys else f for f in found]
     collate_error(run.batching.collate_fn, [item] * min(run.batching.batch_size, 2))

@@ -63,7 +63,7 @@ def _channels(value: Value) -> Size:
 
 
 def with_padding(run: Run, finding: Finding) -> Finding:
-    """A patch that comes out short is mended by a pad before its crop."""
+    """The finding with a pad before the crop as its fix, where a patch comes out short."""
     step = run.steps[finding.step] if finding.code == "batch-size" and finding.step is not None else None
     if step is None or not (patch := step.facts.patch) or finding.severity != "error":
         return finding

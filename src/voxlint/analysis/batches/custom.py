@@ -77,7 +77,7 @@ def _grafted(usual: Layout, odd: Layout, place: Place) -> Layout:
 
 
 def _same_error(first: str, second: str) -> bool:
-    """Shared texts are the exceptions' types."""
+    """Whether two errors are alike. Shared texts are the exceptions' types."""
     return concealed(first) == concealed(second)
 
 

@@ -23,7 +23,10 @@ MOST_GROUPS = 4  # named in a finding, or tried on a collate
 
 
 class Fault(NamedTuple):
-    """Faults with one reason, and the same step or cases, become one finding."""
+    """What keeps one place of the items from being batched.
+
+    Faults with one reason, and the same step or cases, become one finding.
+    """
 
     code: str
     severity: Severity
@@ -44,6 +47,8 @@ class Fault(NamedTuple):
 
 @dataclass(frozen=True)
 class Batches:
+    """The items of all cases and the way in which they are batched."""
+
     census: Census
     cases: Sequence[Case]
     batching: Batching
@@ -82,7 +87,10 @@ class Batches:
         return branches if self.steps[index].within else self.steps[index].facts.size_advice
 
     def some(self, cases: Sequence[int]) -> str:
-        """``3 of 10,000 cases``, or ``some draws`` where there are no other cases to differ from."""
+        """How many cases these are, as in ``3 of 10,000 cases``.
+
+        It is ``some draws`` where there are no other cases to differ from.
+        """
         if len(cases) < self.census.total:
             return share(len(cases), len(self.cases))
         return "some patches" if self.batching.batch_size == 1 else "some draws"
@@ -113,7 +121,10 @@ class Batches:
 
 
 def place_name(place: Place, metadata: int = 0) -> str:
-    """``'image'``, or ``item['target']['boxes']``. ``metadata`` is as ``Census.in_metadata`` gives it."""
+    """The name of a place, such as ``'image'`` or ``item['target']['boxes']``.
+
+    ``metadata`` is as ``Census.in_metadata`` gives it.
+    """
     if len(place) == 1 and isinstance(place[0], str) and not metadata:
         return repr(str(place[0]))
     steps = []

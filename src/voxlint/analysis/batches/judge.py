@@ -39,8 +39,9 @@ def judge_batches(
     one_real_item: Callable[[], object] = lambda: None,
     traced_back: Callable[[Finding], Finding] = lambda finding: finding,
 ) -> list[Finding]:
-    """``blame(key)`` is the step at fault for a key, and ``blame(None)`` the step that splits a case into patches.
+    """Find what keeps the cases' items from being batched.
 
+    ``blame(key)`` is the step at fault for a key, and ``blame(None)`` the step that splits a case into patches.
     ``real_item`` gives the items of a data set that was really read. ``one_real_item`` is the costly way for one that
     was traced. ``traced_back`` may find a better step and fix.
     """
@@ -82,7 +83,10 @@ def _faults(batches: Batches, across: bool) -> Iterator[Fault]:
 
 
 def _among_patches(batches: Batches, certain: bool) -> Iterator[Fault]:
-    """In batches of one. The layouts of a traced case may be separate draws, which never meet."""
+    """The faults among the patches of one case, in batches of one.
+
+    The layouts of a traced case may be separate draws, which never meet.
+    """
     varied: dict[tuple[Layout, ...], list[int]] = {}
     for index, case in enumerate(batches.cases):
         if len(case.outputs) > 1 and len({layout.patches[:1] for layout in case.outputs}) == 1:

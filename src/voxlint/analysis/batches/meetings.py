@@ -20,7 +20,7 @@ def comes_about(batches: Batches, fault: Fault) -> bool:
 
 
 def left_over(batches: Batches, fault: Fault) -> Fault | None:
-    """As a note, if it fails to come about only since its one case is alone at the end of the list."""
+    """The fault as a note, if it is avoided only because its one case is alone at the end of the list."""
     count, batching = len(batches.cases), batches.batching
     is_alone = batching.epoch.in_order and count % batching.batch_size == 1 and fault.cases == (count - 1,)
     if fault.severity != "error" or not is_alone:
@@ -30,14 +30,14 @@ def left_over(batches: Batches, fault: Fault) -> Fault | None:
 
 
 def _varies(batches: Batches, fault: Fault) -> bool:
-    """From one draw to the next, so that even equal cases differ."""
+    """Whether it varies from one draw to the next, so that even equal cases differ."""
     shapes = [leaf.shape for leaf in batches.census.places.get(fault.place, ())]
     shapes += [] if fault.place else [layout.patches for layout in batches.census.layouts]
     return fault.code != dtypes.CODE and any(isinstance(size, Span) for shape in shapes for size in shape)
 
 
 def _view(layout: Layout, fault: Fault) -> Hashable:
-    """As much of an item as the fault is about."""
+    """The part of an item that the fault is about."""
     traits = tuple(_trait(leaf, fault.code) for leaf in layout.leaves if leaf.path == fault.place)
     return traits if fault.place else (traits, layout.patches)
 

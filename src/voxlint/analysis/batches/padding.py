@@ -40,7 +40,7 @@ def _too_thin(batches: Batches, place: Place, arrays: list[Leaf], axis: int) -> 
     thickest = int(max(highest(leaf.shape[axis]) for leaf in arrays))
 
     def error(size: int) -> BaseException | None:
-        """Of the real collate, on two items that are small on the other axes."""
+        """What the real collate raises on two items that are small on the other axes."""
         shapes = ((1, *(n if i == axis else 2 for i in range(1, len(arrays[0].shape)))) for n in (size, thickest))
         layouts = [Layout((arrays[0]._replace(path=("item",), shape=shape),)) for shape in shapes]
         return collate_error(batches.batching.collate_fn, stand_ins(layouts, small=False) or ())

@@ -35,7 +35,10 @@ def span_verdict(size: Size) -> Severity | None:
 
 
 def faults(batches: Batches, across: bool) -> Iterator[Fault]:
-    """``across`` is false where only the patches of one case meet in a batch."""
+    """The faults of sizes that differ within a batch.
+
+    ``across`` is false where only the patches of one case meet in a batch.
+    """
     for place in batches.census.places:
         shapes = batches.census.split(place, lambda leaf: leaf.shape if leaf.kind in ARRAYS else None)
         if not shapes:
@@ -49,7 +52,7 @@ def faults(batches: Batches, across: bool) -> Iterator[Fault]:
 
 
 def is_padded(batches: Batches, place: Place) -> bool:
-    """MONAI pads the arrays that lie directly in an item."""
+    """Whether the collate pads this place. MONAI pads the arrays that lie directly in an item."""
     depths = {len(layout.patches) for layout in batches.census.layouts} if batches.style == "pad" else ()
     return any(depth + len(place) == 1 for depth in depths)
 

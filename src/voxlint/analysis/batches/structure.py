@@ -36,7 +36,10 @@ _FIXES = {
 
 
 def faults(batches: Batches, across: bool) -> Iterator[Fault]:
-    """``across`` is false where no two layouts meet in a batch."""
+    """The faults of keys, types and containers that do not batch.
+
+    ``across`` is false where no two layouts meet in a batch.
+    """
     census = batches.census
     if across and (fault := _patches(batches)):
         yield fault
@@ -65,7 +68,10 @@ def faults(batches: Batches, across: bool) -> Iterator[Fault]:
 def _fault(
     batches: Batches, place: Place, reason: str, groups: list[tuple[str, list[int]]], words: tuple[str, str, str | None]
 ) -> Fault:
-    """``groups`` starts with the usual one. ``words`` are the message, the fix and the exception."""
+    """A fault of items that differ in structure.
+
+    ``groups`` starts with the usual one. ``words`` are the message, the fix and the exception.
+    """
     (_, usual), odd = groups[0], groups[1:]
     cases = batches.census.cases(number for _, numbers in odd for number in numbers)
     details = batches.evidence(place, [*odd[:MOST_GROUPS], groups[0]], len(odd) - MOST_GROUPS)

@@ -17,12 +17,14 @@ from voxlint.trace.walk import Trace
 
 
 class Differences:
+    """Iterates over the ways in which evaluation's output differs from training's."""
+
     def __init__(self, subject: Comparison) -> None:
         self._subject, self._training, self._evaluation = subject, subject.training, subject.evaluation
         self._of_values: dict[Hashable, list[Difference]] = {}
 
     def __iter__(self) -> Iterator[tuple[Hashable, int, Difference]]:
-        """With the key and the case of evaluation that shows each."""
+        """Each difference, with the key and the case of evaluation that shows it."""
         for key in filter(self._is_used, (*self._subject.images, *self._labels)):
             for case in self._subject.cases:
                 yield from ((key, case, difference) for difference in self._in_case(key, case))
@@ -31,7 +33,10 @@ class Differences:
                 yield from ((key, 0, difference) for difference in self._on_other_files(key))
 
     def _is_used(self, key: Hashable) -> bool:
-        """Not so the label of a test pipeline, which stands in the sample only for training to load."""
+        """Whether evaluation uses the key.
+
+        The label of a test pipeline stands in the sample only for training to load.
+        """
         steps, source = self._evaluation.steps, self._evaluation.first.ends[0].values[key].source
         is_left_over = source is not None and source.step is None and any(step.loads for step in steps)
         return not is_left_over or any(key in step.keys for step in steps)
@@ -46,7 +51,10 @@ class Differences:
         ]
 
     def _in_case(self, key: Hashable, case: int) -> list[Difference]:
-        """Where each pipeline has its own cases, a case differs only in what no case of training shares with it."""
+        """The differences that one case shows.
+
+        Where each pipeline has its own cases, a case differs only in what no case of training shares with it.
+        """
         training, evaluated = self._training, self._evaluation.trace(case)
         if self._subject.on_same_cases:
             return self._between(training.trace(case), evaluated, key)
@@ -86,7 +94,7 @@ class Differences:
         ]
 
     def _have_equal_steps(self, key: Hashable) -> bool:
-        """Then no file can part the two, which spares tracing them again."""
+        """Whether both have the same steps. Then no file can part the two, which spares tracing them again."""
         sides, channels = [], []
         for run in (self._training, self._evaluation):
             output, geometry = output_of(run.first, key), geometry_of(run.first, key)
@@ -95,7 +103,10 @@ class Differences:
         return channels[0] == channels[1] and len(sides[0]) == len(sides[1]) and all(map(are_alike, *sides))
 
     def _on_other_files(self, key: Hashable) -> Iterator[Difference]:
-        """An example that needs no turning or resampling hides a step that only one pipeline has."""
+        """The differences on files unlike the example.
+
+        An example that needs no turning or resampling hides a step that only one pipeline has.
+        """
         runs = (self._training, self._evaluation)
         probed = any(step.rule is None for run in runs for step in run.steps)
         for what, trait in (("orientation", Trait.REORIENTS), ("spacing", Trait.RESPACES)):

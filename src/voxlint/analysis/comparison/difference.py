@@ -20,6 +20,8 @@ class Side(NamedTuple):
 
 
 class Difference(NamedTuple):
+    """One respect in which training and evaluation hand the network different things."""
+
     what: str
     trained: Side
     evaluated: Side
@@ -28,13 +30,13 @@ class Difference(NamedTuple):
 
 
 def differing_arguments(step: PlanStep, other: PlanStep) -> list[str]:
-    """Those of ``step``, as ``name=value``."""
+    """The arguments of ``step`` that the other step does not share, as ``name=value``."""
     own, theirs = arguments_of(step.original), arguments_of(other.original)
     return [f"{name}={text}" for name, text in own.items() if name not in _NO_EFFECT and theirs.get(name) != text]
 
 
 def are_alike(step: PlanStep, other: PlanStep) -> bool:
-    """As far as their arguments show, which for the user's code is not far."""
+    """Whether two steps have the same arguments, which says little of the user's own code."""
     if step.original is other.original:
         return True
     return step.rule is not None and step.name == other.name and not differing_arguments(step, other)

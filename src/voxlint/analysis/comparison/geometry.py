@@ -26,7 +26,7 @@ _CROSSWISE = str.maketrans("RLAP", "APRL")
 
 
 class Geometry(NamedTuple):
-    """Of an image, if no random step fired."""
+    """The geometry that an image ends with if no random step fires."""
 
     channels: Size | None
     joined: list[Hashable]  # the keys that were loaded for them, in order
@@ -98,7 +98,10 @@ def _steady_place(
 
 
 def _are_read_crosswise(one: Header, other: Header) -> bool:
-    """A picture's affine is the same whether its rows or its columns come first."""
+    """Whether one pipeline reads a picture transposed against the other.
+
+    A picture's affine is the same whether its rows or its columns come first.
+    """
     return one.format == other.format and not one.located and one.transposed != other.transposed
 
 

@@ -25,7 +25,10 @@ Stored = Callable[[Value, int], Voxels]  # for a loaded array, given the number 
 
 
 def intensities(ends: Ends, windows: Sequence[Ends], channels: range, whole: bool) -> Voxels:
-    """In rising order: a background, a body, thin tails, and dense values at every scale and in each window."""
+    """Made-up intensities in rising order.
+
+    They are a background, a body, thin tails, and dense values at every scale and in each window.
+    """
     rows = []
     for channel in channels:
         low, high = (end * _CHANNEL_RANGES[channel % len(_CHANNEL_RANGES)] for end in ends)
@@ -39,7 +42,7 @@ def intensities(ends: Ends, windows: Sequence[Ends], channels: range, whole: boo
 
 
 def classes_in_bands(classes: Sequence[float]) -> Voxels:
-    """Half of it is the first class, the background."""
+    """A made-up label with a band for each class. Half of it is the first class, the background."""
     return np.asarray(classes, float)[np.maximum(np.arange(-VOXELS, VOXELS, 2) * len(classes) // VOXELS, 0)][None]
 
 
@@ -48,14 +51,17 @@ def channels_of(value: Value) -> int:
 
 
 class Phantom(NamedTuple):
-    """With a ``seed``, the user's own random steps run as well."""
+    """Runs a pipeline's steps on made-up values. With a ``seed``, the user's own random steps run as well."""
 
     traced: Trace
     stored: Stored
     seed: int | None = None
 
     def outcomes(self, value: Value, first_channel: int = 0) -> list[Voxels] | None:
-        """One for each way through ``OneOf`` and its like; ``None`` where a step cannot be run."""
+        """The values after the steps, once for each way through ``OneOf`` and its like.
+
+        ``None`` where a step cannot be run.
+        """
 
         def apply(branches: list[Voxels] | None, op: Operation) -> list[Voxels] | None:
             if isinstance(op, Mix):
@@ -71,7 +77,7 @@ class Phantom(NamedTuple):
         )
 
     def _as_loaded(self, value: Value) -> Value:
-        """With the channels that it had before any step worked on its values."""
+        """The value with the channels that it had before any step worked on its values."""
         first = min((op.step for op in value.history.ops() if isinstance(op, Computed | Mix)), default=None)
         before = None if first is None else self.traced.context.visits[first].previous
         kin = (held for held in before.values.values() if held.source is value.source) if before else ()
@@ -119,7 +125,10 @@ def _moves(traced: Trace, op: Computed) -> bool:
 
 
 def _put_back(voxels: Voxels, output: Voxels) -> Voxels:
-    """Code that moves voxels loses track of which is which. If it leaves the range, it is taken to keep their order."""
+    """Match the output's voxels with the input's again.
+
+    Code that moves voxels loses track of which is which. If it leaves the range, it is taken to keep their order.
+    """
     within = min(voxels.min(), 0) - 1e-4 <= output.min() and output.max() <= voxels.max() + 1e-4
     if within and np.ptp(output) > 0.2 * np.ptp(voxels):
         return voxels
@@ -128,7 +137,7 @@ def _put_back(voxels: Voxels, output: Voxels) -> Voxels:
 
 
 def deciding_steps(traced: Trace, value: Value) -> list[PlanStep]:
-    """Those that change its values and are not augmentation, oldest first."""
+    """The steps that change an array's values and are not augmentation, oldest first."""
     indices = {
         op.step
         for op in operations(traced, value)
@@ -138,7 +147,7 @@ def deciding_steps(traced: Trace, value: Value) -> list[PlanStep]:
 
 
 def operations(traced: Trace, value: Value) -> Iterator[Operation]:
-    """With those on the arrays that were joined into it."""
+    """The operations on an array, and on the arrays that were joined into it."""
     for op in value.history.ops():
         yield op
         if isinstance(op, Mix):

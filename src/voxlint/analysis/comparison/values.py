@@ -65,7 +65,10 @@ class _Gap(NamedTuple):
 
 
 def intensity_differences(trained: FinalValue, evaluated: FinalValue, witnesses: Witnesses) -> Iterator[Difference]:
-    """Files are read only where the steps differ on some value, to see whether they hold such values."""
+    """The differences between the two pipelines' intensities.
+
+    Files are read only where the steps differ on some value, to see whether they hold such values.
+    """
     steps = [*trained.steps, *evaluated.steps]
     windows = _windows(steps)
     gap = _gap(trained, evaluated, _stored(windows, None)) if steps else None
@@ -112,7 +115,7 @@ def _range(source: Source, windows: Sequence[Ends], witnesses: Witnesses | None)
 
 
 def _gap(trained: FinalValue, evaluated: FinalValue, stored_by: Stored) -> _Gap | None:
-    """Between the ways through the two pipelines that come nearest."""
+    """The gap between the ways through the two pipelines that come nearest."""
     given: dict[int, np.ndarray] = {}
 
     def stored(value: Value, first: int) -> Voxels:
@@ -149,7 +152,10 @@ def _between(ours: Voxels, theirs: Voxels, given: dict[int, np.ndarray]) -> _Gap
 
 
 def class_differences(trained: FinalValue, evaluated: FinalValue, witnesses: Witnesses) -> Iterator[Difference]:
-    """Class numbers, one channel for each and smoothed channels are spellings of one label."""
+    """The differences between the two pipelines' classes.
+
+    Class numbers, one channel for each and smoothed channels are spellings of one label.
+    """
     steps, source = [*trained.steps, *evaluated.steps], evaluated.value.source
     if not steps or source is None:
         return

@@ -17,7 +17,7 @@ from voxlint.rules.random_crop import index_keys
 
 
 def adding_channels(run: Run, case: int, keys: Collection[Hashable]) -> list[Edit]:
-    """For these keys, and for others that are loaded with them and moved without a channel axis."""
+    """Edits that add a channel axis to these keys, and to others that are loaded with them and moved without one."""
     moved = {key for step in run.steps if step.spatial for key in step.keys}
     moved -= {key for step in run.steps if step.has(Trait.PUTS_CHANNEL_FIRST) for key in step.keys}
     edits: list[Edit] = []
@@ -30,7 +30,10 @@ def adding_channels(run: Run, case: int, keys: Collection[Hashable]) -> list[Edi
 
 
 def padding_for(run: Run, case: int, crop: PlanStep, size: tuple[int | None, ...]) -> list[Edit]:
-    """All that the crop cuts or looks at is padded: before indices are taken from it, and before one-hot encoding."""
+    """Edits that pad all that the crop cuts or looks at.
+
+    The pad comes before indices are taken and before one-hot encoding.
+    """
     state = run.trace(case).context.visits.get(crop.index)
     if state is None or state.previous is None or not size:
         return []

@@ -26,7 +26,7 @@ def leniency(run: Run, keys: Collection[Hashable]) -> Arguments:
 
 
 def joining(run: Run, case: int, partner: Hashable, missed: Mapping[Hashable, Sequence[int]]) -> list[Edit]:
-    """Each key goes through the steps that it has missed, as ``partner`` does."""
+    """Edits that send each key through the steps that it has missed, as ``partner`` goes through them."""
     edits: list[Edit] = []
     labels = [key for key in missed if run.role(key, case) == "label"]
     for index in sorted({index for steps in missed.values() for index in steps}):
@@ -57,7 +57,7 @@ def by_hand(missed: Mapping[Hashable, Sequence[int]]) -> str:
 
 
 def leaving(step: PlanStep, keys: Collection[Hashable]) -> list[Edit]:
-    """The step leaves these keys alone."""
+    """Edits that make the step leave these keys alone."""
     kept = {key: entries for key, entries in entries_of(step).items() if key not in keys}
     arguments = to_write(step, kept) if 0 < len(kept) < len(step.keys) else None
     return (
@@ -66,14 +66,17 @@ def leaving(step: PlanStep, keys: Collection[Hashable]) -> list[Edit]:
 
 
 def padded_apart(step: PlanStep, labels: Collection[Hashable]) -> list[Edit]:
-    """The labels get a copy of the step that pads with 0."""
+    """Edits that give the labels a copy of the step that pads with 0."""
     own = {key: entries for key, entries in entries_of(step).items() if key in labels}
     twin, dropped = _twin(step, own) if own and _fill_argument(step) else None, leaving(step, labels)
     return [*dropped, twin] if twin and dropped else []
 
 
 def keeping_classes(step: PlanStep, labels: Sequence[Hashable], images: Collection[Hashable]) -> list[Edit]:
-    """An image that has a label's mode, while the label has an image's, gets the latter."""
+    """Edits that keep a step from blending the labels' classes.
+
+    Where an image and a label have each other's modes, they are swapped.
+    """
     entries, name = entries_of(step), mode_name(step)
     if not all(name in entries.get(key, ()) for key in labels):
         return []
@@ -91,7 +94,7 @@ def keeping_classes(step: PlanStep, labels: Sequence[Hashable], images: Collecti
 
 
 def with_empty_border(run: Run, case: int, step: PlanStep, labels: Collection[Hashable]) -> list[Edit]:
-    """Beyond its own grid, a label is background."""
+    """Edits that make a label background beyond its own grid."""
     if is_lazy(run, case, step):
         return overriding(run, step, labels, zeros=True)
     wanted = entries_of(step)
@@ -107,7 +110,7 @@ def is_lazy(run: Run, case: int, step: PlanStep) -> bool:
 
 
 def overriding(run: Run, step: PlanStep, labels: Collection[Hashable], zeros: bool = False) -> list[Edit]:
-    """Lazy resampling takes a label's modes from ``overrides`` alone."""
+    """Edits that give labels their modes in ``overrides``, the only place from which lazy resampling takes them."""
     held = [getattr(holder.transform, "overrides", None) or {} for holder in run.examiner.plan.holders(step)]
     edits: list[Edit] = []
     for key in labels:
@@ -124,7 +127,7 @@ def _zeros(mode: object) -> str:
 
 
 def _fill_argument(step: PlanStep) -> str | None:
-    """The one by which the step pads all its keys with another value than 0."""
+    """The argument by which the step pads all its keys with another value than 0."""
     options = step.per_key("kwargs")[0] or {}
     return next((name for name in ("value", "constant_values") if options.get(name, 0) != 0), None)
 

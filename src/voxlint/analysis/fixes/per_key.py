@@ -55,7 +55,7 @@ def nearest_mode(step: PlanStep, mode: object) -> object:
 
 
 def for_a_label(step: PlanStep, entries: Entries) -> Entries:
-    """The nearest to these that keeps classes, and moves voxels to the same places."""
+    """The arguments nearest to these that keep classes, and move voxels to the same places."""
     name = mode_name(step)
     if name not in entries:
         return entries

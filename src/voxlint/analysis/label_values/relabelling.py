@@ -53,7 +53,7 @@ def relabelled(state: LabelState, op: Relabel, step: PlanStep) -> LabelState:
 
 
 def _discretised(state: LabelState, op: Relabel, step: PlanStep) -> LabelState:
-    """In the order in which ``AsDiscrete`` acts."""
+    """The state after ``AsDiscrete``, whose options are applied in its own order."""
     width, threshold = step.argument("to_onehot", op.key), step.argument("threshold", op.key)
     channels = op.channels_before
     if step.argument("argmax", op.key):

@@ -31,7 +31,10 @@ _SPLINES = ("bicubic", 2, 3, 4, 5)
 
 
 class Replay:
-    """``with_images`` says whether a step also acts on an image, and so was likely not meant for the label."""
+    """Applies a label's history to its classes.
+
+    ``with_images`` says whether a step also acts on an image, and so was likely not meant for the label.
+    """
 
     def __init__(self, plan: Plan, with_images: Callable[[int], bool]) -> None:
         self._plan, self._with_images = plan, with_images
@@ -104,7 +107,7 @@ class Replay:
 
 
 def _is_meant_to_soften(step: PlanStep, op: Blend) -> bool:
-    """A linear mode beside the image's spline was chosen for the label, and not left at a default."""
+    """Whether a linear mode was chosen for the label, as beside the image's spline, and not left at a default."""
     has_spline = any(mode in _SPLINES for mode in step.per_key("mode"))
     return op.why == "step" and has_spline and step.argument("mode", op.key) not in _SPLINES
 

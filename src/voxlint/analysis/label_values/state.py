@@ -24,6 +24,8 @@ DRAWS = 12
 
 
 class LabelState(NamedTuple):
+    """A label's classes and form, and the harm that it has met so far."""
+
     classes: Classes | None  # None where the values are not classes
     exact: bool = False  # they are this very case's
     stacked: bool = False  # one channel of 0 and 1 for each class, which interpolation only softens
@@ -43,7 +45,7 @@ class LabelState(NamedTuple):
         return self._replace(blurs=(*self.blurs, Event(harm, severity, op.step, (op.key,))))
 
     def settled(self, classes: Classes | None) -> LabelState:
-        """After a step that acts on blurred values as they are, so that nothing can undo the blur."""
+        """The state after a step that acts on blurred values as they are, so that nothing can undo the blur."""
         return self._replace(classes=classes, soft=False, blurs=(), harms=self.harms + self.blurs)
 
     def merged(self, other: LabelState) -> LabelState:

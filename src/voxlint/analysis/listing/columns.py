@@ -16,6 +16,8 @@ MOST_CHANNELS_LISTED = 16  # a longer list is one of slices or frames
 
 @dataclass(frozen=True, eq=False)
 class Column:
+    """The files of all cases under one key, or at one place of a key's list."""
+
     key: Hashable
     channel: int | None  # its place, where the key holds a list
     is_label: bool
@@ -46,7 +48,7 @@ class Column:
 
 
 def columns_of(run: Run) -> list[Column]:
-    """The images first. Files that cannot be read are left out."""
+    """The columns of a data list, images first. Files that cannot be read are left out."""
     roles, columns = run.roles, []
     for key, value in run.loaded.items():
         is_label = roles.is_meant_as_label(key)
@@ -64,7 +66,7 @@ def columns_of(run: Run) -> list[Column]:
 
 
 def _common_start(paths: list[str]) -> str:
-    """``case1`` is not the start of ``case10``."""
+    """The prefix that all paths share, without cutting a word or number: ``case1`` is not the start of ``case10``."""
     affix = commonprefix(paths)  # noqa: RUF071 - by characters, as meant
     for is_of_kind in (str.isdigit, str.isalpha):
         if is_of_kind(affix[-1:]) and any(is_of_kind(path[len(affix) : len(affix) + 1]) for path in paths):

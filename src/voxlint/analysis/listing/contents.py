@@ -30,6 +30,8 @@ MOST_READ = 4  # suspects in a column
 
 
 class Misfiled(NamedTuple):
+    """Cases whose file stands in a column that is meant for another kind."""
+
     how: Literal["swapped", "mask as image", "label as input", "scan as label", "image as label"]
     image: Column | None
     label: Column | None
@@ -37,11 +39,13 @@ class Misfiled(NamedTuple):
 
 
 class Contents:
+    """Tells whether files hold classes or a scan, reading each at most once."""
+
     def __init__(self, run: Run) -> None:
         self._run, self._profiles = run, dict[str, Profile | None]()
 
     def of(self, column: Column, case: int) -> Content | None:
-        """``None`` where that cannot be told, as of a blank file or a blurred mask."""
+        """What a case's file holds. ``None`` where that cannot be told, as of a blank file or a blurred mask."""
         profile = self._profile(column, case)
         return profile and _content(profile)
 
@@ -114,7 +118,7 @@ def scans_in_memory(run: Run) -> Iterator[tuple[Hashable, list[int]]]:
 
 
 def _listed_twice(run: Run, contents: Contents, image: Column, label: Column) -> Iterator[Misfiled]:
-    """One file as an input and as the label."""
+    """The cases that list one file both as an input and as the label."""
     cases = [case for case, file in label.files.items() if image.files.get(case) == file]
     if not cases or _is_derived(run, label.value):
         return
@@ -135,7 +139,7 @@ def _has_other_images(run: Run, image: Column) -> bool:
 
 
 def _takes_classes(run: Run, label: Column) -> bool:
-    """A step treats it so, or its name, such as ``seg``, can mean nothing else."""
+    """Whether the label must hold classes: a step treats it so, or its name, such as ``seg``, can mean nothing else."""
     return run.roles.use_as_classes(label.key) is not None or not run.roles.is_target(label.key)
 
 
@@ -160,7 +164,7 @@ def _masks_in(run: Run, contents: Contents, image: Column, label: Column | None,
 def _scans_in(
     run: Run, contents: Contents, label: Column, image: Column | None, masks: Sequence[int], told: set[int]
 ) -> list[int]:
-    """``masks`` are the cases whose image holds classes."""
+    """The cases whose label file holds a scan. ``masks`` are the cases whose image holds classes."""
     suspects = {*masks, *by_summary(run, label, few=False)}
     takes_classes = _takes_classes(run, label) and not _is_derived(run, label.value)
     if image is not None:

@@ -136,7 +136,7 @@ def _numbered_alike(pairs: Iterable[tuple[str, str]]) -> bool:
 
 
 def _must_match(column: Column, image: Column) -> bool:
-    """Unlike the two domains of an unpaired translation, or the neighbours of a slice."""
+    """Whether both columns must show one case, unlike two unpaired domains or the neighbours of a slice."""
     belongs = column.is_label or column.key == image.key
     return belongs and set(column.files.values()).isdisjoint(image.files.values())
 
@@ -166,6 +166,6 @@ def _borne_out(column: Column, image: Column, case: int, owner: int | None) -> b
 
 
 def _share_a_folder(column: Column, image: Column, cases: Sequence[int]) -> bool:
-    """One of their own, as a patient's scans do."""
+    """Whether the cases' files lie in a folder of their own, as a patient's scans do."""
     folders = {os.path.dirname(path) for case in cases for path in (column.files.get(case, ""), image.files[case])}
     return len(folders) == 1 and os.sep in image.middles[cases[0]]

@@ -18,6 +18,8 @@ _WORD = re.compile(r"t[12][a-z]*|[^\W\d_]+|\d+")
 
 
 class Disorder(NamedTuple):
+    """Cases whose files are listed in another order than the usual one."""
+
     keys: tuple[Hashable, ...]
     usual: Marks
     cases: dict[int, Marks]
@@ -58,7 +60,7 @@ def _orders(cohort: Cohort, key: Hashable) -> dict[int, Marks]:
 
 
 def doubled_in(columns: Sequence[Column]) -> Iterator[tuple[Column, Column, list[int]]]:
-    """One file in two of a case's channels, where the other cases have two."""
+    """The cases that list one file in two channels, where the other cases have two files."""
     for first, second in combinations([column for column in columns if not column.is_label], 2):
         if first.key == second.key and not first.is_named_unlike(second):
             cases = [case for case, file in first.files.items() if second.files.get(case) == file]
@@ -124,7 +126,10 @@ def repeats_in(run: Run, columns: Sequence[Column]) -> dict[int, int]:
 
 
 def _marks(paths: Sequence[str]) -> Marks:
-    """Numbers count only where words do not tell the files apart, since a series' number differs by case."""
+    """The words that tell each of a case's files from the others.
+
+    Numbers count only where words do not tell the files apart, since a series' number differs by case.
+    """
     words = [_WORD.findall(path.lower()) for path in paths]
     start = next((n for n, row in enumerate(zip(*words)) if len(set(row)) > 1), 0)
     tails = [path[start:] for path in words]

@@ -19,7 +19,10 @@ MANY_CLASSES = 150  # more than an atlas of the whole body has
 
 
 def named_as_masks(column: Column) -> set[int]:
-    """By the file's name or its folder's, or by any part of its path that the other cases lack."""
+    """The cases whose path has a word for a mask.
+
+    It may stand in the name of the file or its folder, or in any part that the other cases lack.
+    """
     first = next(iter(column.files.values()))
     above = first.rpartition(os.sep)[0].rpartition(os.sep)[0]
     if len(column.files) == 1:
@@ -60,14 +63,14 @@ def first_ratio(label: Column, image: Column) -> float:
 
 
 def seems_a_mask(label: Column) -> bool:
-    """Enough to spare the reading of an uncompressed file, whose size tells nothing."""
+    """Whether an uncompressed file, whose size tells nothing, is enough like a mask to spare reading it."""
     case, file = next(iter(label.files.items()))
     is_compressed = file.endswith((".gz", ".png", ".npz"))
     return not is_compressed and (label.headers[case].dtype in ("uint8", "bool") or case in named_as_masks(label))
 
 
 def _stored_like(column: Column, other: Column) -> list[int]:
-    """Unlike most of their own column, and like most of the other."""
+    """The cases that are stored unlike most of their own column, and like most of the other."""
     forms = [(header.dtype, header.channel_dim) for header in column.headers.values()]
     if len(set(forms)) == 1:
         return []
@@ -77,7 +80,7 @@ def _stored_like(column: Column, other: Column) -> list[int]:
 
 
 def _ratio(label: Column, image: Column, case: int) -> float:
-    """NaN for a folder."""
+    """The size of a label's file over that of its image's, or NaN for a folder."""
     try:
         mine, theirs = os.stat(label.files[case]), os.stat(image.files[case])
     except (OSError, ValueError):  # a reader of the user's own may take any name

@@ -25,6 +25,8 @@ MOST_READ, MOST_ELEMENTS = 8, 2**25  # of the items whose arrays are kept, where
 
 
 class OwnPipeline(NamedTuple):
+    """The pipeline that a data set of the user's own was seen to call."""
+
     pipeline: DatasetPipeline
     is_whole: bool  # its outputs are the items, which so need not be read
     reworked: frozenset[Hashable] = frozenset()  # keys that do not reach the item as the steps leave them
@@ -33,7 +35,7 @@ class OwnPipeline(NamedTuple):
 
 
 class _Seen(NamedTuple):
-    """As data that may leave a worker."""
+    """What watching a data set showed, as data that may leave a worker."""
 
     routes: Sequence[Route]
     keys: Sequence[Hashable]  # one for each route, and then for the item's further entries
@@ -45,14 +47,14 @@ class _Seen(NamedTuple):
 
 
 def own_pipeline(dataset: object, max_items: int | None, timeout: float) -> OwnPipeline | None:
-    """Of the ``Compose``s that the data set holds."""
+    """The pipeline made of the ``Compose``s that the data set holds."""
     composes = composes_in(dataset)
     seen = isolated(partial(_watch, dataset, max_items, composes), timeout) if composes else None
     return seen and _pipeline(seen, composes, type(dataset).__name__)
 
 
 def pipeline_built_in_item(dataset: object) -> OwnPipeline | None:
-    """Of a ``Compose`` that is built anew for each item, as the first has it. For workers only."""
+    """The pipeline of a ``Compose`` that is built anew for each item, as the first has it. Call it only in a worker."""
     methods = (held for layer in layers_of(dataset) for name, held in vars(type(layer)).items() if name != "__init__")
     if not any(
         isinstance(held, FunctionType) and not is_library(held.__module__) and "Compose" in held.__code__.co_names
@@ -135,7 +137,7 @@ def _watch(dataset: Any, max_items: int | None, composes: list[Compose], adopts:
 
 
 def _need_not_be_compared(first: Route, second: Route) -> bool:
-    """Two views of one image; or code that draws from global generators, which the data set has set back."""
+    """Whether the results are two views of one image, or come from global generators that the data set has set back."""
     before, after = first.shared_draws
     is_set_back = any(
         ours != moved and ours == theirs for ours, moved, theirs in zip(before, after, second.shared_draws[0])
@@ -146,7 +148,7 @@ def _need_not_be_compared(first: Route, second: Route) -> bool:
 def _all_rows(
     spy: ComposeSpy, dataset: object, count: int, first: Sequence[Route], form: Form | None, are_bare: bool
 ) -> tuple[list[list[Any]], Form | None, list[int]] | None:
-    """Of the items that take the same routes as the first, and the numbers of the others."""
+    """The inputs of the items that take the same routes as the first, and the numbers of the others."""
     rows, others = list[list[Any]](), []
     for index in range(count):
         item, routes = spy.read(items_at(dataset, [index]))

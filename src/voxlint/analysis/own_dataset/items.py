@@ -60,7 +60,7 @@ def _is_entry(held: Any) -> bool:
 
 
 def keys_for(routes: Sequence[Route], form: Form | None, extras: Sequence[object]) -> list[Hashable]:
-    """The item's own, where it has any."""
+    """The keys under which an item's entries are traced: the item's own, where it has any."""
     if form and form[0] is dict and isinstance(form[1][0][1], int):
         return [place for place, _ in sorted(form[1], key=lambda entry: entry[1])]
     keys: list[Hashable] = [ARRAY_KEY]
@@ -76,7 +76,7 @@ def keys_for(routes: Sequence[Route], form: Form | None, extras: Sequence[object
 
 
 def _is_mask(route: Route, image: Route) -> bool:
-    """It is mostly flat, as a mask is even after a step has blurred it, and the image is less so."""
+    """Whether a result is mostly flat, as a mask is even after a step has blurred it, and the image is less so."""
     if not (array_kind(route.made) and array_kind(image.made)):
         return True
     ours, theirs = as_numpy(route.made), as_numpy(image.made)
@@ -89,7 +89,10 @@ def _is_mostly_flat(array: np.ndarray) -> bool:
 
 
 def reworked_keys(item: object, routes: Sequence[Route], keys: Sequence[Hashable]) -> Iterator[Hashable]:
-    """A cast, or another place for an axis of length one, leaves a fault as it is."""
+    """The keys whose values the data set changes after the steps.
+
+    A cast, or another place for an axis of length one, leaves a fault as it is.
+    """
     kept = [array.ravel() for array in _arrays(item)]
     for key, route in zip(keys, routes):
         made = route.made[0] if isinstance(route.made, list) and route.made else route.made

@@ -34,7 +34,7 @@ class Route(NamedTuple):
 
 
 class Unseen:
-    """In place of a result. Code that does more than hand it on raises."""
+    """A stand-in for a pipeline's result. Code that does more than hand it on raises."""
 
     def __init__(self, keys: Sequence[Hashable] = ()) -> None:
         self.entries = {key: Unseen() for key in keys}
@@ -52,11 +52,11 @@ class Unseen:
 
 
 class _Used(BaseException):
-    """Passes the user's ``except Exception``."""
+    """Raised where code uses an ``Unseen``. It passes the user's ``except Exception``."""
 
 
 def composes_in(dataset: object) -> list[Compose]:
-    """Or else the transforms that it holds singly or in a list."""
+    """The ``Compose``s that a data set holds, or else the transforms that it holds singly or in a list."""
     composes = [part for part in reached(dataset) if container_kind(part)]
     held: list[object] = []
     for layer in layers_of(dataset):
@@ -77,7 +77,7 @@ class ComposeSpy:
     """Records the outermost calls of a ``Compose``. With ``outputs`` it runs none, and gives ``Unseen`` results."""
 
     def __init__(self, composes: list[Compose], adopts: bool) -> None:
-        """With ``adopts``, one that is not among ``composes`` is added to them."""
+        """With ``adopts``, a ``Compose`` that is not among ``composes`` is added to them."""
         self._adopts = adopts
         self._places = {id(compose): place for place, compose in enumerate(composes)}
         self._composes, self.is_inside = composes, False
