@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from voxlint import check_dataset, check_pipeline
-from voxlint.analysis import witnesses
+from voxlint.analysis import sampled_cases
 from voxlint.analysis.examiner import Examiner, Options
 from voxlint.engine.context import Scope
 
@@ -94,8 +94,8 @@ def test_labels_that_are_all_soft_may_be_interpolated(scans):
 
 @pytest.mark.parametrize(("mode", "reads"), [("nearest", 0), ("trilinear", 1)])
 def test_voxels_are_read_only_where_a_verdict_hangs_on_them(scans, monkeypatch, mode, reads):
-    read, voxels_of = [], witnesses.voxels_of
-    monkeypatch.setattr(witnesses, "voxels_of", lambda source: read.append(source) or voxels_of(source))
+    read, voxels_of = [], sampled_cases.voxels_of
+    monkeypatch.setattr(sampled_cases, "voxels_of", lambda source: read.append(source) or voxels_of(source))
     steps = [LOAD, T.ScaleIntensityRanged("image", 0, 200, 0, 1), T.Resized(KEYS, (8, 8, 8), mode=("area", mode))]
     check_pipeline(steps, KEYS, [scans.pair() for _ in range(6)])
     assert len(read) == reads

@@ -12,7 +12,7 @@ from pipeline_tools import KEYS, alarms, check, load, notes, watching
 from torch.nn.functional import conv3d, interpolate, one_hot, pad
 
 from voxlint import Spec
-from voxlint.analysis import witnesses
+from voxlint.analysis import sampled_cases
 
 
 def really_raises(steps, cases):
@@ -261,8 +261,8 @@ def test_a_large_volume_needs_no_large_stand_in(name):
     ],
 )
 def test_a_file_is_read_only_where_its_values_decide(scans, monkeypatch, on_image, on_label, read):
-    keys, voxels_of = [], witnesses.voxels_of
-    monkeypatch.setattr(witnesses, "voxels_of", lambda source: keys.append(source.key) or voxels_of(source))
+    keys, voxels_of = [], sampled_cases.voxels_of
+    monkeypatch.setattr(sampled_cases, "voxels_of", lambda source: keys.append(source.key) or voxels_of(source))
     window = T.ScaleIntensityRanged("image", -175, 250, 0, 1, clip=True)
     steps, case = [load(), T.Lambdad("image", on_image), T.Lambdad("label", on_label), window], scans.pair()
     report, seen = watching(keys, lambda: check(steps, case, batch_size=1))

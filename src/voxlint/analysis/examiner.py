@@ -11,8 +11,8 @@ from voxlint.analysis.alignment import Alignment
 from voxlint.analysis.coordinates import coordinate_events
 from voxlint.analysis.guessed_axes import with_doubts_on_axes
 from voxlint.analysis.roles import Roles
+from voxlint.analysis.sampled_cases import SampledCases
 from voxlint.analysis.values import ValueJudge
-from voxlint.analysis.witnesses import Witnesses
 from voxlint.engine.cache import Cache
 from voxlint.engine.context import Context, Scope
 from voxlint.engine.plan import Plan
@@ -52,7 +52,7 @@ class Options(NamedTuple):
     batch_size: int
     scope: Scope
     voxels: bool
-    witnesses: Sequence[Sample] = ()  # the same few cases, whatever the order of the data and whichever worker asks
+    sampled: Sequence[Sample] = ()  # the same few cases, whatever the order of the data and whichever worker asks
     arrays: bool = False  # the steps are array transforms
     store: Store | None = None
 
@@ -65,7 +65,7 @@ class Examined(NamedTuple):
     cached_bytes: float  # what a CacheDataset keeps of it
     bases: Mapping[int, Basis] = {}  # of the steps that no rule described
     drawing: Collection[int] = ()  # steps whose code was seen to draw
-    roles: Mapping[Hashable, Role] = {}  # where the witnesses overturned a guess
+    roles: Mapping[Hashable, Role] = {}  # where the sampled cases overturned a guess
 
 
 def bytes_of(held: Value | Leaf) -> float:
@@ -87,12 +87,12 @@ class Examiner:
 
     def __init__(self, transform: object, options: Options) -> None:
         self.plan = Plan(transform, find_rule, options.arrays, options.store, KeyRoles(options.labels))
-        self.options, self.cache = options, Cache(options.witnesses)
-        self.witnesses = Witnesses(options.witnesses, partial(self.trace, voxels=False))
-        self.roles = Roles(self.plan, self.witnesses)
+        self.options, self.cache = options, Cache(options.sampled)
+        self.sampled = SampledCases(options.sampled, partial(self.trace, voxels=False))
+        self.roles = Roles(self.plan, self.sampled)
         self._alignment = Alignment(self.roles, options.keys, options.batch_size)
         self._analyses = (
-            ("the values of images and labels", ValueJudge(self.roles, self.witnesses).events),
+            ("the values of images and labels", ValueJudge(self.roles, self.sampled).events),
             ("alignment", self._alignment.events),
             ("boxes and points", partial(coordinate_events, options.keys)),
             ("the axes of the output", _stray_axes),
@@ -121,7 +121,7 @@ class Examiner:
     def judge(self, traced: Trace) -> Examined:
         context = traced.context
         events = list(context.events)
-        self.witnesses.offer_trace(traced)
+        self.sampled.offer_trace(traced)
         raises = any(event.severity == "error" and event.origin is None for event in events)
         for end in traced.ends:
             for subject, analysis in self._analyses:

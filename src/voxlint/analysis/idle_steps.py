@@ -15,7 +15,7 @@ from voxlint.model.history import Blend, Computed, IntensityMap
 from voxlint.model.size import Shape, origin_of
 from voxlint.model.value import UNKNOWN
 
-_GREYS = (0.0, 0.1, 0.25, 0.5, 1.0)
+_INTENSITIES = (0.0, 0.1, 0.25, 0.5, 1.0)
 
 
 class Undone(NamedTuple):
@@ -86,12 +86,12 @@ def _rescaling(run: Run, step: PlanStep, key: Hashable) -> PlanStep | None:
         return None
     if not all(isinstance(op, IntensityMap) and op.random for op in ops if op is not scaling):
         return None
-    plain = _mapped(scaling, _GREYS)
+    plain = _mapped(scaling, _INTENSITIES)
     if not (spread := np.ptp(plain)) > 0:  # a window that lies elsewhere
         return None
     for seed in range(2):
-        changed = _mapped(drawn, _GREYS, seed)
-        if np.allclose(changed, _GREYS) or not np.allclose(
+        changed = _mapped(drawn, _INTENSITIES, seed)
+        if np.allclose(changed, _INTENSITIES) or not np.allclose(
             _mapped(scaling, changed), plain, rtol=0, atol=1e-4 * spread
         ):
             return None

@@ -8,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 
-from voxlint.analysis.witnesses import Witnesses
+from voxlint.analysis.sampled_cases import SampledCases
 from voxlint.engine.plan import Plan, PlanStep
 from voxlint.engine.traits import Trait
 from voxlint.model.case import Role
@@ -30,12 +30,12 @@ LOOKS_FOR_A_LABEL = 2  # that must hold classes, to make a label of what seemed 
 class Roles(KeyRoles):
     """The table of roles of one check, with what the steps and the voxels show.
 
-    What it says of a case follows from that case and the witnesses alone.
+    What it says of a case follows from that case and the sampled cases alone.
     """
 
-    def __init__(self, plan: Plan, witnesses: Witnesses) -> None:
+    def __init__(self, plan: Plan, sampled: SampledCases) -> None:
         super().__init__(plan.roles.labels)
-        self._plan, self._witnesses = plan, witnesses
+        self._plan, self._sampled = plan, sampled
         self._by_use = cache(partial(_by_use, plan.steps))
         self._guesses: dict[Hashable, tuple[Role, bool]] = {}
         self.overturned: dict[Hashable, Role] = {}  # by the voxels; kept for the report, and never consulted
@@ -45,14 +45,17 @@ class Roles(KeyRoles):
         return self._guess(key, value)[0]
 
     def settle(self, key: Hashable, value: Value, voxels: CaseVoxels | None = None) -> str:
-        """The role on which a verdict hangs. One witness that bears a guess out keeps it, whatever the others hold."""
+        """The role on which a verdict hangs.
+
+        One sampled case that bears a guess out keeps it, whatever the others hold.
+        """
         role, certain = self._guess(key, value)
         if certain or not value.is_image or value.source is None:
             return role.name
         is_label, own = role.name == "label", voxels and voxels.profile(value.source)
         if own and not own.is_blank and own.is_label == is_label:
             return role.name
-        telling = (look.profile for look in self._witnesses.looks(value.source.key) if not look.profile.is_blank)
+        telling = (look.profile for look in self._sampled.arrays(value.source.key) if not look.profile.is_blank)
         against = []
         for profile in islice(telling, None if is_label else LOOKS_FOR_A_LABEL):
             if profile.is_label == is_label:

@@ -14,8 +14,8 @@ from voxlint.analysis.delivered import delivery
 from voxlint.analysis.image_values import Stored, image_harms
 from voxlint.analysis.label_values import LIKELY_CLASSES, LabelState, Replay
 from voxlint.analysis.roles import Roles, makes_classes
+from voxlint.analysis.sampled_cases import SampledArray, SampledCases
 from voxlint.analysis.stored_values import stored_fault
-from voxlint.analysis.witnesses import Look, Witnesses
 from voxlint.engine.context import Context
 from voxlint.engine.state import State
 from voxlint.model.event import Event
@@ -53,8 +53,8 @@ class _Own(NamedTuple):
 
 class _ValueVerdict(NamedTuple):
     harms: list[Event]
-    look: Look | None = None  # the witness whose classes were taken for this case's
-    certain: Sequence[Event] = ()  # the harms for that witness itself
+    look: SampledArray | None = None  # the sampled array whose classes were taken for this case's
+    certain: Sequence[Event] = ()  # the harms for that show itself
 
 
 _UNREAD = _Own(None)
@@ -63,8 +63,8 @@ _UNREAD = _Own(None)
 class ValueJudge:
     """Finds the harm that steps do to the values of images and labels."""
 
-    def __init__(self, roles: Roles, witnesses: Witnesses) -> None:
-        self._roles, self._witnesses = roles, witnesses
+    def __init__(self, roles: Roles, sampled: SampledCases) -> None:
+        self._roles, self._sampled = roles, sampled
         self._verdicts: dict[Hashable, _ValueVerdict] = {}
         self._harmless: set[tuple[History, bool]] = set()
 
@@ -91,7 +91,7 @@ class ValueJudge:
     ) -> Iterator[Event]:
         """The events on a key whose file was read. The figures of an output are noted on the case's input."""
         value = state.values[key]
-        self._witnesses.offer_look(context.sample, Look(source, profile))
+        self._sampled.offer_array(context.sample, SampledArray(source, profile))
         own = _Own(profile.classes if profile.is_label else None, _range(profile), profile.is_label)
         harms = self._harms(context, key, value, source, own)
         yield from harms
@@ -110,8 +110,8 @@ class ValueJudge:
             context.inputs[source.key] = given._replace(delivered=(*others, figures))
 
     def _compression_fault(self, context: Context, value: Value, source: Source) -> Event | None:
-        """The blur that JPEG has left in a witness's mask, and so in all."""
-        look = self._witnesses.typical(source.key)
+        """The blur that JPEG has left in a sampled case's mask, and so in all."""
+        look = self._sampled.typical(source.key)
         if look is None or not look.profile.is_blurred:
             return None
         return stored_fault(context.plan, source, list(value.history.ops()), look.profile, "label")
@@ -177,7 +177,7 @@ class ValueJudge:
             harms = [event for event in replay.harms(history, start) if not (reworked and _is_own_doing(event.what))]
             return [event for event in harms if own.classes is not None or not _is_filtered(event.what)]
 
-        look = None if own.classes is not None else self._witnesses.typical(source.key, label=True)
+        look = None if own.classes is not None else self._sampled.typical(source.key, label=True)
         classes = look.profile.classes if look else own.classes
         if classes is None or len(classes) < 2:
             first, *others = (harms_to(LabelState(likely)) for likely in LIKELY_CLASSES)
@@ -193,7 +193,7 @@ class ValueJudge:
         if own.classes is not None or self._roles.is_plain_image(source.key):
             return own.classes is not None
         is_meant = self._roles.is_label_map(source.key)
-        look = self._witnesses.typical(source.key, label=is_meant)
+        look = self._sampled.typical(source.key, label=is_meant)
         return look.profile.is_label if look else is_meant
 
     def _also_acts_on(self, role: str, context: Context, key: Hashable, step: int) -> bool:
@@ -203,7 +203,7 @@ class ValueJudge:
         return any(self._roles.settle(other, given[other]) == role for other in others)
 
     def _stored_range(self, source: Source) -> Range | None:
-        if look := self._witnesses.typical(source.key):
+        if look := self._sampled.typical(source.key):
             return _range(look.profile)
         return Range(0, 255) if source.header.dtype == "uint8" else None
 

@@ -14,8 +14,8 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset, default_collate,
 from voxlint.analysis.batches.blame import blame
 from voxlint.analysis.constructor_options import layers_of, unchecked_options
 from voxlint.analysis.dataset_items import is_stream
+from voxlint.analysis.incidents import Incidents
 from voxlint.analysis.loader import Loader, Workers, workers_of
-from voxlint.analysis.mishaps import Mishaps
 from voxlint.analysis.own_dataset import OwnPipeline, own_pipeline
 from voxlint.analysis.sampling import Sampling, sampling_of
 from voxlint.analysis.second_epoch import Epochs
@@ -135,7 +135,7 @@ class DatasetCheck:
             report = with_own_steps(inspection, self._own, self._options, self._traced)
             findings, kept, hidden = list(report.findings), [], 0
         loader = self._loader(report)
-        findings += find_all(loader, Mishaps(self._sampling.incidents))
+        findings += find_all(loader, Incidents(self._sampling.incidents))
         others, also_hidden = ignored.sift(lambda: findings, report.cases)
         kept = gravest_first([*kept, *others])
         unchecked = [*report.unchecked, *self._unchecked, *self._left_out(loader)]

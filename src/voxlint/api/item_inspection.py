@@ -16,7 +16,7 @@ from voxlint.analysis.dataset_items import (
     is_plain_data,
     is_stream,
 )
-from voxlint.analysis.mishaps import Mishaps
+from voxlint.analysis.incidents import Incidents
 from voxlint.analysis.subjects import GivenDataset, ReadItems
 from voxlint.api.inspection import Division
 from voxlint.checks import find_all, load_checks
@@ -41,7 +41,7 @@ class ItemInspection:
         self.dataset, self._batching, self._max_items = dataset, batching, max_items
         self._redraws, self._is_plain = True, is_plain_data(dataset)
         self.runs_user_code = not self._is_plain or style_of(batching.collate_fn) == "custom"
-        load_checks(GivenDataset, ReadItems, Mishaps)
+        load_checks(GivenDataset, ReadItems, Incidents)
 
     @cached_property
     def unusable(self) -> list[Finding]:
@@ -108,5 +108,5 @@ class ItemInspection:
 
     def subjects(self) -> list[object]:
         """What the checks are to judge."""
-        mishaps = Mishaps(calls.known_incidents(self._check), self.items.cases)
-        return [GivenDataset(self.dataset) if self.unusable else self.items, mishaps]
+        subject = Incidents(calls.known_incidents(self._check), self.items.cases)
+        return [GivenDataset(self.dataset) if self.unusable else self.items, subject]

@@ -25,7 +25,7 @@ def canonical_order(samples: Sequence[Sample]) -> list[int]:
     return sorted(range(len(samples)), key=names.__getitem__)
 
 
-def witnesses(samples: Sequence[Sample], order: Sequence[int]) -> tuple[Sample, ...]:
+def spread_samples(samples: Sequence[Sample], order: Sequence[int]) -> tuple[Sample, ...]:
     """A few cases from all over the data, which speak for it where not every case can be read."""
     count = min(len(order), MOST_WITNESSES)
     return tuple(samples[order[number * len(order) // count]] for number in range(count))

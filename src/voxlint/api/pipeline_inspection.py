@@ -10,13 +10,13 @@ from typing import Any
 
 from voxlint.analysis.cache_entries import is_filled
 from voxlint.analysis.examiner import Examined, Examiner, Options
-from voxlint.analysis.mishaps import Mishaps
+from voxlint.analysis.incidents import Incidents
 from voxlint.analysis.run import Run
 from voxlint.analysis.second_epoch import Epochs
 from voxlint.api import arguments
 from voxlint.api.array_pipelines import batching_by_keys, in_zipped_terms
 from voxlint.api.inspection import Division
-from voxlint.api.order import canonical_order, witnesses
+from voxlint.api.order import canonical_order, spread_samples
 from voxlint.checks import find_all, load_checks
 from voxlint.engine.aliases import identifies
 from voxlint.engine.context import Scope
@@ -90,7 +90,7 @@ class PipelineInspection:
         self.subject = Subject(transform, given, batching, None, arguments.expected_shapes(expect))
         self._samples: Any = cases
         self._order, scope = canonical_order(cases), Scope(example=is_example, no_sample=no_sample)
-        seen = witnesses(cases, self._order)
+        seen = spread_samples(cases, self._order)
         self.options = Options(
             together,
             label_keys,
@@ -112,7 +112,7 @@ class PipelineInspection:
         self._first: Trace | None = None
         if self.runs_user_code:
             self._examiners = {}
-            load_checks(Run, Mishaps, Epochs)  # once, not in every worker
+            load_checks(Run, Incidents, Epochs)  # once, not in every worker
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_examiners": {}, "_first": None}
@@ -120,7 +120,7 @@ class PipelineInspection:
     def divide(self, on_executor: bool) -> Division:
         order, voxels = self._order, self.options.voxels
         if not self._probes:
-            files = (held for sample in self.options.witnesses for held in sample.values() if identifies(None, held))
+            files = (held for sample in self.options.sampled for held in sample.values() if identifies(None, held))
             light = len(order) > 1 and not voxels and all(str(file).endswith((".nii", ".nii.gz")) for file in files)
             return Division([order], fixed=False, heavy=voxels, light=light)
         size = max(-(-len(order) // MOST_SHARES), FEWEST_WITH_VOXELS if voxels else FEWEST_CASES)
@@ -193,7 +193,7 @@ class PipelineInspection:
     def subjects(self) -> list[object]:
         """What the checks are to judge."""
         incidents = calls.known_incidents(self._check)
-        return [self.run, Mishaps(incidents, self.run.cases, self.run.steps)] if incidents else [self.run]
+        return [self.run, Incidents(incidents, self.run.cases, self.run.steps)] if incidents else [self.run]
 
     def findings(self, are_kept: bool = True) -> list[Finding]:
         """The findings of all checks. ``are_kept`` says that what an epoch changes in the data is there in the next."""

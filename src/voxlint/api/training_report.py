@@ -89,7 +89,7 @@ class TrainingReport(Report):
         return training.preview(case, seed=seed)
 
     def confirm(self) -> Confirmation:
-        """Run the loaders on the cases that witness their errors. The later parts were already run when they raised."""
+        """Run the loaders on the cases that show their errors. The later parts were already run when they raised."""
         outcomes = [outcome for report in self.splits.values() for outcome in report.confirm()]
         own = {outcome.finding.code for outcome in outcomes}
         later = (f for f in self.findings if f.severity == "error" and f.code not in own)

@@ -18,12 +18,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from voxlint.analysis.mishaps import Mishaps
+from voxlint.analysis.incidents import Incidents
 from voxlint.model.finding import Finding
 
 
-def find(mishaps: Mishaps) -> Iterator[Finding]:
-    yield from mishaps.findings("crash", "code-crashes", "error", "run it on that case with python -X faulthandler")
-    yield from mishaps.findings(
+def find(subject: Incidents) -> Iterator[Finding]:
+    yield from subject.findings("crash", "code-crashes", "error", "run it on that case with python -X faulthandler")
+    yield from subject.findings(
         "memory", "code-crashes", "warning", "look for a size or a loop that this case blows up"
     )

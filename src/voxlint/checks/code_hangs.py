@@ -18,10 +18,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from voxlint.analysis.mishaps import Mishaps
+from voxlint.analysis.incidents import Incidents
 from voxlint.model.finding import Finding
 
 
-def find(mishaps: Mishaps) -> Iterator[Finding]:
+def find(subject: Incidents) -> Iterator[Finding]:
     fix = "give its loops an end that every case reaches; or, if it is only slow, raise timeout"
-    return mishaps.findings("hang", "code-hangs", "warning", fix)
+    return subject.findings("hang", "code-hangs", "warning", fix)

@@ -115,7 +115,7 @@ class Report(ReportContent):
         return public(shape)
 
     def confirm(self) -> Confirmation:
-        """Run real MONAI on the cases and seeds that witness each error."""
+        """Run real MONAI on the cases and seeds that show each error."""
         from voxlint.replay.confirm import confirm
 
         return confirm(self)

@@ -26,7 +26,7 @@ CONFIDENT = 20.0  # a logit
 Reading = Literal["logits", "probabilities", "log-probabilities", "values", "mixed"]
 
 
-class Matchup(NamedTuple):
+class BatchSignature(NamedTuple):
     """What the network returns for one batch, and that batch's label."""
 
     returned: object
@@ -81,13 +81,13 @@ class Matchup(NamedTuple):
 
     @property
     def kind(self) -> tuple[object, ...]:
-        """A value that is equal for matchups that differ only in spatial size."""
+        """A value that is equal for signatures that differ only in spatial size."""
         space = self.space(self.label)
         shapes = (self.label, *(output.shape for output in self.outputs))
         forms = ((shape[: len(shape) - len(self.space(shape))], self.space(shape) == space) for shape in shapes)
         return (self.label_dtype, *forms)
 
-    def resized(self, side: int | None = None, batch: int | None = None, level: bool = False) -> Matchup:
+    def resized(self, side: int | None = None, batch: int | None = None, level: bool = False) -> BatchSignature:
         """A copy with about ``side`` voxels on each axis.
 
         Axes that differ stay apart. ``level`` gives all heads one size.
@@ -113,7 +113,7 @@ class Matchup(NamedTuple):
 
         return self._replace(returned=tree_map_only(Output, output, self.returned), label=small(self.label))
 
-    def with_channels(self, count: int) -> Matchup:
+    def with_channels(self, count: int) -> BatchSignature:
         heads = self.heads
 
         def output(old: Output) -> Output:
@@ -123,14 +123,14 @@ class Matchup(NamedTuple):
 
         return self._replace(returned=tree_map_only(Output, output, self.returned))
 
-    def with_label_on_output(self) -> Matchup:
+    def with_label_on_output(self) -> BatchSignature:
         """A copy whose label has the output's spatial size, where both have one."""
         space = self.space(self.main.shape)
         if not space or not self.space(self.label):
             return self
         return self._replace(label=(*self.label[: -len(space)], *space))
 
-    def over(self, image: Sizes) -> Matchup:
+    def over(self, image: Sizes) -> BatchSignature:
         """The outputs for another image, where ``label`` has the shape of the image that gave these."""
 
         def output(old: Output) -> Output:
@@ -141,9 +141,9 @@ class Matchup(NamedTuple):
             space = image[2:] if own and own == self.label[2:] else scaled
             return Output((*lead, *space), old.dtype, old.activation)
 
-        return Matchup(tree_map_only(Output, output, self.returned), image, self.label_dtype, len(image) - 2)
+        return BatchSignature(tree_map_only(Output, output, self.returned), image, self.label_dtype, len(image) - 2)
 
-    def ladder(self) -> Iterator[Matchup]:
+    def ladder(self) -> Iterator[BatchSignature]:
         """Copies from small to the true size, as far as memory allows."""
         rungs = [self.resized(side) for side in (*SIDES.get(self.rank, (4,)), None)]
         for position, rung in enumerate(rungs):
@@ -165,25 +165,25 @@ class Goal(NamedTuple):
     is_exclusive: bool = False  # the loss leaves the logits' common offset free
     wanted: Mapping[Row, Row] | None = None  # the channels for each class, where the loss picks them itself
 
-    def trained_rows(self, rows: Sequence[Row], matchup: Matchup) -> list[Row]:
+    def trained_rows(self, rows: Sequence[Row], signature: BatchSignature) -> list[Row]:
         """The rows without the classes that no channel stands for, and with one for every channel."""
         if self.wanted:
             return list(self.wanted)
-        beyond = strays(rows, matchup.channels)
-        return with_all_classes([row for row in rows if row not in beyond], matchup)
+        beyond = strays(rows, signature.channels)
+        return with_all_classes([row for row in rows if row not in beyond], signature)
 
 
-class Scene:
+class SyntheticBatch:
     """A made-up label, and the scores of right and wrong answers to it.
 
     Scores have the axes batch, channel and space, whatever those of the network's output.
     """
 
-    def __init__(self, matchup: Matchup, rows: Sequence[Row], wanted: Mapping[Row, Row] | None = None) -> None:
-        self._wanted = [wanted.get(row, (0.0,) * matchup.channels) for row in rows] if wanted else None
-        self.matchup, self.rows = matchup, torch.tensor(list(rows), dtype=torch.float32, device="cpu")
-        self.activation = matchup.main.activation
-        batch, space = matchup.label[0], matchup.space(matchup.label)
+    def __init__(self, signature: BatchSignature, rows: Sequence[Row], wanted: Mapping[Row, Row] | None = None) -> None:
+        self._wanted = [wanted.get(row, (0.0,) * signature.channels) for row in rows] if wanted else None
+        self.signature, self.rows = signature, torch.tensor(list(rows), dtype=torch.float32, device="cpu")
+        self.activation = signature.main.activation
+        batch, space = signature.label[0], signature.space(signature.label)
         if space:  # solid bands, which lie elsewhere in each item
             bands = torch.arange(prod(space)) * (len(rows) + 1) // prod(space)
             shifted = [((bands + item) % (len(rows) + 1) - 1).clamp(min=0) for item in range(batch)]
@@ -201,12 +201,12 @@ class Scene:
 
     def label_of(self, index: torch.Tensor) -> torch.Tensor:
         rows = self.rows[index].movedim(-1, 1).contiguous()
-        return rows.reshape(self.matchup.label).to(getattr(torch, self.matchup.label_dtype))
+        return rows.reshape(self.signature.label).to(getattr(torch, self.signature.label_dtype))
 
     @cached_property
     def is_index(self) -> bool:
         """Whether the label's one number picks a channel."""
-        return self.rows.shape[1] == 1 < self.matchup.channels
+        return self.rows.shape[1] == 1 < self.signature.channels
 
     @cached_property
     def table(self) -> torch.Tensor:
@@ -214,7 +214,7 @@ class Scene:
         if self._wanted:
             return torch.tensor(self._wanted)
         if self.is_index:
-            return (self.rows == torch.arange(self.matchup.channels)).float()
+            return (self.rows == torch.arange(self.signature.channels)).float()
         return (self.rows >= 0.5).float()
 
     @cached_property
@@ -226,16 +226,16 @@ class Scene:
         return torch.where(self.hot > 0, float(high), float(-high if low is None else low))
 
     def noise(self) -> torch.Tensor:
-        space = self.matchup.space(self.matchup.main.shape) if self.index.ndim > 1 else ()
-        shape = (len(self.index), max(self.matchup.channels, 1), *space)
+        space = self.signature.space(self.signature.main.shape) if self.index.ndim > 1 else ()
+        shape = (len(self.index), max(self.signature.channels, 1), *space)
         return torch.randn(shape, generator=torch.Generator().manual_seed(0))
 
     def returned(self, scores: torch.Tensor, wrap: bool = False) -> object:
         """What the network would return, with ``scores`` in every head."""
-        heads = self.matchup.heads
+        heads = self.signature.heads
 
         def tensor(output: Output) -> torch.Tensor:
-            space = self.matchup.space(output.shape)
+            space = self.signature.space(output.shape)
             if output not in heads:
                 made = torch.zeros((), dtype=output.dtype).expand(output.shape) + 0.5
             elif prod(output.shape) == scores.numel():
@@ -249,7 +249,7 @@ class Scene:
             made = made.to(output.dtype)
             return MetaTensor(made) if wrap else made
 
-        return tree_map_only(Output, tensor, self.matchup.returned)
+        return tree_map_only(Output, tensor, self.signature.returned)
 
 
 def are_classes(rows: Sequence[Row]) -> bool:
@@ -262,9 +262,9 @@ def strays(rows: Sequence[Row], channels: int) -> list[Row]:
     return [row for row in indices if len(row) == 1 and not 0 <= row[0] < max(channels, 2)]
 
 
-def with_all_classes(rows: Sequence[Row], matchup: Matchup) -> list[Row]:
+def with_all_classes(rows: Sequence[Row], signature: BatchSignature) -> list[Row]:
     """The rows, and one for every channel that has none, so that no class scores badly for being absent."""
-    missing = [row for row in matchup.likely_rows() if not any(_shares(row, own) for own in rows)]
+    missing = [row for row in signature.likely_rows() if not any(_shares(row, own) for own in rows)]
     return sorted({*rows, *missing})
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from monai.data import MetaTensor
 
-from voxlint.training.answers import Matchup, Scene
+from voxlint.training.answers import BatchSignature, SyntheticBatch
 from voxlint.training.calls import Thrown, attempt
 from voxlint.training.devices import CannotRun
 from voxlint.training.feed import Sizes
@@ -111,7 +111,7 @@ def sliced_axis(inferer: Inferer, volume: Sizes) -> int | None:
     return flat[0] if len(flat) == 1 else None
 
 
-def assemble(inferer: Inferer, window: Matchup, scores: torch.Tensor) -> object:
+def assemble(inferer: Inferer, window: BatchSignature, scores: torch.Tensor) -> object:
     """What the inferer returns where the network answers each window with its part of ``scores``.
 
     ``window`` has the network's output for one window, and that window's shape as its label. Each voxel of the made-up
@@ -126,7 +126,7 @@ def assemble(inferer: Inferer, window: Matchup, scores: torch.Tensor) -> object:
         if (looked_up != looked_up.round()).any() or looked_up.min() < 0 or looked_up.max() >= len(table):
             raise CannotRun("it changes the image's values")
         answer = table[looked_up.long()].movedim(-1, 1)
-        return Scene(window.over(tuple(shown.shape)), [(0.0,)]).returned(answer)
+        return SyntheticBatch(window.over(tuple(shown.shape)), [(0.0,)]).returned(answer)
 
     def call() -> object:
         with torch.no_grad():

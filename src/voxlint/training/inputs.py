@@ -76,7 +76,7 @@ def _label_for(form: BatchForm, shape: Sizes) -> Sizes | None:
 
 
 @dataclass
-class Admission:
+class InputCheck:
     """Which of a split's batches the network takes.
 
     ``shown`` maps each batch to what the network is shown of it: itself, or the inferer's window.

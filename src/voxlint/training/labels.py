@@ -111,7 +111,7 @@ def _stored_classes(run: Run, value: Value) -> Stored:
             found.setdefault(tuple((float(value),) for value in classes), []).append(index)
     if found:
         return found, True
-    look = run.examiner.witnesses.typical(source.key, label=True)
+    look = run.examiner.sampled.typical(source.key, label=True)
     if look is None or not look.profile.is_label or look.profile.classes is None:
         return {}, False
     return {tuple((value,) for value in look.profile.classes): []}, False

@@ -9,7 +9,7 @@ from math import isclose, isfinite
 
 import torch
 
-from voxlint.training.answers import CONFIDENT, Goal, Matchup, Reading, are_classes, strays, with_all_classes
+from voxlint.training.answers import CONFIDENT, BatchSignature, Goal, Reading, are_classes, strays, with_all_classes
 from voxlint.training.calls import Thrown
 from voxlint.training.faults import (
     ActivationFlaw,
@@ -37,20 +37,20 @@ def _same(first: float, second: float) -> bool:
 
 
 class LossJudge:
-    """Finds the first fault in a loss that runs. ``matchup`` is one on which the loss runs with ``rows``."""
+    """Finds the first fault in a loss that runs. ``signature`` is one on which the loss runs with ``rows``."""
 
-    def __init__(self, loss: Loss, matchup: Matchup, rows: Sequence[Row], may_be_empty: bool) -> None:
-        self._loss, self._rows, self._may_be_empty, self._given = loss, list(rows), may_be_empty, matchup
-        is_dense, classes = matchup.space(matchup.label), len(with_all_classes(rows, matchup))
-        batch = min(matchup.label[0], 2) if is_dense else 2 * classes + 1
-        options = (matchup.resized(batch=batch, level=True), matchup.resized(batch=batch))
-        self._matchup = next((p for p in options if p.is_matched and not Trial(loss, p, rows).error()), matchup)
-        self._activation, self._channels = matchup.main.activation, matchup.channels
+    def __init__(self, loss: Loss, signature: BatchSignature, rows: Sequence[Row], may_be_empty: bool) -> None:
+        self._loss, self._rows, self._may_be_empty, self._given = loss, list(rows), may_be_empty, signature
+        is_dense, classes = signature.space(signature.label), len(with_all_classes(rows, signature))
+        batch = min(signature.label[0], 2) if is_dense else 2 * classes + 1
+        options = (signature.resized(batch=batch, level=True), signature.resized(batch=batch))
+        self._signature = next((p for p in options if p.is_matched and not Trial(loss, p, rows).error()), signature)
+        self._activation, self._channels = signature.main.activation, signature.channels
         self.goal = Goal()
 
     def fault(self) -> TrainingFault | None:
         """The first that is found, since each test rests on those before it."""
-        if not self._matchup.is_matched:
+        if not self._signature.is_matched:
             return self._narrow_output() or _UNTOLD
         fault = self._first_fault()
         if isinstance(fault, MisleadingLoss) and fault.why in ("reversed", "endless") and self._is_swapped():
@@ -68,8 +68,8 @@ class LossJudge:
         def swapped(output: torch.Tensor, label: torch.Tensor) -> object:
             return self._loss(label, output)
 
-        runs = not Trial(swapped, self._matchup, self._rows).error()
-        return runs and not LossJudge(swapped, self._matchup, self._rows, False)._first_fault()
+        runs = not Trial(swapped, self._signature, self._rows).error()
+        return runs and not LossJudge(swapped, self._signature, self._rows, False)._first_fault()
 
     def _narrow_output(self) -> TrainingFault | None:
         """Test for an output of one channel, where the loss would take one for each of the label's channels."""
@@ -77,7 +77,7 @@ class LossJudge:
         if self._channels > 1 or not wide.is_matched or Trial(self._loss, wide, self._rows).error():
             return None
         judge, trial = LossJudge(self._loss, wide, self._rows, False), Trial(self._loss, self._given, self._rows)
-        noise = trial.scene.noise()
+        noise = trial.synthetic.noise()
         spread = Trial(self._loss, wide, self._rows).value(noise.repeat_interleave(wide.channels, 1))
         if judge._regression() or judge.goal.reading != "values" or not _same(trial.value(noise), spread):
             return None
@@ -87,7 +87,7 @@ class LossJudge:
         return MisleadingLoss(part="loss", why="scrambled") if is_scrambled(self._trial(self._rows)) else None
 
     def _trial(self, rows: Sequence[Row]) -> Trial:
-        return Trial(self._loss, self._matchup, rows, self.goal.wanted)
+        return Trial(self._loss, self._signature, rows, self.goal.wanted)
 
     def _wrong(self, why: ActivationFlaw, *numbers: float) -> WrongActivation:
         name = self._activation.name
@@ -100,9 +100,9 @@ class LossJudge:
         own, trial = self._activation, self._trial(self._rows)
         if "softmax" in own.name and (self._channels == 1 or own.axis != 1):
             return replace(self._wrong("one channel" if own.axis == 1 else "axis"), axis=own.axis)
-        scene = trial.scene
-        space = {axis for axis, size in enumerate(scene.index.shape[1:], 2) if size > 1}
-        is_exclusive = scene.is_index or (self._channels > 1 and bool((scene.rows.sum(1) == 1).all()))
+        synthetic = trial.synthetic
+        space = {axis for axis, size in enumerate(synthetic.index.shape[1:], 2) if size > 1}
+        is_exclusive = synthetic.is_index or (self._channels > 1 and bool((synthetic.rows.sum(1) == 1).all()))
         found = trial.softmaxes()
         if space and is_exclusive and (balanced := balanced_axis(trial)) is not None:
             found.append(Softmax(0, (balanced,)))
@@ -116,17 +116,20 @@ class LossJudge:
 
     def _broadcast(self) -> TrainingFault | None:
         """Whether scores can change places, among the cases or the channels, and leave the loss as it was."""
-        trial = self._trial(self._rows if len(self._rows) > 1 else self._matchup.likely_rows())
-        scene = trial.scene
-        is_large = not scene.is_index and scene.rows.abs().max() > 1
-        answers = (scene.spread(scene.rows) if is_large else 0.1 + 0.8 * scene.hot, scene.noise().sigmoid())
+        trial = self._trial(self._rows if len(self._rows) > 1 else self._signature.likely_rows())
+        synthetic = trial.synthetic
+        is_large = not synthetic.is_index and synthetic.rows.abs().max() > 1
+        answers = (
+            synthetic.spread(synthetic.rows) if is_large else 0.1 + 0.8 * synthetic.hot,
+            synthetic.noise().sigmoid(),
+        )
         losses = [trial.value(answer) for answer in answers]
-        flat = scene.label.flatten()[0].expand_as(scene.label)
+        flat = synthetic.label.flatten()[0].expand_as(synthetic.label)
         if not all(map(isfinite, losses)) or _same(losses[0], trial.value(answers[0], flat)):
             return None
         holds_classes = are_classes(self._rows) and not strays(self._rows, self._channels)
         for axis in (0, 1):
-            applies = scene.is_index if axis else min(self._given.label[0], len(scene.index)) > 1
+            applies = synthetic.is_index if axis else min(self._given.label[0], len(synthetic.index)) > 1
             if applies and all(_same(loss, trial.value(own.roll(1, axis))) for loss, own in zip(losses, answers)):
                 return Broadcast(part="loss", over="channels" if axis else "batch", holds_classes=holds_classes)
         return None
@@ -134,9 +137,9 @@ class LossJudge:
     def _regression(self) -> TrainingFault | None:
         """Test whether the label's own values are the best output, and whether the network can reach them."""
         trial = self._trial(self._rows)
-        if trial.scene.is_index:
+        if trial.synthetic.is_index:
             return None
-        values = trial.scene.spread(trial.scene.rows)
+        values = trial.synthetic.spread(trial.synthetic.rows)
         low, high = float(values.min()), float(values.max())
         step, right = 0.05 * (high - low or abs(high) or 1), trial.value(values)
         nudges = (step, -step, step * (values >= values.mean()), -step * (values <= values.mean()))
@@ -149,23 +152,23 @@ class LossJudge:
         """Test for classes beyond the channels. One is fine where the loss ignores it, or gives it a channel itself."""
         if self.goal.reading:
             return None
-        if not are_classes(self._rows) or (self._matchup.label_channels > 1 and max(map(max, self._rows)) > 1):
+        if not are_classes(self._rows) or (self._signature.label_channels > 1 and max(map(max, self._rows)) > 1):
             return self._beyond_probabilities()
         if not (beyond := strays(self._rows, self._channels)):
             return None
         trial = self._trial(self._rows)
-        scene = trial.scene
-        gradient = trial.gradient(torch.full_like(scene.hot, 0.5), activate=False)
-        if isinstance(gradient, Thrown) or len(scene.index.unique()) < len(self._rows):
+        synthetic = trial.synthetic
+        gradient = trial.gradient(torch.full_like(synthetic.hot, 0.5), activate=False)
+        if isinstance(gradient, Thrown) or len(synthetic.index.unique()) < len(self._rows):
             return _UNTOLD
-        pulls = {row: -gradient.movedim(1, -1)[scene.index == n].mean(0) for n, row in enumerate(self._rows)}
+        pulls = {row: -gradient.movedim(1, -1)[synthetic.index == n].mean(0) for n, row in enumerate(self._rows)}
         if not (counted := [row for row in beyond if pulls[row].any()]):
             return None
         rises = [float(pull.max()) for row, pull in pulls.items() if row not in beyond and pull.max() > 0]
-        least = min(rises, default=0.0) / 4 if scene.is_index else 0.0
+        least = min(rises, default=0.0) / 4 if synthetic.is_index else 0.0
         wanted = {row: tuple((pull > least).float().tolist()) for row, pull in pulls.items() if pull.any()}
         self.goal = Goal(wanted=wanted)
-        lost = [row for row in counted if not any(wanted[row])] if scene.is_index else counted * self._overshoots()
+        lost = [row for row in counted if not any(wanted[row])] if synthetic.is_index else counted * self._overshoots()
         if not lost:
             return None
         self.goal = Goal()
@@ -174,15 +177,15 @@ class LossJudge:
     def _overshoots(self) -> bool:
         """Whether a label beyond 0 and 1 takes the loss lower than a perfect answer to a binary one does."""
         trial = self._trial(self._rows)
-        scene = trial.scene
-        answer = scene.hot if scene.activation.name else scene.logits()
-        binary = trial.value(answer, scene.hot.reshape(scene.label.shape).to(scene.label.dtype))
+        synthetic = trial.synthetic
+        answer = synthetic.hot if synthetic.activation.name else synthetic.logits()
+        binary = trial.value(answer, synthetic.hot.reshape(synthetic.label.shape).to(synthetic.label.dtype))
         return not trial.value(answer) > min(binary, 0) - 0.01
 
     def _beyond_probabilities(self) -> TrainingFault | None:
         trial = self._trial(self._rows)
-        rows = trial.scene.rows
-        if trial.scene.is_index or (rows.min() >= 0 and rows.max() <= 1):
+        rows = trial.synthetic.rows
+        if trial.synthetic.is_index or (rows.min() >= 0 and rows.max() <= 1):
             return None
         if _falls_without_end(trial):
             return MisleadingLoss(part="loss", why="unbounded", numbers=(float(rows.min()), float(rows.max())))
@@ -193,7 +196,7 @@ class LossJudge:
         return NoGradient(part="loss", channels=dead, of=self._channels) if dead else None
 
     def _dead(self, trial: Trial) -> tuple[int, ...]:
-        noise = trial.scene.noise()
+        noise = trial.synthetic.noise()
         found = [trial.gradient(scores) for scores in (noise, noise.sigmoid())]
         if not (gradients := [gradient for gradient in found if not isinstance(gradient, Thrown)]):
             return ()
@@ -208,7 +211,7 @@ class LossJudge:
         if self.goal.reading in (None, "values"):
             return None
         trial = self._trial(self._class_rows())
-        sides = [trial.scene.logits(margin) for margin in (BARELY, -BARELY)]
+        sides = [trial.synthetic.logits(margin) for margin in (BARELY, -BARELY)]
         right, wrong = (trial.value(self._activation(side)) for side in sides)
         if not wrong - right > 100 * BARELY * max(abs(right), 1):
             return None
@@ -219,19 +222,19 @@ class LossJudge:
 
     def _class_rows(self) -> list[Row]:
         rounded = [tuple(float(round(value)) for value in row) for row in self._rows]
-        return self.goal.trained_rows(rounded, self._matchup)
+        return self.goal.trained_rows(rounded, self._signature)
 
     def _classes(self) -> TrainingFault | None:
         if self.goal.reading and not (are_classes(self._rows) and max(map(max, self._rows)) == 1):
             return None
         trial = self._trial(self._class_rows())
-        hot, own = trial.scene.hot, self._activation
+        hot, own = trial.synthetic.hot, self._activation
         right, wrong = trial.value(0.01 + 0.98 * hot), trial.value(0.99 - 0.98 * hot)
-        if wrong < right > trial.value(trial.scene.noise().sigmoid()):
+        if wrong < right > trial.value(trial.synthetic.noise().sigmoid()):
             return MisleadingLoss(part="loss", why="reversed", numbers=(right, wrong))
         if not wrong > right:
             return _UNTOLD
-        clearly, noise = CLEARLY * (wrong - right), trial.scene.noise()
+        clearly, noise = CLEARLY * (wrong - right), trial.synthetic.noise()
         is_exclusive = self._channels > 1 and _same(trial.value(noise), trial.value(noise + noise[:, :1].flip(0) + 1))
         reading = self.goal.reading or ("logits" if is_exclusive else _reading(trial, clearly))
         self.goal = self.goal._replace(reading=reading, is_exclusive=is_exclusive)
@@ -252,19 +255,19 @@ class LossJudge:
 
     def _exclusion(self, trial: Trial, reached: float, clearly: float) -> TrainingFault | None:
         """Whether a softmax meets a label whose channels do not exclude each other."""
-        sums = trial.scene.table.sum(1)
-        if trial.scene.is_index or self._channels == 1 or bool((sums == 1).all()) or not are_classes(self._rows):
+        sums = trial.synthetic.table.sum(1)
+        if trial.synthetic.is_index or self._channels == 1 or bool((sums == 1).all()) or not are_classes(self._rows):
             return None
         is_softmax = self.goal.is_exclusive or "softmax" in self._activation.name
-        if is_softmax or reached > _lowest(self._trial(self._matchup.likely_rows()), activate=True) + clearly:
+        if is_softmax or reached > _lowest(self._trial(self._signature.likely_rows()), activate=True) + clearly:
             return self._wrong("overlap" if sums.max() > 1 else "no background")
         return None
 
     def _finite(self) -> TrainingFault | None:
-        has_background = self._may_be_empty and self._matchup.space(self._matchup.label)
+        has_background = self._may_be_empty and self._signature.space(self._signature.label)
         for rows in (self._rows, [min(self._rows, key=_foreground)])[: 2 if has_background else 1]:
             trial = self._trial(rows)
-            if not isfinite(trial.value(self._activation(trial.scene.noise()))) and not trial.error():
+            if not isfinite(trial.value(self._activation(trial.synthetic.noise()))) and not trial.error():
                 return MisleadingLoss(part="loss", why="not finite" if rows is self._rows else "empty")
         return None
 
@@ -274,7 +277,7 @@ class LossJudge:
         A loop over the batch may keep only its last turn, but half a batch may also be unlabelled on purpose.
         """
         trial = self._trial(self._rows)
-        if trial.scene.index.ndim == 1 or isinstance(gradient := trial.gradient(trial.scene.noise()), Thrown):
+        if trial.synthetic.index.ndim == 1 or isinstance(gradient := trial.gradient(trial.synthetic.noise()), Thrown):
             return None
         is_idle = not gradient.flatten(1).any(1).all()
         return (
@@ -283,21 +286,21 @@ class LossJudge:
 
 
 def _reading(trial: Trial, clearly: float) -> Reading:
-    scene = trial.scene
-    hot, perfect = scene.hot, trial.value(scene.hot)
-    far = [trial.value(scene.logits(a * CONFIDENT, -b * CONFIDENT)) for a, b in ((1, 1), (1, 2), (2, 1))]
+    synthetic = trial.synthetic
+    hot, perfect = synthetic.hot, trial.value(synthetic.hot)
+    far = [trial.value(synthetic.logits(a * CONFIDENT, -b * CONFIDENT)) for a, b in ((1, 1), (1, 2), (2, 1))]
     if max(far) - min(far) < clearly / 10 and far[0] < perfect - clearly:
         return "logits"
     if perfect < 0 and _same(3 * perfect, trial.value(3 * hot)) and _same(-perfect, trial.value(-hot)):
         return "log-probabilities"
     # Ever surer of the background: a ratio of sums passes through a pole, and a logarithm fails.
-    ray = [trial.value(scene.logits(1, -0.002 * 1.6**power)) for power in range(22)]
+    ray = [trial.value(synthetic.logits(1, -0.002 * 1.6**power)) for power in range(22)]
     changes = [after - before for before, after in pairwise(ray)]
     risen = next((position for position, change in enumerate(changes) if change > clearly), len(changes))
-    outside = trial.gradient(-scene.logits(3), activate=False)
+    outside = trial.gradient(-synthetic.logits(3), activate=False)
     is_clamped = isinstance(outside, Thrown) or not outside.any()
     if is_clamped or not all(map(isfinite, ray)) or any(change < -clearly for change in changes[risen:]):
-        wrongs = [trial.value(-scene.logits(scale * CONFIDENT)) for scale in (1, 2)]
+        wrongs = [trial.value(-synthetic.logits(scale * CONFIDENT)) for scale in (1, 2)]
         return "mixed" if perfect > clearly and wrongs[1] > 1.5 * wrongs[0] > 3 else "probabilities"
     if min(ray) >= perfect - clearly / 10 and trial.value(1.1 * hot) >= perfect:
         return "values"
@@ -310,17 +313,21 @@ def _foreground(row: Row) -> tuple[float, float]:
 
 def _lowest(trial: Trial, activate: bool) -> float:
     """The loss of the right answer at its best confidence."""
-    scene = trial.scene
-    answers = (scene.activation(scene.logits(margin)) if activate else scene.logits(margin) for margin in MARGINS)
-    return min(filter(isfinite, map(trial.value, (*answers, scene.activation(scene.hot)))), default=float("nan"))
+    synthetic = trial.synthetic
+    answers = (
+        synthetic.activation(synthetic.logits(margin)) if activate else synthetic.logits(margin) for margin in MARGINS
+    )
+    return min(
+        filter(isfinite, map(trial.value, (*answers, synthetic.activation(synthetic.hot)))), default=float("nan")
+    )
 
 
 def _falls_without_end(trial: Trial) -> bool:
-    losses = [trial.value(trial.scene.logits(scale * CONFIDENT)) for scale in (1, 2, 4)]
+    losses = [trial.value(trial.synthetic.logits(scale * CONFIDENT)) for scale in (1, 2, 4)]
     return losses[0] > losses[1] + 0.1 > losses[2] + 0.2
 
 
 def _is_bounded(trial: Trial) -> bool:
     """Whether the loss levels off for large outputs, as a ratio does and a distance does not."""
-    near, far = (trial.value(trial.scene.logits(scale * CONFIDENT)) for scale in (5, 10))
+    near, far = (trial.value(trial.synthetic.logits(scale * CONFIDENT)) for scale in (5, 10))
     return abs(far - near) < 0.05 * abs(near) + 0.01

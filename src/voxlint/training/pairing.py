@@ -12,15 +12,15 @@ _SPOTS = ((0.15, 0.55, 0.85), (0.85, 0.3, 0.6))  # as shares of each axis, off e
 
 def is_scrambled(trial: Trial) -> bool:
     """Whether a change in one voxel of the label moves the gradient at a few other places, and not at its own."""
-    scene, noise = trial.scene, trial.scene.noise()
-    space = scene.index.shape[1:]
-    if not 0 < len(space) <= 3 or len(scene.rows) < 2 or isinstance(plain := trial.gradient(noise), Thrown):
+    synthetic, noise = trial.synthetic, trial.synthetic.noise()
+    space = synthetic.index.shape[1:]
+    if not 0 < len(space) <= 3 or len(synthetic.rows) < 2 or isinstance(plain := trial.gradient(noise), Thrown):
         return False
     for spot in _SPOTS:
         voxel = tuple(int(share * size) for share, size in zip(spot, space))
-        index = scene.index.clone()
-        index[0][voxel] = (index[0][voxel] + 1) % len(scene.rows)
-        if isinstance(changed := trial.gradient(noise, label=scene.label_of(index)), Thrown):
+        index = synthetic.index.clone()
+        index[0][voxel] = (index[0][voxel] + 1) % len(synthetic.rows)
+        if isinstance(changed := trial.gradient(noise, label=synthetic.label_of(index)), Thrown):
             return False
         moved = (changed - plain).abs().amax(1)
         near = moved[0][tuple(slice(max(place - 1, 0), place + 2) for place in voxel)]
@@ -31,9 +31,9 @@ def is_scrambled(trial: Trial) -> bool:
 
 def balanced_axis(trial: Trial) -> int | None:
     """An axis other than the channels along which the gradient sums to nothing, as behind a hand-made softmax."""
-    scene = trial.scene
-    speckled = torch.randint(len(scene.rows), scene.index.shape, generator=torch.Generator().manual_seed(0))
-    if isinstance(gradient := trial.gradient(scene.noise(), False, scene.label_of(speckled)), Thrown):
+    synthetic = trial.synthetic
+    speckled = torch.randint(len(synthetic.rows), synthetic.index.shape, generator=torch.Generator().manual_seed(0))
+    if isinstance(gradient := trial.gradient(synthetic.noise(), False, synthetic.label_of(speckled)), Thrown):
         return None
     axes = (axis for axis, size in enumerate(gradient.shape) if axis != 1 and size > 1)
     return next((axis for axis in axes if gradient.sum(axis).abs().sum() < 1e-4 * gradient.abs().sum()), None)

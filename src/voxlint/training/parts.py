@@ -15,7 +15,7 @@ from voxlint.training.answers import Goal
 from voxlint.training.faults import BeyondMemory, Part, Split, TrainingFault
 from voxlint.training.feed import Feed, Sizes
 from voxlint.training.inferer import Inferer
-from voxlint.training.inputs import Admission
+from voxlint.training.inputs import InputCheck
 from voxlint.training.postprocessing import Metric, steps_of
 from voxlint.training.trial import Loss
 
@@ -61,7 +61,7 @@ class Followed:
     first_step: int = 0  # the number of steps in the loader's pipeline
     faults: list[TrainingFault] = field(default_factory=list)
     shapes: dict[Place, dict[str, Sizes]] = field(default_factory=dict)  # of what each place was seen to make
-    admission: Admission | None = None
+    input_check: InputCheck | None = None
     least_bytes: int | None = None
     goal: Goal = field(default_factory=Goal)
     patch: Sizes = ()  # the one spatial size that was trained on, where validation has others and no inferer

@@ -12,7 +12,7 @@ import torch
 from monai import metrics
 
 from voxlint.model.finding import Severity
-from voxlint.training.answers import Scene, are_classes
+from voxlint.training.answers import SyntheticBatch, are_classes
 from voxlint.training.devices import tensors_in
 from voxlint.training.faults import MisplacedThreshold, NotFollowed, Remedy, TrainingFault, WrongScore
 from voxlint.training.feed import Feed
@@ -49,27 +49,29 @@ class Scoring:
         self,
         post: PostProcessing,
         metric: Metric | None,
-        scene: Scene,
+        synthetic: SyntheticBatch,
         as_values: bool,
-        infer: Callable[[Scene, torch.Tensor], object],
+        infer: Callable[[SyntheticBatch, torch.Tensor], object],
     ) -> None:
-        self.post, self.metric, self.scene, self.as_values, self._infer = post, metric, scene, as_values, infer
-        rows = scene.rows.tolist()
-        self.is_regression = as_values and not scene.is_index and not (are_classes(rows) and scene.rows.max() <= 1)
+        self.post, self.metric, self.synthetic, self.as_values, self._infer = post, metric, synthetic, as_values, infer
+        rows = synthetic.rows.tolist()
+        self.is_regression = (
+            as_values and not synthetic.is_index and not (are_classes(rows) and synthetic.rows.max() <= 1)
+        )
 
     def answer(self, hot: torch.Tensor, margin: float = SURE, offset: float = 0.0) -> torch.Tensor:
         """An answer as it leaves the network."""
         logits = margin * (2 * hot - 1) + offset
-        if self.as_values or self.scene.activation.name == "unknown":
+        if self.as_values or self.synthetic.activation.name == "unknown":
             return hot if margin == SURE else logits.sigmoid()
-        return self.scene.activation(logits)
+        return self.synthetic.activation(logits)
 
     def processed(self, scores: torch.Tensor) -> Processed:
-        return self.post(self._infer(self.scene, scores), self.scene.label)
+        return self.post(self._infer(self.synthetic, scores), self.synthetic.label)
 
     @cached_property
     def right_scores(self) -> torch.Tensor:
-        return self.scene.spread(self.scene.rows) if self.is_regression else self.answer(self.scene.hot)
+        return self.synthetic.spread(self.synthetic.rows) if self.is_regression else self.answer(self.synthetic.hot)
 
     @cached_property
     def right(self) -> Processed:
@@ -77,7 +79,7 @@ class Scoring:
 
     @cached_property
     def hesitant(self) -> Processed:
-        return self.processed(self.answer(self.scene.hot, HESITANT))
+        return self.processed(self.answer(self.synthetic.hot, HESITANT))
 
     @cached_property
     def right_score(self) -> np.ndarray:
@@ -113,8 +115,8 @@ class Scoring:
 
         Raises ``Stopped``. ``is_exclusive`` says that training leaves the logits' common offset free.
         """
-        hot = self.scene.hot
-        noise = self.scene.noise()
+        hot = self.synthetic.hot
+        noise = self.synthetic.noise()
         wrong = (
             [self.right_scores + noise, -self.right_scores]
             if self.is_regression
@@ -145,7 +147,7 @@ class Scoring:
         """
         scores = [self.right_score, self.score_of(wrong), *self._ideals]
         with suppress(Stopped):
-            scores.append(score(self.metric, list(self.scene.hot), self.right.labels))
+            scores.append(score(self.metric, list(self.synthetic.hot), self.right.labels))
         right, worst, *ideals = (self._mean(own)[0] for own in scores)
         is_beyond = any(worst < ideal < right or right < ideal < worst for ideal in ideals)
         return not is_beyond or is_discrete(self.hesitant.predictions)
@@ -169,7 +171,7 @@ class Scoring:
         shape = next((tensor.shape for tensor in tensors_in(self.right.predictions)), None)
         forms = [labels]
         if not self.is_regression and shape is not None:
-            own = (self.scene.hot, self.scene.hot.argmax(1, keepdim=True).float())
+            own = (self.synthetic.hot, self.synthetic.hot.argmax(1, keepdim=True).float())
             forms += [list(form) for form in own if form.shape[1:] == shape]
         for form in forms:
             with suppress(Stopped):
@@ -187,12 +189,12 @@ class Scoring:
         if self.as_values or position is None or self._agree(self.right, self.hesitant):
             return None
         fault = partial(MisplacedThreshold, part="post_pred", position=position)
-        if not self.scene.activation.name:
+        if not self.synthetic.activation.name:
             for cut in [step / 20 for step in (10, *range(1, 20))]:
-                if not self._agree(*(self.processed(self.scene.logits(cut + gap, -SURE)) for gap in (-1e-4, 1e-4))):
+                if not self._agree(*(self.processed(self.synthetic.logits(cut + gap, -SURE)) for gap in (-1e-4, 1e-4))):
                     return fault(why="logits", threshold=cut)
         if position and type(steps[position]).__module__.startswith("monai."):
-            logits, given = self.scene.logits(HESITANT)[0], _tensor([stages[position - 1]])
+            logits, given = self.synthetic.logits(HESITANT)[0], _tensor([stages[position - 1]])
             proper = (logits.sigmoid(), logits.softmax(0))
             if (
                 given is not None
@@ -200,13 +202,13 @@ class Scoring:
                 and not any(given[0].float().allclose(p, atol=1e-4) for p in proper)
             ):
                 return fault(why="doubled")
-        is_met = self._agree(self.right, self.processed(self.answer(self.scene.hot, LIKELY)))
+        is_met = self._agree(self.right, self.processed(self.answer(self.synthetic.hot, LIKELY)))
         return None if is_met else fault(why="doubled")
 
     def _offset(self) -> TrainingFault | None:
-        if self.scene.activation.name or not is_discrete(self.hesitant.predictions):
+        if self.synthetic.activation.name or not is_discrete(self.hesitant.predictions):
             return None
-        shifted = self.processed(self.answer(self.scene.hot, SURE, 2 * SURE))
+        shifted = self.processed(self.answer(self.synthetic.hot, SURE, 2 * SURE))
         return (
             None
             if self._agree(self.right, shifted)
@@ -215,7 +217,7 @@ class Scoring:
 
     def _unscored(self) -> TrainingFault | None:
         """Test for a class whose mistakes reach the metric, and cost nothing."""
-        table, hot = self.scene.table, self.scene.hot
+        table, hot = self.synthetic.table, self.synthetic.hot
         channels = hot.shape[1]
         has_background = channels > 1 and bool((table.sum(1) == 1).all())
         if self.metric is None or not self.right_score.size or (hot.ndim == 2 and channels <= 2):
@@ -242,7 +244,7 @@ class Scoring:
         hesitant = self.score_of(self.hesitant)
         if self.as_values or _alike(hesitant, self.right_score, 0.01):
             return None
-        opposite = self.score_of(self.processed(self.answer(1 - self.scene.hot, HESITANT)))
+        opposite = self.score_of(self.processed(self.answer(1 - self.synthetic.hot, HESITANT)))
         if not np.allclose(self.right_score, 1, atol=5e-3) and not _alike(hesitant, opposite):
             return None  # it measures an error of the probabilities themselves
         numbers = (*self._mean(hesitant), *self._mean(self.right_score))
@@ -250,17 +252,19 @@ class Scoring:
 
     def _background(self) -> TrainingFault | None:
         """Test for a score that counts the background's voxels too, and so is near 1 for finding nothing."""
-        scene = self.scene
-        if self.metric is None or scene.index.ndim < 3 or not self.right_score.size:
+        synthetic = self.synthetic
+        if self.metric is None or synthetic.index.ndim < 3 or not self.right_score.size:
             return None
         if not np.allclose(self.right_score, 1) or not is_discrete(self.hesitant.predictions):
             return None
-        background = int(scene.table[:, 1:].sum(1).argmin() if scene.table.shape[1] > 1 else scene.table.argmin())
-        sparse = Scene(scene.matchup, scene.rows.tolist())
-        places = torch.arange(scene.index.numel()).reshape(scene.index.shape)
-        sparse.index = torch.where(places % SPARSE == 0, scene.index, background)
-        nothing = scene.table[background].reshape(1, -1, *[1] * (scene.index.ndim - 1)).expand_as(scene.hot)
-        scores = self.score_of(self.post(self._infer(scene, self.answer(nothing)), sparse.label))
+        background = int(
+            synthetic.table[:, 1:].sum(1).argmin() if synthetic.table.shape[1] > 1 else synthetic.table.argmin()
+        )
+        sparse = SyntheticBatch(synthetic.signature, synthetic.rows.tolist())
+        places = torch.arange(synthetic.index.numel()).reshape(synthetic.index.shape)
+        sparse.index = torch.where(places % SPARSE == 0, synthetic.index, background)
+        nothing = synthetic.table[background].reshape(1, -1, *[1] * (synthetic.index.ndim - 1)).expand_as(synthetic.hot)
+        scores = self.score_of(self.post(self._infer(synthetic, self.answer(nothing)), sparse.label))
         if not (scores > 0.9).all() or (sparse.index == background).all():
             return None
         share = float((sparse.index != background).float().mean())
@@ -269,7 +273,7 @@ class Scoring:
     def reads_background(self) -> bool:
         """Whether noise in the first channel changes the other channels' predictions, or the score."""
         scores = self.right_scores.clone()
-        scores[:, 0] = self.answer((self.scene.noise() > 0).float(), 2 * SURE)[:, 0]
+        scores[:, 0] = self.answer((self.synthetic.noise() > 0).float(), 2 * SURE)[:, 0]
         noisy = self.processed(scores)
         ours, theirs = _tensor(self.right.predictions), _tensor(noisy.predictions)
         if ours is None or theirs is None or ours.shape != scores.shape or not ours[:, 1:].equal(theirs[:, 1:]):
@@ -285,18 +289,18 @@ class Scoring:
         worst: dict[int, tuple[float, int]] = {}
         seen = 0
         for case, label in feed.real_labels():
-            rows, index = distinct_rows(label, self.scene.rows.shape[1])
-            index = index.reshape(label.shape[-self.scene.matchup.rank :])
-            if index.numel() * self.scene.hot.shape[1] > MOST_REAL_ELEMENTS:
+            rows, index = distinct_rows(label, self.synthetic.rows.shape[1])
+            index = index.reshape(label.shape[-self.synthetic.signature.rank :])
+            if index.numel() * self.synthetic.hot.shape[1] > MOST_REAL_ELEMENTS:
                 continue
-            real = Scene(self.scene.matchup.over((1, 1, *index.shape)), rows)
+            real = SyntheticBatch(self.synthetic.signature.over((1, 1, *index.shape)), rows)
             real.index, seen = index[None], seen + 1
             done = _tensor(self.post(real.returned(self.answer(real.hot)), None).predictions)
             for position, row in enumerate(rows):
-                known = (self.scene.rows == torch.tensor(row)).all(1).nonzero()
+                known = (self.synthetic.rows == torch.tensor(row)).all(1).nonzero()
                 if done is not None and len(known) and any(row[1:] if len(row) > 1 and sum(row) == 1 else row):
-                    expected = right.reshape(len(right), -1, *self.scene.index.shape[1:]).movedim(1, -1)
-                    wanted = expected[self.scene.index == int(known[0])].mode(0).values
+                    expected = right.reshape(len(right), -1, *self.synthetic.index.shape[1:]).movedim(1, -1)
+                    wanted = expected[self.synthetic.index == int(known[0])].mode(0).values
                     got = done.reshape(-1, *index.shape).movedim(0, -1)[index == position]
                     erased = float(((got - wanted).abs().amax(1) > 0.5).float().mean())
                     worst[case] = max(worst.get(case, (0.0, 0)), (erased, int(real.table[position].argmax())))

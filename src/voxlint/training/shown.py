@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import suppress
 
-from voxlint.training.answers import Matchup
+from voxlint.training.answers import BatchSignature
 from voxlint.training.devices import CannotRun
 from voxlint.training.feed import Sizes
-from voxlint.training.follow import matchup_of
-from voxlint.training.inputs import Admission, Batch
+from voxlint.training.follow import signature_of
+from voxlint.training.inputs import Batch, InputCheck
 from voxlint.training.parts import Followed, Place
 
 
@@ -18,12 +18,12 @@ def shapes_of_case(followed: Followed, case: int) -> Mapping[Place, Mapping[str,
 
     ``None`` for what the case does not get as far as. Of its batches, one that fails is shown.
     """
-    admission, seen = followed.admission, followed.shapes
-    own = [batch for batch, cases in admission.batches.items() if case in cases] if admission else []
-    if admission is None or not own or ("network", 0) not in seen:
+    input_check, seen = followed.input_check, followed.shapes
+    own = [batch for batch, cases in input_check.batches.items() if case in cases] if input_check else []
+    if input_check is None or not own or ("network", 0) not in seen:
         return seen
-    batch = min(own, key=admission.fitting.__contains__)
-    window, answer, whole = _through_network(admission, batch)
+    batch = min(own, key=input_check.fitting.__contains__)
+    window, answer, whole = _through_network(input_check, batch)
     old, rank = seen.get(("inferer", 0), seen["network", 0])["pred"], len(batch.image) - 2
 
     def resized(shape: Sizes, like: Sizes | None) -> Sizes | None:
@@ -42,15 +42,15 @@ def shapes_of_case(followed: Followed, case: int) -> Mapping[Place, Mapping[str,
     }
 
 
-def _through_network(admission: Admission, batch: Batch) -> tuple[Sizes | None, Sizes | None, Sizes | None]:
+def _through_network(input_check: InputCheck, batch: Batch) -> tuple[Sizes | None, Sizes | None, Sizes | None]:
     """What the network is shown, what it answers, and the answer for the whole batch."""
-    if batch not in admission.shown:
+    if batch not in input_check.shown:
         return None, None, None
-    shape, dtype = admission.shown[batch]
-    if batch in admission.fitting or batch in admission.resized:
+    shape, dtype = input_check.shown[batch]
+    if batch in input_check.fitting or batch in input_check.resized:
         with suppress(CannotRun):
-            if (done := admission.network.run(shape, dtype, admission.split == "training")).outputs:
-                window = Matchup(done.returned, shape, dtype, len(shape) - 2)
-                whole = matchup_of(batch, done.returned) if shape == batch.image else window.over(batch.image)
+            if (done := input_check.network.run(shape, dtype, input_check.split == "training")).outputs:
+                window = BatchSignature(done.returned, shape, dtype, len(shape) - 2)
+                whole = signature_of(batch, done.returned) if shape == batch.image else window.over(batch.image)
                 return shape, window.main.shape, whole.main.shape
     return shape, None, None

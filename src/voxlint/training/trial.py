@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 from monai.data import MetaTensor
 
-from voxlint.training.answers import Matchup, Scene
+from voxlint.training.answers import BatchSignature, SyntheticBatch
 from voxlint.training.calls import Thrown, attempt
 from voxlint.training.devices import tensors_in
 from voxlint.training.feed import Row
@@ -23,16 +23,16 @@ class Trial:
     """The loss on one made-up label. It is given scores as they leave the network."""
 
     def __init__(
-        self, loss: Loss, matchup: Matchup, rows: Sequence[Row], wanted: Mapping[Row, Row] | None = None
+        self, loss: Loss, signature: BatchSignature, rows: Sequence[Row], wanted: Mapping[Row, Row] | None = None
     ) -> None:
-        self.loss, self.scene = loss, Scene(matchup, rows, wanted)
+        self.loss, self.synthetic = loss, SyntheticBatch(signature, rows, wanted)
         self._wrap = False
 
     def _call(
         self, scores: torch.Tensor, label: torch.Tensor | None, use: Callable[[torch.Tensor], Result]
     ) -> Result | Thrown:
-        target = (self.scene.label if label is None else label).clone()
-        returned = self.scene.returned(scores, self._wrap)
+        target = (self.synthetic.label if label is None else label).clone()
+        returned = self.synthetic.returned(scores, self._wrap)
 
         def call() -> Result:
             result = self.loss(returned, MetaTensor(target) if self._wrap else target)
@@ -55,33 +55,33 @@ class Trial:
         with torch.enable_grad():
             free = free.clone().requires_grad_()
             thrown = self._call(
-                self.scene.activation(free) if activate else free, label, lambda total: total.backward()
+                self.synthetic.activation(free) if activate else free, label, lambda total: total.backward()
             )
         return thrown or (torch.zeros_like(free) if free.grad is None else free.grad)
 
     def error(self) -> str | None:
         """What the first step of training raises."""
-        noise = self.scene.noise()
-        result = self.gradient(noise.sigmoid() if self.scene.activation.name == "unknown" else noise)
+        noise = self.synthetic.noise()
+        result = self.gradient(noise.sigmoid() if self.synthetic.activation.name == "unknown" else noise)
         return result.text if isinstance(result, Thrown) else None
 
     def softmaxes(self) -> list[Softmax]:
         with torch.enable_grad():
-            scores = self.scene.noise().sigmoid().requires_grad_()
+            scores = self.synthetic.noise().sigmoid().requires_grad_()
             found = self._call(scores, None, lambda total: softmaxes_in(total, scores))
         return [] if isinstance(found, Thrown) else found
 
     def is_detached(self) -> bool:
         """Whether it gives a number that autograd cannot follow back to the output."""
         with torch.enable_grad():
-            scores = self.scene.noise().sigmoid().requires_grad_()
+            scores = self.synthetic.noise().sigmoid().requires_grad_()
             return self._call(scores, None, lambda total: not torch.as_tensor(total).requires_grad) is True
 
 
-def running(loss: Loss, matchup: Matchup, rows: Sequence[Row]) -> Matchup | str:
-    """The smallest matchup on which the loss runs, or its error on the truest."""
+def running(loss: Loss, signature: BatchSignature, rows: Sequence[Row]) -> BatchSignature | str:
+    """The smallest signature on which the loss runs, or its error on the truest."""
     error = ""
-    for rung in matchup.ladder():
+    for rung in signature.ladder():
         if not (error := Trial(loss, rung, rows).error() or ""):
             return rung
     return error

@@ -13,7 +13,7 @@ from monai.transforms import Invertd
 from numpy import isnan
 
 from voxlint.training.activation import FREE, UNKNOWN
-from voxlint.training.answers import Matchup, Scene, are_classes, strays
+from voxlint.training.answers import BatchSignature, SyntheticBatch, are_classes, strays
 from voxlint.training.calls import Thrown
 from voxlint.training.devices import CannotRun, tensors_in
 from voxlint.training.faults import (
@@ -31,12 +31,12 @@ from voxlint.training.follow import (
     add_resized,
     bytes_of,
     holding,
-    matchup_of,
     rows_for,
+    signature_of,
     unmatched_classes,
 )
 from voxlint.training.inferer import Inferer, assemble, sliced_axis, windows
-from voxlint.training.inputs import Admission, Batch, batches_of
+from voxlint.training.inputs import Batch, InputCheck, batches_of
 from voxlint.training.inversion import Inversion
 from voxlint.training.loading import Loading
 from voxlint.training.network import Network, Pass
@@ -56,7 +56,7 @@ class Validation:
         self._network, self._loading, self._feed, self._parts, self._trained = network, loading, feed, parts, trained
         self._post = PostProcessing(parts.post_pred, parts.post_label, feed)
         self._metric = None if feed.label is None else parts.metric
-        self._window: Matchup | None = None  # where the inferer changes the network's answers
+        self._window: BatchSignature | None = None  # where the inferer changes the network's answers
         self._part: Part = "inferer"
         self.followed = followed
 
@@ -69,10 +69,10 @@ class Validation:
     def _follow(self) -> None:
         inferer = self._parts.inferer
         batches = batches_of(self._feed, self._network, isinstance(inferer, SliceInferer))
-        admission = self.followed.admission = Admission(self._network, "validation", batches, self._shown(batches))
+        input_check = self.followed.input_check = InputCheck(self._network, "validation", batches, self._shown(batches))
         self._part, self.followed.patch = "network", self._trained_patch(batches)
-        self.followed.add(*admission.faults(self._feed.is_guessed))
-        if not (kinds := admission.kinds()):
+        self.followed.add(*input_check.faults(self._feed.is_guessed))
+        if not (kinds := input_check.kinds()):
             self.followed.add(NotFollowed(part="network", why="input"))
         for position, (batch, shape, dtype) in enumerate(kinds):
             self._part = "network"
@@ -80,31 +80,36 @@ class Validation:
             if not done.outputs:
                 self.followed.add(NotFollowed(part="post_pred", why="input" if done.error else "output"))
                 return
-            window = Matchup(done.returned, shape, dtype, len(shape) - 2)
-            matchup = matchup_of(batch, done.returned if shape == batch.image else window.over(batch.image).returned)
+            window = BatchSignature(done.returned, shape, dtype, len(shape) - 2)
+            signature = signature_of(
+                batch, done.returned if shape == batch.image else window.over(batch.image).returned
+            )
             if not position:
-                self._measure(batch, done, window, matchup)
+                self._measure(batch, done, window, signature)
                 self._part = "inferer"
-                if inferer is not None and not self._assembles(inferer, batch, window, matchup.channels):
+                if inferer is not None and not self._assembles(inferer, batch, window, signature.channels):
                     return
             self._part = "post_pred"
             if not self._scores(
-                self._with_fitting_label(admission, batch, matchup), tuple(batches.get(batch, ())) if position else None
+                self._with_fitting_label(input_check, batch, signature),
+                tuple(batches.get(batch, ())) if position else None,
             ):
                 return
-        if admission.resized and self._metric is not None:
-            batch, works = next(iter(admission.resized.items()))
-            shape, dtype = admission.shown[batch]
-            window = Matchup(self._network.run(shape, dtype, training=False).returned, shape, dtype, len(shape) - 2)
-            matchup = matchup_of(batch, window.over(batch.image).returned)
-            if stop := self._stop(matchup, matchup.likely_rows()):
-                add_resized(self.followed, admission, window, works, stop.error)
+        if input_check.resized and self._metric is not None:
+            batch, works = next(iter(input_check.resized.items()))
+            shape, dtype = input_check.shown[batch]
+            window = BatchSignature(
+                self._network.run(shape, dtype, training=False).returned, shape, dtype, len(shape) - 2
+            )
+            signature = signature_of(batch, window.over(batch.image).returned)
+            if stop := self._stop(signature, signature.likely_rows()):
+                add_resized(self.followed, input_check, window, works, stop.error)
 
     def _trained_patch(self, batches: dict[Batch, list[int]]) -> Sizes:
-        admission, shapes = self._trained.admission, self._trained.shapes.get(("network", 0))
-        if self._parts.inferer is not None or admission is None or not admission.fitting or not shapes:
+        input_check, shapes = self._trained.input_check, self._trained.shapes.get(("network", 0))
+        if self._parts.inferer is not None or input_check is None or not input_check.fitting or not shapes:
             return ()
-        sizes = {batch.image[2:] for batch in admission.batches}
+        sizes = {batch.image[2:] for batch in input_check.batches}
         is_dense = shapes["pred"][2 - len(shapes["image"]) :] in sizes
         return sizes.pop() if is_dense and len(sizes) == 1 and sizes != {batch.image[2:] for batch in batches} else ()
 
@@ -128,20 +133,20 @@ class Validation:
             self.followed.add(replace(fault, severity=severity, cases=cases))
         return shown
 
-    def _measure(self, batch: Batch, done: Pass, window: Matchup, matchup: Matchup) -> None:
+    def _measure(self, batch: Batch, done: Pass, window: BatchSignature, signature: BatchSignature) -> None:
         shapes = self.followed.shapes
         shapes["network", 0] = {"image": window.label, "pred": window.main.shape}
         if self._parts.inferer is not None:
-            shapes["inferer", 0] = {"image": batch.image, "pred": matchup.main.shape}
+            shapes["inferer", 0] = {"image": batch.image, "pred": signature.main.shape}
         if not self._network.is_real:
             # Only MONAI's plain sliding window is known to keep the whole output where the network is.
             inferer = self._parts.inferer
             is_plain = type(inferer) in (SlidingWindowInferer, SliceInferer)
             is_kept = is_plain and all(getattr(inferer, name) is None for name in ("device", "sw_device"))
-            whole = bytes_of(matchup.main.shape, "float32") if is_kept else 0
+            whole = bytes_of(signature.main.shape, "float32") if is_kept else 0
             self.followed.needs(self._network.weight_bytes + max(done.held, whole), batch.image)
 
-    def _assembles(self, inferer: Inferer, batch: Batch, window: Matchup, channels: int) -> bool:
+    def _assembles(self, inferer: Inferer, batch: Batch, window: BatchSignature, channels: int) -> bool:
         """Whether the inferer's output can be had. Where it only puts the windows together, it is not run again."""
         is_monai = type(inferer).__module__.startswith("monai.")
         if len(window.label) < len(batch.image) and (cut := sliced_axis(inferer, batch.image)) is not None:
@@ -166,67 +171,67 @@ class Validation:
         self.followed.add(PartRaises(part="inferer", error=error, given=(batch.image,)))
         return False
 
-    def _infer(self, scene: Scene, scores: torch.Tensor) -> object:
+    def _infer(self, synthetic: SyntheticBatch, scores: torch.Tensor) -> object:
         if self._window is None or self._parts.inferer is None:
-            return scene.returned(scores)
+            return synthetic.returned(scores)
         result = assemble(self._parts.inferer, self._window, scores)
         if isinstance(result, Thrown):
             raise CannotRun(f"the inferer raises {result.text} on a made-up volume")
         return result
 
-    def _scoring(self, matchup: Matchup, rows: list[Row]) -> Scoring:
-        goal, has_batch_axis = self._trained.goal, matchup.main.shape[:1] == matchup.label[:1]
-        if has_batch_axis and not matchup.space(matchup.label):  # a metric over scans needs several of each class
-            matchup = matchup.resized(batch=4 * len(rows))
-        scene = Scene(matchup, rows, goal.wanted)
-        if scene.activation == UNKNOWN and goal.reading == "logits":
-            scene.activation = FREE
-        return Scoring(self._post, self._metric, scene, self._are_values(matchup, rows), self._infer)
+    def _scoring(self, signature: BatchSignature, rows: list[Row]) -> Scoring:
+        goal, has_batch_axis = self._trained.goal, signature.main.shape[:1] == signature.label[:1]
+        if has_batch_axis and not signature.space(signature.label):  # a metric over scans needs several of each class
+            signature = signature.resized(batch=4 * len(rows))
+        synthetic = SyntheticBatch(signature, rows, goal.wanted)
+        if synthetic.activation == UNKNOWN and goal.reading == "logits":
+            synthetic.activation = FREE
+        return Scoring(self._post, self._metric, synthetic, self._are_values(signature, rows), self._infer)
 
-    def _are_values(self, matchup: Matchup, rows: list[Row]) -> bool:
+    def _are_values(self, signature: BatchSignature, rows: list[Row]) -> bool:
         """Whether the network predicts the label itself. Without a loss to ask, one channel does so for numbers."""
-        if (reading := self._trained.goal.reading) or matchup.label_channels < matchup.channels:
+        if (reading := self._trained.goal.reading) or signature.label_channels < signature.channels:
             return reading == "values"
         is_faulty = any(isinstance(fault, ClassWithoutOutput) for fault in self._trained.faults)
         return not is_faulty and (not are_classes(rows) or bool(strays(rows, 1)))
 
-    def _stop(self, matchup: Matchup, rows: list[Row]) -> Stopped | None:
+    def _stop(self, signature: BatchSignature, rows: list[Row]) -> Stopped | None:
         """What a first validation raises, if it does so at every size that is tried."""
         stop = None
-        for rung in matchup.ladder():
+        for rung in signature.ladder():
             if stop is None or prod(rung.main.shape) <= MOST_SCORED:
                 scoring = self._scoring(rung, rows)
                 try:
-                    scoring.score_of(scoring.processed(scoring.answer(scoring.scene.noise().sigmoid())))
+                    scoring.score_of(scoring.processed(scoring.answer(scoring.synthetic.noise().sigmoid())))
                     return None
                 except Stopped as stopped:
                     stop = stopped
         return stop
 
-    def _rows(self, matchup: Matchup) -> tuple[list[Row], list[Row]]:
+    def _rows(self, signature: BatchSignature) -> tuple[list[Row], list[Row]]:
         """The values that the labels hold, and those that the network was trained on."""
-        rows = rows_for(self._feed, matchup)
-        is_classes = are_classes(rows) and not self._are_values(matchup, rows)
-        return rows, self._trained.goal.trained_rows(rows, matchup) if is_classes else rows
+        rows = rows_for(self._feed, signature)
+        is_classes = are_classes(rows) and not self._are_values(signature, rows)
+        return rows, self._trained.goal.trained_rows(rows, signature) if is_classes else rows
 
-    def _with_fitting_label(self, admission: Admission, batch: Batch, matchup: Matchup) -> Matchup:
+    def _with_fitting_label(self, input_check: InputCheck, batch: Batch, signature: BatchSignature) -> BatchSignature:
         """Where a part raises on the label's size, note that fault and go on with a label of the output's size."""
-        sized = matchup.with_label_on_output()
+        sized = signature.with_label_on_output()
         if any(isinstance(step, Invertd) for step in self._post.steps["post_pred"]):
             return sized  # ``Inversion`` compares the sizes
-        if sized == matchup or self._metric is None:
-            return matchup
-        _, trained = self._rows(matchup)
-        if (stop := self._stop(matchup, trained)) is None:
-            return matchup
+        if sized == signature or self._metric is None:
+            return signature
+        _, trained = self._rows(signature)
+        if (stop := self._stop(signature, trained)) is None:
+            return signature
         is_known = any(fault.remedy in ("resize", "label size") for fault in self.followed.of_kind(PartRaises))
         if not is_known and self._stop(sized, trained) is None:
             fault = PartRaises(part=stop.part, position=stop.position, error=stop.error, given=stop.given)
-            remedy, cases = batch.size_remedy(matchup.main.shape), admission.cases_with_label_apart()
+            remedy, cases = batch.size_remedy(signature.main.shape), input_check.cases_with_label_apart()
             self.followed.add(replace(fault, remedy=remedy, cases=cases))
         return sized
 
-    def _scores(self, matchup: Matchup, cases: tuple[int, ...] | None) -> bool:
+    def _scores(self, signature: BatchSignature, cases: tuple[int, ...] | None) -> bool:
         """Run the post-processing and the metric, and say whether they ran.
 
         Only the first kind of batch, which has no ``cases``, is judged beyond whether it raises.
@@ -234,24 +239,26 @@ class Validation:
         steps, feed = self._post.steps, self._feed
         if not steps["post_pred"] and not steps["post_label"] and self._metric is None:
             return False
-        if feed.label is None and not matchup.space(matchup.main.shape):
-            matchup = matchup._replace(label=matchup.label[:1])
-        rows, trained = self._rows(matchup)
-        if stop := self._stop(matchup, trained):
+        if feed.label is None and not signature.space(signature.main.shape):
+            signature = signature._replace(label=signature.label[:1])
+        rows, trained = self._rows(signature)
+        if stop := self._stop(signature, trained):
             fault = PartRaises(part=stop.part, position=stop.position, error=stop.error, given=stop.given)
-            self.followed.add(replace(fault, cases=cases or (), remedy=self._remedy(matchup, trained)))
+            self.followed.add(replace(fault, cases=cases or (), remedy=self._remedy(signature, trained)))
         elif cases is None:
-            self.followed.add(*self._on_own_classes(matchup, rows, trained), *self._behaviour(matchup, trained))
+            self.followed.add(*self._on_own_classes(signature, rows, trained), *self._behaviour(signature, trained))
         return stop is None
 
-    def _remedy(self, matchup: Matchup, rows: list[Row]) -> Remedy | None:
+    def _remedy(self, signature: BatchSignature, rows: list[Row]) -> Remedy | None:
         """The remedy for an axis that the label or the output lacks."""
-        batch, *others = matchup.label
-        if matchup.label_lacks_channel and not self._stop(matchup._replace(label=(batch, 1, *others)), rows):
+        batch, *others = signature.label
+        if signature.label_lacks_channel and not self._stop(signature._replace(label=(batch, 1, *others)), rows):
             return "channel axis"
-        return "batch" if batch == 1 and matchup.main.shape[:1] != (1,) else None
+        return "batch" if batch == 1 and signature.main.shape[:1] != (1,) else None
 
-    def _on_own_classes(self, matchup: Matchup, rows: list[Row], trained: list[Row]) -> Iterator[TrainingFault]:
+    def _on_own_classes(
+        self, signature: BatchSignature, rows: list[Row], trained: list[Row]
+    ) -> Iterator[TrainingFault]:
         """The faults that validation's own classes bring about.
 
         Validation may hold classes that the network does not know, or lack some that a metric over scans needs.
@@ -259,31 +266,36 @@ class Validation:
         feed, lost = self._feed, [row for row in rows if row not in trained]
         if any(isinstance(fault, ClassWithoutOutput) for fault in self._trained.faults):
             return
-        if lost and (stop := self._stop(matchup, [*trained, *lost])):
+        if lost and (stop := self._stop(signature, [*trained, *lost])):
             classes = tuple(row[0] for row in lost)
             yield ClassWithoutOutput(
                 part=stop.part,
                 position=stop.position,
                 severity="error",
                 classes=classes,
-                channels=matchup.channels,
+                channels=signature.channels,
                 error=stop.error,
                 cases=holding(feed, classes),
             )
         elif lost and not self._post.steps["post_label"] and not set(lost) <= set(self._trained.feed.labels.rows):
-            yield from unmatched_classes(feed, matchup, "network")
-        elif self._metric is not None and feed.labels.complete and not matchup.space(matchup.label) and rows != trained:
-            if stop := self._stop(matchup, rows):
+            yield from unmatched_classes(feed, signature, "network")
+        elif (
+            self._metric is not None
+            and feed.labels.complete
+            and not signature.space(signature.label)
+            and rows != trained
+        ):
+            if stop := self._stop(signature, rows):
                 yield PartRaises(part=stop.part, position=stop.position, error=stop.error, given=stop.given)
-            elif isnan(self._scoring(matchup, rows).right_score).all():
+            elif isnan(self._scoring(signature, rows).right_score).all():
                 yield WrongScore(part="metric", why="undefined")
 
-    def _behaviour(self, matchup: Matchup, rows: list[Row]) -> Iterator[TrainingFault]:
-        if not matchup.is_matched:
+    def _behaviour(self, signature: BatchSignature, rows: list[Row]) -> Iterator[TrainingFault]:
+        if not signature.is_matched:
             yield NotFollowed(part="post_pred", why="behaviour")
             return
         fault, scoring, is_local = None, None, False
-        for rung in matchup.ladder():  # a step may remove what is small, so a fault must hold on a larger label too
+        for rung in signature.ladder():  # a step may remove what is small, so a fault must hold on a larger label too
             if scoring is None or prod(rung.main.shape) <= MOST_SCORED:
                 with suppress(Stopped):
                     trying = self._scoring(rung, rows)
@@ -295,7 +307,7 @@ class Validation:
         if scoring is None:
             yield NotFollowed(part="post_pred", why="behaviour")
             return
-        self._note_shapes(matchup, scoring)
+        self._note_shapes(signature, scoring)
         if fault and not (is_local and getattr(fault, "why", "") == "not best" and not getattr(fault, "remedy", None)):
             yield fault
         else:
@@ -308,8 +320,8 @@ class Validation:
         elif any(isinstance(step, Invertd) for step in self._post.steps["post_pred"]):
             yield NotFollowed(part="post_pred", why="inversion")
 
-    def _note_shapes(self, matchup: Matchup, scoring: Scoring) -> None:
-        space, small = matchup.space(matchup.main.shape), scoring.scene.index.shape[1:]
+    def _note_shapes(self, signature: BatchSignature, scoring: Scoring) -> None:
+        space, small = signature.space(signature.main.shape), scoring.synthetic.index.shape[1:]
 
         def true(name: str, value: object) -> dict[str, Sizes]:
             if not (tensors := tensors_in(value)):

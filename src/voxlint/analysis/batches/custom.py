@@ -59,7 +59,7 @@ def tried(
         return _fails_alone(batches, suspects, raises, was_real)
     failing, guilty = [], []
     for fault in sorted(suspects, key=lambda fault: fault.severity != "error")[:MOST_TRIED]:
-        for first, odd in fault.witnesses:
+        for first, odd in fault.examples:
             if raises := together(first, odd):
                 sure = fault.severity != "note" or fault.code == "batch-dtype"
                 failing.append(fault._replace(raises=raises, severity="error" if sure else "note"))

@@ -33,9 +33,9 @@ def faults(batches: Batches) -> Iterator[Fault]:
         if batches.steps:
             fix = f"cast <> to one type, as {batches.spelling.name('CastToType')} does"
         details = batches.evidence(place, [(name, groups[name]) for name in (*odd, usual)])
-        witnesses = batches.pairs(groups[usual][0], [groups[name] for name in odd])
+        examples = batches.pairs(groups[usual][0], [groups[name] for name in odd])
         yield Fault(
-            CODE, severity, outcome, place, cases, batches.cause(place), message, fix, details, raises, witnesses
+            CODE, severity, outcome, place, cases, batches.cause(place), message, fix, details, raises, examples
         )
 
 

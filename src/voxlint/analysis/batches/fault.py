@@ -38,7 +38,7 @@ class Fault(NamedTuple):
     fix: str
     details: tuple[str, ...]
     raises: str | None
-    witnesses: tuple[tuple[Layout, Layout], ...]  # usual and odd items that would fail together
+    examples: tuple[tuple[Layout, Layout], ...]  # usual and odd items that would fail together
     refused: bool = False  # the default collates take no such value
     by_luck: bool = False  # as for a finding
     consequence: str = ""  # ends the message, once for all faults of a finding

@@ -87,8 +87,10 @@ def _ranged(batches: Batches, place: Place, shapes: Shapes, axes: int | None, ac
     layout = census.layouts[found[severity][0]]
     details = () if len(cases) == census.total else batches.evidence(place, [("may vary", found[severity])])
     raises = _raises(batches, _pinned(shape, False), _pinned(shape, True)) if severity == "error" else None
-    witness = (_pinned_layout(layout, False), _pinned_layout(layout, True))
-    fault = Fault(CODE, severity, f"range at {step}", place, cases, step, message, fix, details, raises, (witness,))
+    example_pair = (_pinned_layout(layout, False), _pinned_layout(layout, True))
+    fault = Fault(
+        CODE, severity, f"range at {step}", place, cases, step, message, fix, details, raises, (example_pair,)
+    )
     return fault._replace(consequence=_NO_STACK if severity == "error" else "", alternative=alternative)
 
 
@@ -153,9 +155,9 @@ def _unequal(batches: Batches, place: Place, shapes: Shapes, axes: int | None) -
     if axes is None and len(odd) == len(shapes) - 1 and not any(isinstance(size, Span) for size in usual + odd[0]):
         details += batches.chance(list(shapes.values()))
     extremes = [odd[0], odd[-1], *(pick(odd[:1000], key=lambda s: prod(map(typical, s))) for pick in (min, max))]
-    witnesses = batches.pairs(shapes[usual][0], [shapes[shape] for shape in dict.fromkeys(extremes)])
+    examples = batches.pairs(shapes[usual][0], [shapes[shape] for shape in dict.fromkeys(extremes)])
     raises = None if axes and len(usual) != len(odd[0]) else _raises(batches, usual, odd[0])
-    fault = Fault(CODE, "error", reason, place, cases, batches.cause(place), message, fix, details, raises, witnesses)
+    fault = Fault(CODE, "error", reason, place, cases, batches.cause(place), message, fix, details, raises, examples)
     return fault._replace(consequence=_NO_STACK, alternative=alternative)
 
 

@@ -76,9 +76,9 @@ def _fault(
     cases = batches.census.cases(number for _, numbers in odd for number in numbers)
     details = batches.evidence(place, [*odd[:MOST_GROUPS], groups[0]], len(odd) - MOST_GROUPS)
     message = words[0].replace("<some>", batches.some(cases))
-    witnesses = batches.pairs(usual[0], [numbers for _, numbers in odd])
+    examples = batches.pairs(usual[0], [numbers for _, numbers in odd])
     step = batches.cause(place)
-    return Fault(CODE, "error", reason, place, cases, step, message, words[1], details, words[2], witnesses)
+    return Fault(CODE, "error", reason, place, cases, step, message, words[1], details, words[2], examples)
 
 
 def noun_for(leaf: Leaf) -> str:
@@ -112,9 +112,9 @@ def _refused(batches: Batches, place: Place) -> Iterator[Fault]:
             code, fix = "wrong-dataset", "make an instance, and put what it returns in the item"
         message = f"<> <is|are> {noun}{where}, which cannot be put in a batch"
         fix, raises = _FIXES.get(leaf.dtype, fix), _failure(batches, place, numbers[:1])
-        witnesses = batches.pairs((others or numbers)[0], [numbers])
+        examples = batches.pairs((others or numbers)[0], [numbers])
         step = batches.cause(place)
-        yield Fault(code, "error", noun, place, cases, step, message, fix, details, raises, witnesses, refused=True)
+        yield Fault(code, "error", noun, place, cases, step, message, fix, details, raises, examples, refused=True)
 
 
 def _mixed(batches: Batches, place: Place) -> Iterator[Fault]:

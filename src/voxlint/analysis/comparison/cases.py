@@ -82,9 +82,9 @@ class Differences:
         )
         if evidence not in self._of_values:
             compare = class_differences if is_label else intensity_differences
-            found = list(compare(ours, theirs, examiner.witnesses))
+            found = list(compare(ours, theirs, examiner.sampled))
             if found and is_label and examiner.roles.settle(key, theirs.value) != "label":
-                found = list(intensity_differences(ours, theirs, examiner.witnesses))
+                found = list(intensity_differences(ours, theirs, examiner.sampled))
             self._of_values[evidence] = found
         if is_label:  # it may stay on its own grid, to be scored there
             return self._of_values[evidence]

@@ -22,7 +22,7 @@ from voxlint.analysis.comparison.phantom import (
     operations,
 )
 from voxlint.analysis.label_values.state import BINARY
-from voxlint.analysis.witnesses import Witnesses
+from voxlint.analysis.sampled_cases import SampledCases
 from voxlint.engine.plan import PlanStep
 from voxlint.engine.traits import Ends
 from voxlint.model.finding import Severity
@@ -64,7 +64,7 @@ class _Gap(NamedTuple):
         return [f"turns {self.stored:.4g} into {made:.3g}{where}" for made in (self.trained, self.evaluated)]
 
 
-def intensity_differences(trained: FinalValue, evaluated: FinalValue, witnesses: Witnesses) -> Iterator[Difference]:
+def intensity_differences(trained: FinalValue, evaluated: FinalValue, sampled: SampledCases) -> Iterator[Difference]:
     """The differences between the two pipelines' intensities.
 
     Files are read only where the steps differ on some value, to see whether they hold such values.
@@ -74,7 +74,7 @@ def intensity_differences(trained: FinalValue, evaluated: FinalValue, witnesses:
     gap = _gap(trained, evaluated, _stored(windows, None)) if steps else None
     if gap is None or gap.size < SLIGHT_GAP:
         return
-    in_files = _gap(trained, evaluated, _stored(windows, witnesses))
+    in_files = _gap(trained, evaluated, _stored(windows, sampled))
     shows = in_files is None or in_files.size >= SLIGHT_GAP
     made_up, gap = gap, in_files if in_files and shows else gap
     severity: Severity = "warning" if shows and gap.size > CLEAR_GAP else "note"
@@ -90,25 +90,25 @@ def _windows(steps: Sequence[PlanStep]) -> list[Ends]:
     return [*(each.window for each in facts if each.window), *((0.5 * cut, 1.5 * cut) for cut in cuts)]
 
 
-def _stored(windows: Sequence[Ends], witnesses: Witnesses | None) -> Stored:
-    """Values over all that a file may hold or, with ``witnesses``, over what the files are likely to hold."""
+def _stored(windows: Sequence[Ends], sampled: SampledCases | None) -> Stored:
+    """Values over all that a file may hold or, with ``sampled``, over what the files are likely to hold."""
 
     def stored(value: Value, first: int) -> Voxels:
         assert value.source is not None
-        ends, dtype = _range(value.source, windows, witnesses), value.source.header.dtype
+        ends, dtype = _range(value.source, windows, sampled), value.source.header.dtype
         return intensities(ends, windows, range(first, first + channels_of(value)), "int" in dtype)
 
     return stored
 
 
-def _range(source: Source, windows: Sequence[Ends], witnesses: Witnesses | None) -> Ends:
-    seen = [look.profile.summary for look in islice(witnesses.looks(source.key), 2)] if witnesses else []
+def _range(source: Source, windows: Sequence[Ends], sampled: SampledCases | None) -> Ends:
+    seen = [look.profile.summary for look in islice(sampled.arrays(source.key), 2)] if sampled else []
     if seen and (low := min(each.low for each in seen)) < (high := max(each.high for each in seen)):
         return low, high
     if source.header.dtype == "uint8":
         return 0, 255
     of_a_type = [high for low, high in windows if low == 0 < high and log2(high + 1).is_integer()]
-    if witnesses and of_a_type:
+    if sampled and of_a_type:
         return 0, max(of_a_type)
     ends = [*_HOUNSFIELD, *(1.5 * end for window in windows for end in window)]
     return 0 if source.header.dtype.startswith("uint") else min(ends), max(ends)
@@ -151,7 +151,7 @@ def _between(ours: Voxels, theirs: Voxels, given: dict[int, np.ndarray]) -> _Gap
     return _Gap(gaps[at], given.get(channel, given[0])[at[1]], ours[at], theirs[at], channel)
 
 
-def class_differences(trained: FinalValue, evaluated: FinalValue, witnesses: Witnesses) -> Iterator[Difference]:
+def class_differences(trained: FinalValue, evaluated: FinalValue, sampled: SampledCases) -> Iterator[Difference]:
     """The differences between the two pipelines' classes.
 
     Class numbers, one channel for each and smoothed channels are spellings of one label.
@@ -166,7 +166,7 @@ def class_differences(trained: FinalValue, evaluated: FinalValue, witnesses: Wit
     if not any(found):
         return
     seen = {
-        value for look in witnesses.looks(source.key) if look.profile.is_label for value in look.profile.classes or ()
+        value for look in sampled.arrays(source.key) if look.profile.is_label for value in look.profile.classes or ()
     }
     classes = stated_classes(source) or tuple(sorted(seen))
     if certain := _relabelled(trained, evaluated, classes if len(classes) > 1 else possible[1]):

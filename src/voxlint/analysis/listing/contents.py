@@ -56,7 +56,7 @@ class Contents:
     def _profile(self, column: Column, case: int) -> Profile | None:
         file, source = column.files[case], column.value.source
         if file not in self._profiles:
-            looks = self._run.examiner.witnesses.taken(column.key)
+            looks = self._run.examiner.sampled.taken(column.key)
             self._profiles[file] = next((look.profile for look in looks if str(look.source.given) == file), None)
             if self._profiles[file] is None and source and source.reader:
                 with suppress(Unreadable):
@@ -112,7 +112,7 @@ def scans_in_memory(run: Run) -> Iterator[tuple[Hashable, list[int]]]:
     for key, value in run.loaded.items():
         is_array = value.is_image and value.source and value.source.header.format == "memory"
         if is_array and run.roles.use_as_classes(key) and not _is_derived(run, value):
-            look = run.examiner.witnesses.typical(key, label=True)
+            look = run.examiner.sampled.typical(key, label=True)
             if look and _content(look.profile) == "scan" and not is_soft(look.profile):
                 yield key, [case for case in run.order if key in run.cases[case].inputs]
 

@@ -13,7 +13,7 @@ from voxlint.runtime.incidents import NO_CASE, Incident, Part
 
 
 @dataclass(frozen=True)
-class Mishaps:
+class Incidents:
     """The hangs and crashes of the user's code in one check, with the cases and steps that they refer to."""
 
     incidents: Sequence[Incident]

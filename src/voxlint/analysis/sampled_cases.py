@@ -18,8 +18,8 @@ from voxlint.runtime.structure import as_numpy
 from voxlint.trace.walk import Trace
 
 
-class Look(NamedTuple):
-    """The profile of one array of a witness."""
+class SampledArray(NamedTuple):
+    """The profile of one array of a sampled case."""
 
     source: Source
     profile: Profile
@@ -29,53 +29,53 @@ class Look(NamedTuple):
         return _same(self.source.given, source.given)
 
 
-class Witnesses:
+class SampledCases:
     """The few cases whose voxels are read in place of all."""
 
     def __init__(self, samples: Sequence[Sample], trace: Callable[[Sample], Trace]) -> None:
         self._samples, self._trace = {id(sample): sample for sample in samples}, trace
         self._ends: dict[int, State] = {}
-        self._looks: dict[tuple[int, Hashable], Look | None] = {}
+        self._arrays: dict[tuple[int, Hashable], SampledArray | None] = {}
 
     def offer_trace(self, traced: Trace) -> None:
-        """Keep the trace if its case is a witness, which spares a second one."""
+        """Keep the trace if its case is among these, which spares a second one."""
         if id(traced.context.sample) in self._samples:
             self._ends.setdefault(id(traced.context.sample), traced.ends[0])
 
-    def offer_look(self, sample: Sample, look: Look) -> None:
-        """Keep the profile if its case is a witness, which spares a second reading."""
+    def offer_array(self, sample: Sample, found: SampledArray) -> None:
+        """Keep the profile if its case is among these, which spares a second reading."""
         if id(sample) in self._samples:
-            self._looks.setdefault((id(sample), look.source.key), look)
+            self._arrays.setdefault((id(sample), found.source.key), found)
 
-    def looks(self, key: Hashable) -> Iterator[Look]:
-        """The profile of the array that each witness loads under this key, where it can be read."""
-        for witness in self._samples:
-            if (witness, key) not in self._looks:
-                self._looks[witness, key] = self._look(witness, key)
-            if look := self._looks[witness, key]:
-                yield look
+    def arrays(self, key: Hashable) -> Iterator[SampledArray]:
+        """The profile of the array that each sampled case loads under this key, where it can be read."""
+        for identity in self._samples:
+            if (identity, key) not in self._arrays:
+                self._arrays[identity, key] = self._read(identity, key)
+            if found := self._arrays[identity, key]:
+                yield found
 
-    def taken(self, key: Hashable) -> Iterator[Look]:
+    def taken(self, key: Hashable) -> Iterator[SampledArray]:
         """The profiles under this key that are known so far. Reads no file."""
-        return (look for (_, name), look in self._looks.items() if look and name == key)
+        return (found for (_, name), found in self._arrays.items() if found and name == key)
 
-    def typical(self, key: Hashable, label: bool = False) -> Look | None:
+    def typical(self, key: Hashable, label: bool = False) -> SampledArray | None:
         """The first profile that is not blank and, for a ``label``, holds classes; else the nearest to that."""
         others = []
-        for look in self.looks(key):
-            if not look.profile.is_blank and (look.profile.is_label or not label):
-                return look
-            others.append(look)
-        return min(others, key=lambda look: look.profile.is_blank, default=None)
+        for found in self.arrays(key):
+            if not found.profile.is_blank and (found.profile.is_label or not label):
+                return found
+            others.append(found)
+        return min(others, key=lambda found: found.profile.is_blank, default=None)
 
-    def _look(self, witness: int, key: Hashable) -> Look | None:
-        if witness not in self._ends:
-            self._ends[witness] = self._trace(self._samples[witness]).ends[0]
-        sources = [value.source for state in self._ends[witness].trail() for value in state.values.values()]
+    def _read(self, identity: int, key: Hashable) -> SampledArray | None:
+        if identity not in self._ends:
+            self._ends[identity] = self._trace(self._samples[identity]).ends[0]
+        sources = [value.source for state in self._ends[identity].trail() for value in state.values.values()]
         source = next((source for source in reversed(sources) if source and source.key == key), None)
         with suppress(Unreadable):
             if source and (array := voxels_of(source)) is not None:
-                return Look(source, profile_of(array))
+                return SampledArray(source, profile_of(array))
         return None
 
 
