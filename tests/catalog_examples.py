@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from pipeline_tools import skip_without_its_reader
 
-from voxlint.analysis.alignment import Alignment
+from voxlint.analysis.geometry.alignment import Alignment
 from voxlint.api import training_arguments
 from voxlint.checks import catalog
 from voxlint.engine import plan

@@ -33,7 +33,7 @@ from voxlint.runtime.processes import can_fork
 
 SOURCE = Path(voxlint.__file__).parent
 SHARE = None if os.environ.get("VOXLINT_BREAK") == "all" else 25
-ALWAYS = ("analysis/second_epoch.py", "readers/nibabel_images.py", "training/shapes_only.py")
+ALWAYS = ("analysis/datasets/second_epoch.py", "readers/nibabel_images.py", "training/shapes_only.py")
 KINDS = (AttributeError, TypeError, ValueError, KeyError, IndexError, RuntimeError)
 MODES = ("bilinear", "nearest")
 

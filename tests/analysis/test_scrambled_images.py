@@ -6,7 +6,7 @@ import torch
 from skimage import data
 
 from voxlint import check_dataset
-from voxlint.analysis.scramble import unscrambled_shape
+from voxlint.analysis.datasets.scramble import unscrambled_shape
 
 PHOTOS = ["astronaut", "chelsea", "coffee", "rocket", "immunohistochemistry", "retina", "logo", "camera"]
 

@@ -16,7 +16,7 @@ from pipeline_tools import KEYS, alarms, load, notes
 from torch.utils import data as torch_data
 
 from voxlint import Spec, check_dataset
-from voxlint.analysis.constructor_options import HARMLESS, MODELLED, arguments_of, unchecked_options
+from voxlint.analysis.datasets.constructor_options import HARMLESS, MODELLED, arguments_of, unchecked_options
 from voxlint.api.dataset_check import DatasetCheck
 
 

@@ -12,7 +12,7 @@ from monai.data import MetaTensor, pad_list_data_collate
 
 from voxlint import Spec, check_dataset, check_pipeline, checks
 from voxlint.analysis import examiner
-from voxlint.analysis.alignment import Alignment
+from voxlint.analysis.geometry.alignment import Alignment
 
 KEYS = ["image", "label"]
 PAIR = {"image": Spec((24, 24, 16)), "label": Spec((24, 24, 16), classes=(0, 1, 2))}

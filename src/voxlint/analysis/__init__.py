@@ -1,1 +1,5 @@
-"""What checks need to know of a trace: roles, alignment and the fate of voxel values."""
+"""Gathers the facts that checks judge.
+
+``examiner`` traces one case, ``run`` holds the results of all cases, and ``subjects`` has what else a check can be
+given. Each subpackage answers one kind of question. An analysis that only one check needs stands in that check's file.
+"""

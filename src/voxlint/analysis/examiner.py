@@ -7,12 +7,12 @@ from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
-from voxlint.analysis.alignment import Alignment
-from voxlint.analysis.coordinates import coordinate_events
-from voxlint.analysis.guessed_axes import with_doubts_on_axes
+from voxlint.analysis.geometry.alignment import Alignment
+from voxlint.analysis.geometry.coordinates import coordinate_events
+from voxlint.analysis.geometry.guessed_axes import with_doubts_on_axes
 from voxlint.analysis.roles import Roles
 from voxlint.analysis.sampled_cases import SampledCases
-from voxlint.analysis.values import ValueJudge
+from voxlint.analysis.values.judge import ValueJudge
 from voxlint.engine.cache import Cache
 from voxlint.engine.context import Context, Scope
 from voxlint.engine.plan import Plan

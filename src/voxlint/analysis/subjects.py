@@ -9,7 +9,7 @@ from itertools import islice
 from operator import is_
 from typing import Any
 
-from voxlint.analysis.dataset_items import Reading
+from voxlint.analysis.datasets.items import Reading
 from voxlint.analysis.run import Analysed, Run
 from voxlint.model.affine import axcodes
 from voxlint.model.case import Case

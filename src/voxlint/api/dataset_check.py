@@ -12,14 +12,14 @@ from monai.transforms import Randomizable
 from torch.utils.data import ConcatDataset, DataLoader, Subset, default_collate, default_convert
 
 from voxlint.analysis.batches.blame import blame
-from voxlint.analysis.constructor_options import layers_of, unchecked_options
-from voxlint.analysis.dataset_items import is_stream
+from voxlint.analysis.datasets.constructor_options import layers_of, unchecked_options
+from voxlint.analysis.datasets.items import is_stream
+from voxlint.analysis.datasets.loader import Loader, Workers, workers_of
+from voxlint.analysis.datasets.own_dataset import OwnPipeline, own_pipeline
+from voxlint.analysis.datasets.sampling import Sampling, sampling_of
+from voxlint.analysis.datasets.second_epoch import Epochs
+from voxlint.analysis.datasets.sections import TracedPart, branches_of, sections_of, traced_parts
 from voxlint.analysis.incidents import Incidents
-from voxlint.analysis.loader import Loader, Workers, workers_of
-from voxlint.analysis.own_dataset import OwnPipeline, own_pipeline
-from voxlint.analysis.sampling import Sampling, sampling_of
-from voxlint.analysis.second_epoch import Epochs
-from voxlint.analysis.sections import TracedPart, branches_of, sections_of, traced_parts
 from voxlint.analysis.subjects import GivenDataset
 from voxlint.api import arguments
 from voxlint.api.item_inspection import ItemInspection

@@ -7,7 +7,7 @@ from copy import copy
 from functools import cached_property
 from typing import Any
 
-from voxlint.analysis.dataset_items import (
+from voxlint.analysis.datasets.items import (
     ItemReader,
     Raised,
     Reading,

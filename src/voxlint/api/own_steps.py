@@ -6,8 +6,8 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
-from voxlint.analysis.own_dataset import OwnPipeline, pipeline_built_in_item
-from voxlint.analysis.sections import TracedPart
+from voxlint.analysis.datasets.own_dataset import OwnPipeline, pipeline_built_in_item
+from voxlint.analysis.datasets.sections import TracedPart
 from voxlint.api.item_inspection import ItemInspection
 from voxlint.api.pipeline import run_check
 from voxlint.checks import find_all

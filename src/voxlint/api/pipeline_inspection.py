@@ -8,11 +8,11 @@ from dataclasses import replace
 from threading import get_ident
 from typing import Any
 
-from voxlint.analysis.cache_entries import is_filled
+from voxlint.analysis.datasets.cache_entries import is_filled
+from voxlint.analysis.datasets.second_epoch import Epochs
 from voxlint.analysis.examiner import Examined, Examiner, Options
 from voxlint.analysis.incidents import Incidents
 from voxlint.analysis.run import Run
-from voxlint.analysis.second_epoch import Epochs
 from voxlint.api import arguments
 from voxlint.api.array_pipelines import batching_by_keys, in_zipped_terms
 from voxlint.api.inspection import Division

@@ -23,9 +23,9 @@ from collections.abc import Iterator
 
 from torch.utils.data import Subset
 
-from voxlint.analysis.dataset_items import changed_by_reading, is_stream
-from voxlint.analysis.loader import Loader
-from voxlint.analysis.second_epoch import Epochs
+from voxlint.analysis.datasets.items import changed_by_reading, is_stream
+from voxlint.analysis.datasets.loader import Loader
+from voxlint.analysis.datasets.second_epoch import Epochs
 from voxlint.model.finding import Finding
 from voxlint.model.wording import quoted
 from voxlint.runtime.calls import in_worker

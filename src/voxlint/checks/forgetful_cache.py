@@ -19,7 +19,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 
 from voxlint.analysis.batches import judge_batches
-from voxlint.analysis.second_epoch import Epochs
+from voxlint.analysis.datasets.second_epoch import Epochs
 from voxlint.model.case import Case
 from voxlint.model.event import Event
 from voxlint.model.finding import Finding

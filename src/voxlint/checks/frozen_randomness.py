@@ -23,7 +23,7 @@ from collections.abc import Iterator
 
 from monai.transforms import Lambda, Lambdad, RandomizableTrait
 
-from voxlint.analysis.second_epoch import Epochs
+from voxlint.analysis.datasets.second_epoch import Epochs
 from voxlint.model.finding import Finding
 from voxlint.model.wording import listed, verb
 

@@ -15,7 +15,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 
-from voxlint.analysis.loader import Loader
+from voxlint.analysis.datasets.loader import Loader
 from voxlint.engine.plan import PlanStep
 from voxlint.model.finding import Finding
 from voxlint.model.wording import quoted

@@ -28,7 +28,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from voxlint.analysis.dataset_items import Raised
+from voxlint.analysis.datasets.items import Raised
 from voxlint.analysis.subjects import ReadItems
 from voxlint.model.case import Case
 from voxlint.model.finding import Finding, Reason

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 
 from monai.data import IterableDataset
 
-from voxlint.analysis.loader import Loader
+from voxlint.analysis.datasets.loader import Loader
 from voxlint.model.finding import Finding, Severity
 from voxlint.model.wording import counted
 

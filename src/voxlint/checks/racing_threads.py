@@ -16,7 +16,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from voxlint.analysis.loader import THREADS, Loader
+from voxlint.analysis.datasets.loader import THREADS, Loader
 from voxlint.model.finding import Finding
 from voxlint.model.wording import quoted
 

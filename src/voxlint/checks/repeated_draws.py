@@ -22,8 +22,8 @@ from typing import Any
 from monai.data.utils import worker_init_fn
 from monai.transforms import Randomizable
 
-from voxlint.analysis.loader import Loader
-from voxlint.analysis.loader_workers import Repeats, repeats_among, repeats_in_items, sources_in
+from voxlint.analysis.datasets.loader import Loader
+from voxlint.analysis.datasets.loader_workers import Repeats, repeats_among, repeats_in_items, sources_in
 from voxlint.engine.plan import PlanStep
 from voxlint.model.finding import Finding
 from voxlint.model.wording import listed

@@ -16,7 +16,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from voxlint.analysis.batches.fault import place_name
-from voxlint.analysis.dataset_items import Reading
+from voxlint.analysis.datasets.items import Reading
 from voxlint.analysis.run import Run
 from voxlint.analysis.subjects import ReadItems
 from voxlint.model.finding import Finding

@@ -15,7 +15,7 @@ from collections.abc import Hashable, Iterator
 
 from voxlint.analysis.fixes.insertions import lacks_its_affine, onto_one_grid
 from voxlint.analysis.fixes.keys import by_hand, joining
-from voxlint.analysis.pair import Pair
+from voxlint.analysis.geometry.pair import Pair
 from voxlint.analysis.run import Run
 from voxlint.model.edits import Edit, worded
 from voxlint.model.finding import Finding

@@ -17,8 +17,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 
 from voxlint.analysis.fixes.keys import by_hand, joining
-from voxlint.analysis.loose_sizes import loose_sizes
-from voxlint.analysis.pair import Pair
+from voxlint.analysis.geometry.loose_sizes import loose_sizes
+from voxlint.analysis.geometry.pair import Pair
 from voxlint.analysis.run import Run
 from voxlint.model.edits import worded
 from voxlint.model.finding import Finding

@@ -18,7 +18,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from voxlint.analysis.second_epoch import Epochs
+from voxlint.analysis.datasets.second_epoch import Epochs
 from voxlint.model.finding import Finding
 from voxlint.model.wording import case_names, share
 

@@ -12,7 +12,7 @@ Good:
 
 from __future__ import annotations
 
-from voxlint.analysis.loose_sizes import loose_sizes
+from voxlint.analysis.geometry.loose_sizes import loose_sizes
 from voxlint.analysis.run import Run
 from voxlint.model.finding import Finding
 from voxlint.model.size import show

@@ -19,7 +19,7 @@ from typing import Any
 from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset
 
 from voxlint.analysis.batches import batch_findings
-from voxlint.analysis.loader import Loader
+from voxlint.analysis.datasets.loader import Loader
 from voxlint.analysis.run import Run
 from voxlint.analysis.subjects import GivenDataset, ReadItems
 from voxlint.model.finding import Finding

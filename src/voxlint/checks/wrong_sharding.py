@@ -19,8 +19,8 @@ from collections.abc import Iterator
 
 from torch.utils.data import IterableDataset
 
-from voxlint.analysis.loader import Loader
-from voxlint.analysis.loader_workers import MOST_STREAMED, shares_of
+from voxlint.analysis.datasets.loader import Loader
+from voxlint.analysis.datasets.loader_workers import MOST_STREAMED, shares_of
 from voxlint.model.finding import Finding, Severity
 
 _ONCE = "let only one of them take a worker's share, or use one worker"

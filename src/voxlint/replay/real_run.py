@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from monai.transforms import Compose
 
-from voxlint.analysis.dataset_items import disarm, items_at
+from voxlint.analysis.datasets.items import disarm, items_at
 from voxlint.engine.plan import flatten
 from voxlint.replay.spec_images import has_spec, made_real
 from voxlint.report.content import Subject

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from math import inf, prod
 
-from voxlint.analysis.delivered import keys_not_followed
 from voxlint.analysis.examiner import bytes_held, bytes_of
 from voxlint.analysis.run import Run
+from voxlint.analysis.values.delivered import keys_not_followed
 from voxlint.engine.plan import PlanStep
 from voxlint.engine.state import State
 from voxlint.model.case import Basis, Role

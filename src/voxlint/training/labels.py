@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from voxlint.analysis.run import Run
-from voxlint.analysis.values import has_channels
+from voxlint.analysis.values.judge import has_channels
 from voxlint.engine.stage import Callee, Stage
 from voxlint.engine.state import State
 from voxlint.model.header import MAX_CLASSES

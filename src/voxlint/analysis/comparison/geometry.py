@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from voxlint.analysis.comparison.difference import Difference, Side
-from voxlint.analysis.pair import earlier_name
+from voxlint.analysis.geometry.pair import earlier_name
 from voxlint.engine.plan import PlanStep
 from voxlint.engine.state import State
 from voxlint.engine.traits import Trait

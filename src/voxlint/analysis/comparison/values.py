@@ -21,8 +21,8 @@ from voxlint.analysis.comparison.phantom import (
     intensities,
     operations,
 )
-from voxlint.analysis.label_values.state import BINARY
 from voxlint.analysis.sampled_cases import SampledCases
+from voxlint.analysis.values.labels.state import BINARY
 from voxlint.engine.plan import PlanStep
 from voxlint.engine.traits import Ends
 from voxlint.model.finding import Severity

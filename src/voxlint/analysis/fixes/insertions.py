@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable
 
 from voxlint.analysis.fixes.keys import leniency, overriding
-from voxlint.analysis.placement import header_is_blank
+from voxlint.analysis.geometry.placement import header_is_blank
 from voxlint.analysis.run import Run
 from voxlint.engine.plan import PlanStep
 from voxlint.engine.state import State

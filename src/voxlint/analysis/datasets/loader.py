@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import DataLoader
 
+from voxlint.analysis.datasets.sampling import Sampling
 from voxlint.analysis.run import Analysed
-from voxlint.analysis.sampling import Sampling
 from voxlint.engine.plan import PlanStep
 from voxlint.model.case import Case
 from voxlint.model.layout import Batching

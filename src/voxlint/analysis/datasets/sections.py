@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import ConcatDataset, Subset
 
-from voxlint.analysis.constructor_options import layers_of
-from voxlint.analysis.own_dataset import OwnPipeline, own_pipeline
-from voxlint.analysis.own_dataset.spy import composes_in
+from voxlint.analysis.datasets.constructor_options import layers_of
+from voxlint.analysis.datasets.own_dataset import OwnPipeline, own_pipeline
+from voxlint.analysis.datasets.own_dataset.spy import composes_in
 from voxlint.trace.dataset_pipeline import pipeline_of
 
 MOST_PARTS, MOST_BRANCHES = 32, 4

@@ -13,8 +13,8 @@ import torch
 from monai.data import CacheDataset, SmartCacheDataset
 from monai.transforms import Compose, OneOf, Randomizable, RandomOrder, SomeOf, Transform
 
-from voxlint.analysis.constructor_options import layers_of
-from voxlint.analysis.dataset_items import disarm
+from voxlint.analysis.datasets.constructor_options import layers_of
+from voxlint.analysis.datasets.items import disarm
 from voxlint.engine.plan import container_kind
 from voxlint.runtime.copies import only_outputs
 from voxlint.runtime.reach import MOST_LOOKED_AT, reached

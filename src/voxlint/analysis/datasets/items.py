@@ -22,7 +22,7 @@ from monai.data import IterableDataset as MonaiStream
 from monai.transforms import Compose, Transform
 from torch.utils.data import IterableDataset, Subset, TensorDataset
 
-from voxlint.analysis.scramble import could_be_colour, unscrambled_shape
+from voxlint.analysis.datasets.scramble import could_be_colour, unscrambled_shape
 from voxlint.engine.plan import flatten
 from voxlint.model.layout import Batching, Layout
 from voxlint.model.privacy import private

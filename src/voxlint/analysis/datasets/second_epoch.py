@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from voxlint.analysis.cache_entries import CacheEntry, entries_of, is_filled
-from voxlint.analysis.dataset_items import digest
+from voxlint.analysis.datasets.cache_entries import CacheEntry, entries_of, is_filled
+from voxlint.analysis.datasets.items import digest
 from voxlint.analysis.examiner import Examined, Examiner
 from voxlint.analysis.run import Analysed, Run
 from voxlint.engine.plan import PlanStep

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from voxlint.analysis.label_values.state import BINARY, LabelState, distinct
 from voxlint.analysis.roles import relabels_to_classes
+from voxlint.analysis.values.labels.state import BINARY, LabelState, distinct
 from voxlint.engine.plan import PlanStep
 from voxlint.model.finding import Severity
 from voxlint.model.harms import AlteredLabel, ErasedClass, InterpolatedLabel, TruncatedValues, UnexpectedClass

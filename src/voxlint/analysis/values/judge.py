@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voxlint.analysis.delivered import delivery
-from voxlint.analysis.image_values import Stored, image_harms
-from voxlint.analysis.label_values import LIKELY_CLASSES, LabelState, Replay
 from voxlint.analysis.roles import Roles, makes_classes
 from voxlint.analysis.sampled_cases import SampledArray, SampledCases
-from voxlint.analysis.stored_values import stored_fault
+from voxlint.analysis.values.delivered import delivery
+from voxlint.analysis.values.images import Stored, image_harms
+from voxlint.analysis.values.labels import LIKELY_CLASSES, LabelState, Replay
+from voxlint.analysis.values.stored import stored_fault
 from voxlint.engine.context import Context
 from voxlint.engine.state import State
 from voxlint.model.event import Event

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from voxlint.analysis.own_dataset.spy import Route, Unseen
+from voxlint.analysis.datasets.own_dataset.spy import Route, Unseen
 from voxlint.engine.wrappers import ARRAY_KEY
 from voxlint.model.size import typical
 from voxlint.runtime.reach import holds_user_code

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from voxlint.analysis.label_values.relabelling import cast, relabelled
-from voxlint.analysis.label_values.state import BINARY, LabelState, are_whole, distinct, outcome
-from voxlint.analysis.label_values.user_code import through_code
 from voxlint.analysis.roles import makes_classes
+from voxlint.analysis.values.labels.relabelling import cast, relabelled
+from voxlint.analysis.values.labels.state import BINARY, LabelState, are_whole, distinct, outcome
+from voxlint.analysis.values.labels.user_code import through_code
 from voxlint.engine.plan import Plan, PlanStep
 from voxlint.model.event import Event
 from voxlint.model.finding import Severity

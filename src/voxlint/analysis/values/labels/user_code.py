@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from voxlint.analysis.label_values.state import BINARY, LabelState, are_whole, distinct, outcome
+from voxlint.analysis.values.labels.state import BINARY, LabelState, are_whole, distinct, outcome
 from voxlint.model.harms import AlteredLabel, Classes, ErasedClass, InterpolatedLabel, changed_classes
 from voxlint.model.history import (
     UserCode,

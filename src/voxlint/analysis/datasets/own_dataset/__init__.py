@@ -9,10 +9,17 @@ from typing import Any, NamedTuple
 
 from monai.transforms import Compose, SelectItemsd
 
-from voxlint.analysis.constructor_options import layers_of
-from voxlint.analysis.dataset_items import digest, is_stream, items_at
-from voxlint.analysis.own_dataset.items import Form, elements_of, form_of, has_mask_beside, keys_for, reworked_keys
-from voxlint.analysis.own_dataset.spy import ComposeSpy, Route, composes_in, random_parts, spied
+from voxlint.analysis.datasets.constructor_options import layers_of
+from voxlint.analysis.datasets.items import digest, is_stream, items_at
+from voxlint.analysis.datasets.own_dataset.items import (
+    Form,
+    elements_of,
+    form_of,
+    has_mask_beside,
+    keys_for,
+    reworked_keys,
+)
+from voxlint.analysis.datasets.own_dataset.spy import ComposeSpy, Route, composes_in, random_parts, spied
 from voxlint.runtime.calls import user_call
 from voxlint.runtime.crew import isolated
 from voxlint.runtime.errors import is_library, require_theirs

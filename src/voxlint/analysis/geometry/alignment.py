@@ -6,9 +6,9 @@ from collections.abc import Collection, Hashable, Iterator, Mapping
 from itertools import combinations
 from math import dist
 
-from voxlint.analysis.pair import Pair
-from voxlint.analysis.pairing import Pairing
-from voxlint.analysis.placement import relation, share_a_grid
+from voxlint.analysis.geometry.pair import Pair
+from voxlint.analysis.geometry.pairing import Pairing
+from voxlint.analysis.geometry.placement import relation, share_a_grid
 from voxlint.analysis.roles import Roles
 from voxlint.engine.context import Context
 from voxlint.engine.state import State

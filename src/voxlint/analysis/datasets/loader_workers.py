@@ -13,8 +13,8 @@ import torch
 from monai.transforms import Randomizable
 from torch.utils.data._utils import worker as loader_worker
 
-from voxlint.analysis.dataset_items import digest, disarm, holds_iterator, items_at
-from voxlint.analysis.loader import Loader
+from voxlint.analysis.datasets.items import digest, disarm, holds_iterator, items_at
+from voxlint.analysis.datasets.loader import Loader
 from voxlint.runtime.calls import user_call
 from voxlint.runtime.randomness import Generators
 from voxlint.runtime.reach import reached

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from voxlint.analysis.placement import Relation, relation
+from voxlint.analysis.geometry.placement import Relation, relation
 from voxlint.engine.plan import Plan, PlanStep
 from voxlint.engine.state import State
 from voxlint.model.value import UNKNOWN, Value

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from voxlint.analysis.batches import batch_findings
-from voxlint.analysis.pair import earlier_name
+from voxlint.analysis.geometry.pair import earlier_name
 from voxlint.analysis.run import Run
 from voxlint.engine.state import State
 from voxlint.engine.traits import Trait

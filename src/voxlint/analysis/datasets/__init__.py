@@ -1,0 +1,1 @@
+"""What data sets, caches, samplers and loaders do around a pipeline."""

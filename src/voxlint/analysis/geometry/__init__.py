@@ -1,0 +1,1 @@
+"""Where the keys of a case lie: their alignment, their axes and their sizes."""

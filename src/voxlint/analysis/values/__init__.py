@@ -1,0 +1,1 @@
+"""What the steps do to the values of images and labels."""
