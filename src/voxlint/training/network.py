@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from monai.data import MetaTensor
 from torch import nn
 from torch.utils._pytree import tree_flatten, tree_map_only
 
-from voxlint.runtime.errors import mark_call_out
+from voxlint.runtime.errors import throw
 from voxlint.training.activation import Activation, activation_of
 from voxlint.training.calls import Thrown, attempt
 from voxlint.training.compiler import defer_compiler
@@ -189,9 +188,7 @@ class Network:
         """
         if saved[0]._version != saved[1]:
             self._was_overwritten = True
-            error = RuntimeError("a variable needed for gradient computation has been modified by an inplace operation")
-            mark_call_out(error, sys._getframe())  # it is the network's fault, and none of voxlint's
-            raise error
+            throw(RuntimeError("a variable needed for gradient computation has been modified by an inplace operation"))
         return saved[0]
 
     def _network(self) -> nn.Module:
