@@ -64,3 +64,13 @@ def test_a_loss_that_nothing_mends_is_listed_as_not_checked():
     report = check_training(loader(), unet(), lambda output, label: output.no_such_method())
     assert codes(report) == ["loss-raises"]
     assert report.gaps == ["what the loss makes of a right answer, since it raises"]
+
+
+def test_what_follows_a_part_of_validation_that_raises_is_listed_as_not_checked():
+    parts = {**one_hot(), "post_label": lambda label: label.no_such_method()}
+    report = check_training(loader(), unet(), lambda output, label: output.no_such_method(), **parts)
+    assert codes(report) == ["loss-raises", "validation-raises"]
+    assert report.gaps == [
+        "what the loss makes of a right answer, since it raises",
+        "what validation makes of a right answer, since the post-processing of the label raises",
+    ]

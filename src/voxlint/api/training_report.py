@@ -31,6 +31,7 @@ NOT_GIVEN = "(not given)"
 _OPEN = {
     "cannot run": "{part}, as {error}",
     "raises": "what {part} makes of a right answer, since it raises",
+    "stopped": "what validation makes of a right answer, since {part} raises",
     "output": "{part}, since the network returns no tensor",
     "behaviour": "what {part} makes of a right answer, which could not be told",
     "activation": "the network's last activation, which could not be told",

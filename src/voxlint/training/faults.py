@@ -169,6 +169,6 @@ class NotFollowed(TrainingFault):
     severity: Severity = "note"
     why: Literal[
         "cannot run", "output", "behaviour", "real labels",
-        "inversion", "activation", "input", "raises",
+        "inversion", "activation", "input", "raises", "stopped",
     ]  # fmt: skip
     error: str = ""

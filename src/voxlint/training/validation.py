@@ -65,6 +65,10 @@ class Validation:
             self._follow()
         except CannotRun as reason:
             self.followed.add(NotFollowed(part=self._part, why="cannot run", error=str(reason)))
+        raising = next((fault for fault in self.followed.of_kind(PartRaises) if fault.part != "network"), None)
+        scoring = [place for place in self.followed.places if place[0] not in ("inferer", "network")]
+        if raising and any(place not in self.followed.shapes for place in scoring):
+            self.followed.add(NotFollowed(part=raising.part, why="stopped"))
 
     def _follow(self) -> None:
         inferer = self._parts.inferer
