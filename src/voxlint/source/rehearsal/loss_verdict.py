@@ -12,7 +12,7 @@ from voxlint.checks import find_all, no_gradient
 from voxlint.model.finding import Finding
 from voxlint.source.rehearsal.forms import Head
 from voxlint.source.rehearsal.losses import Objective, Recording
-from voxlint.training.answers import Matchup
+from voxlint.training.answers import BatchSignature
 from voxlint.training.calls import Thrown, attempt
 from voxlint.training.devices import CannotRun
 from voxlint.training.faults import NotFollowed
@@ -33,13 +33,13 @@ class LossVerdict(NamedTuple):
     wants_label: bool | None = None  # whether the label, as it is, is the right answer; None where that is not known
 
 
-class _RecordedMatchup(Matchup):
+class _RecordedMatchup(BatchSignature):
     """A recorded loss has its shapes written into it, so no other size can be tried."""
 
-    def resized(self, side: int | None = None, batch: int | None = None, level: bool = False) -> Matchup:
+    def resized(self, side: int | None = None, batch: int | None = None, level: bool = False) -> BatchSignature:
         return self
 
-    def ladder(self) -> Iterator[Matchup]:
+    def ladder(self) -> Iterator[BatchSignature]:
         yield self
 
 
@@ -76,7 +76,9 @@ def _judged(objective: Objective, recording: Recording) -> LossVerdict:
     if isinstance(fault, NotFollowed):
         return LossVerdict([], "what it makes of a right answer could not be told", True, wants_label)
     if fault is None:
-        return LossVerdict([], "it is lowest for the right answer, and its gradient leads there", wants_label=wants_label)
+        return LossVerdict(
+            [], "it is lowest for the right answer, and its gradient leads there", wants_label=wants_label
+        )
     followed = Followed("training", Feed("image", aim.target.key, {}), Parts(), faults=[fault])
     findings = [replace(finding, step=None, location=objective.location) for finding in find_all(followed)]
     return LossVerdict(findings, "it was tried on right and wrong answers", wants_label=wants_label)
@@ -129,7 +131,7 @@ def _wants_label(recording: Recording) -> bool:
     return bool(opposed.sum() <= MOST_OPPOSED * foreground.any(1).sum())
 
 
-def _rows(recording: Recording, matchup: Matchup) -> list[Row]:
+def _rows(recording: Recording, matchup: BatchSignature) -> list[Row]:
     """What the label holds at a voxel. A batch shows only some of the classes, so those of the output are added."""
     target = recording.aim.target
     columns = target.voxels.movedim(1, -1).flatten(0, 1).float()
