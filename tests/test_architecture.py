@@ -1,4 +1,4 @@
-"""What the import contract cannot say: how large a cycle within a package may be, and that a name means one class."""
+"""What the import contract cannot say: how large a cycle within a package may be."""
 
 import grimp
 import networkx

@@ -7,12 +7,12 @@ from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
-from voxlint.analysis.alignment import Alignment
-from voxlint.analysis.coordinates import coordinate_events
-from voxlint.analysis.guessed_axes import with_doubts_on_axes
+from voxlint.analysis.geometry.alignment import Alignment
+from voxlint.analysis.geometry.coordinates import coordinate_events
+from voxlint.analysis.geometry.guessed_axes import with_doubts_on_axes
 from voxlint.analysis.roles import Roles
-from voxlint.analysis.values import ValueJudge
-from voxlint.analysis.witnesses import Witnesses
+from voxlint.analysis.sampled_cases import SampledCases
+from voxlint.analysis.values.judge import ValueJudge
 from voxlint.engine.cache import Cache
 from voxlint.engine.context import Context, Scope
 from voxlint.engine.plan import Plan
@@ -20,6 +20,7 @@ from voxlint.engine.state import State
 from voxlint.model.case import Basis, Case, Role, Sample
 from voxlint.model.event import Event
 from voxlint.model.layout import Layout, Leaf
+from voxlint.model.names import KeyRoles
 from voxlint.model.observations import ExtraAxis, InternalError, Misaligned, NoChannel
 from voxlint.model.size import Span, highest
 from voxlint.model.spec import Spec
@@ -44,23 +45,27 @@ _BYTES = {
 
 
 class Options(NamedTuple):
+    """The options of one check that bear on how each case is traced and judged."""
+
     keys: Sequence[Hashable] | None
     labels: Sequence[Hashable] | None
     batch_size: int
     scope: Scope
     voxels: bool
-    witnesses: Sequence[Sample] = ()  # the same few cases, whatever the order of the data and whichever worker asks
+    sampled: Sequence[Sample] = ()  # the same few cases, whatever the order of the data and whichever worker asks
     arrays: bool = False  # the steps are array transforms
     store: Store | None = None
 
 
 class Examined(NamedTuple):
+    """What is kept of one case after it is traced and judged."""
+
     case: Case
     events: Sequence[Event]
     cached_bytes: float  # what a CacheDataset keeps of it
     bases: Mapping[int, Basis] = {}  # of the steps that no rule described
     drawing: Collection[int] = ()  # steps whose code was seen to draw
-    roles: Mapping[Hashable, Role] = {}  # where the witnesses overturned a guess
+    roles: Mapping[Hashable, Role] = {}  # where the sampled cases overturned a guess
 
 
 def bytes_of(held: Value | Leaf) -> float:
@@ -75,16 +80,19 @@ def bytes_held(state: State) -> float:
 
 
 class Examiner:
-    """Any worker may build its own: what it finds in a case does not depend on the cases that it saw before."""
+    """Traces and judges cases.
+
+    Any worker may build its own: what it finds in a case does not depend on the cases that it saw before.
+    """
 
     def __init__(self, transform: object, options: Options) -> None:
-        self.plan = Plan(transform, find_rule, options.arrays, options.store)
-        self.options, self.cache = options, Cache(options.witnesses)
-        self.witnesses = Witnesses(options.witnesses, partial(self.trace, voxels=False))
-        self.roles = Roles(self.plan, options.labels, self.witnesses)
+        self.plan = Plan(transform, find_rule, options.arrays, options.store, KeyRoles(options.labels))
+        self.options, self.cache = options, Cache(options.sampled)
+        self.sampled = SampledCases(options.sampled, partial(self.trace, voxels=False))
+        self.roles = Roles(self.plan, self.sampled)
         self._alignment = Alignment(self.roles, options.keys, options.batch_size)
         self._analyses = (
-            ("the values of images and labels", ValueJudge(self.roles, self.witnesses).events),
+            ("the values of images and labels", ValueJudge(self.roles, self.sampled).events),
             ("alignment", self._alignment.events),
             ("boxes and points", partial(coordinate_events, options.keys)),
             ("the axes of the output", _stray_axes),
@@ -113,7 +121,7 @@ class Examiner:
     def judge(self, traced: Trace) -> Examined:
         context = traced.context
         events = list(context.events)
-        self.witnesses.offer_trace(traced)
+        self.sampled.offer_trace(traced)
         raises = any(event.severity == "error" and event.origin is None for event in events)
         for end in traced.ends:
             for subject, analysis in self._analyses:
@@ -175,7 +183,10 @@ class Examiner:
         return Layout(tuple(found), end.patches, _shared_ranges(end) if end.patches else frozenset(), is_open)
 
     def _shared_leaves(self, key: Hashable, held: object) -> tuple[Leaf, ...]:
-        """Readers give one metadata dictionary for all files of one structure."""
+        """The leaves of a dictionary, computed once.
+
+        Readers give one metadata dictionary for all files of one structure.
+        """
         if (key, id(held)) not in self._dictionaries:
             if len(self._dictionaries) > 64:
                 self._dictionaries.clear()

@@ -16,6 +16,7 @@ from voxlint.model.event import Event
 from voxlint.model.finding import Finding, Reason, Severity
 from voxlint.model.layout import Batching
 from voxlint.model.observations import Observation, UncheckedCase
+from voxlint.model.spelling import Spelling
 from voxlint.model.value import UNKNOWN, Value
 from voxlint.model.wording import case_names, share
 from voxlint.trace.walk import Trace
@@ -80,8 +81,10 @@ class Run(Analysed):
         batching: Batching,
         expect: Mapping[Hashable, Sequence[int | None]],
         order: Sequence[int],
+        spelling: Spelling,
     ) -> None:
         self.examiner, self.samples, self.batching, self.expect = examiner, samples, batching, expect
+        self.roles, self.spelling = examiner.roles, spelling
         self.order = order  # of the cases by their content, in which they are added
         self.steps, self.scope, self.keys = list(examiner.plan.steps), examiner.options.scope, examiner.options.keys
         self.cases: list[Case] = [Case({}, ())] * len(samples)
@@ -104,7 +107,7 @@ class Run(Analysed):
         return self.trace(self.first_case)
 
     def earliest(self, cases: Iterable[int]) -> int:
-        """One that stands for these cases, whatever their places in the list."""
+        """The case that stands for these cases, whatever their places in the list."""
         among = set(cases)
         return next((index for index in self.order if index in among), self.first_case)
 
@@ -148,19 +151,18 @@ class Run(Analysed):
         return self._traces[case, any_size]
 
     def at(self, step: int | None) -> str:
-        """``step 4, Resized``."""
+        """The name of a step in a message, such as ``step 4, Resized``."""
         return "the sample" if step is None or step >= len(self.steps) else str(self.steps[step])
 
     def role(self, key: Hashable, case: int) -> str:
-        """As the verdicts on that case took it."""
-        return self.examiner.roles.settle(key, _arrays(self.trace(case)).get(key, UNKNOWN))
+        """The key's role, as the verdicts on that case took it."""
+        return self.roles.settle(key, _arrays(self.trace(case)).get(key, UNKNOWN))
 
-    def roles(self, case: int) -> dict[Hashable, Role]:
-        """For the report. Reads no file."""
-        roles = self.examiner.roles
-        overturned = {**self._overturned, **roles.overturned}
+    def reported_roles(self, case: int) -> dict[Hashable, Role]:
+        """The role of each image, label or set of coordinates, as the report prints it. Reads no file."""
+        overturned = {**self._overturned, **self.roles.overturned}
         found = {
-            key: overturned.get(key) or roles.guess(key, value) for key, value in _arrays(self.trace(case)).items()
+            key: overturned.get(key) or self.roles.guess(key, value) for key, value in _arrays(self.trace(case)).items()
         }
         return {key: role for key, role in found.items() if role.name != "other"}
 
@@ -198,17 +200,21 @@ class Run(Analysed):
         named: bool = True,
         reason: Callable[[Observed], str] | None = None,
     ) -> Finding:
-        """``named`` adds a line that names the cases, and ``reason`` words what one of them showed."""
+        """The finding for a group of events.
+
+        ``named`` adds a line that names the cases, and ``reason`` words what one of them showed.
+        """
         event, keys, cases = group.first, tuple(group.keys), group.cases
         shows_at = event.step if event.seen_at is None else event.seen_at
         of_pipeline = not event.what.of_data and self.covers(group.by_case, shows_at)
         if named and not of_pipeline and len(cases) < len(self.cases):
             names = case_names(self.cases, cases, next(iter(keys), None))
             details = [*details, f"in {share(len(cases), len(self.cases))}: {names}"]
-        reasons = {
-            case: Reason(next(iter(own.keys), None), reason(cast(Observed, own.what)) if reason else own.raises or "")
-            for case, own in (() if of_pipeline else group.by_case.items())
-        }
+        reasons = {}
+        if not of_pipeline:
+            for case, own in group.by_case.items():
+                text = reason(cast(Observed, own.what)) if reason else own.raises
+                reasons[case] = Reason(next(iter(own.keys), None), text or "")
         return Finding(
             event.what.code,
             event.severity,
@@ -236,7 +242,7 @@ class Run(Analysed):
         fix: str,
         details: Sequence[str] = (),
     ) -> Finding:
-        """A fault of the data, in the files under the first of ``keys``."""
+        """A finding about the data, in the files under the first of ``keys``."""
         cases = sorted(reasons)
         named = f"in {share(len(cases), len(self.cases))}: {case_names(self.cases, cases, keys[0])}"
         by_case = {case: Reason(keys[0], reason) for case, reason in reasons.items()}

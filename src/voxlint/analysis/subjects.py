@@ -9,7 +9,7 @@ from itertools import islice
 from operator import is_
 from typing import Any
 
-from voxlint.analysis.dataset_items import Reading
+from voxlint.analysis.datasets.items import Reading
 from voxlint.analysis.run import Analysed, Run
 from voxlint.model.affine import axcodes
 from voxlint.model.case import Case
@@ -24,7 +24,7 @@ def spread(run: Run) -> Sequence[int]:
 
 
 def _spread(run: Run) -> Sequence[int]:
-    """At even steps, and one for each way in which the files are stored, however rare."""
+    """Cases at even steps through the data, and one for each way in which the files are stored, however rare."""
     if len(run.order) <= MOST_COMPARED:
         return run.order
     kinds: dict[Hashable, int] = {}
@@ -79,7 +79,7 @@ class Comparison:
 
     @property
     def cases(self) -> Sequence[int]:
-        """Those of evaluation that are compared."""
+        """The cases of evaluation that are compared."""
         return spread(self.evaluation)
 
     @cached_property
@@ -96,11 +96,11 @@ class Comparison:
             and key in trained
             and key not in used_up
             and (run.keys is None or key in run.keys or (value.source and value.source.key in run.keys))
-            and run.examiner.roles.guess(key, value).name == "image"
+            and run.roles.guess(key, value).name == "image"
         ]
 
     @cached_property
     def image_names(self) -> set[Hashable]:
-        """Those keys, and the ones under which the images were loaded."""
+        """The keys in ``images``, and those under which these images were loaded."""
         ends = self.evaluation.first.ends[0].values
         return {*self.images, *(source.key for key in self.images if (source := ends[key].source))}

@@ -12,14 +12,14 @@ from monai.transforms import Randomizable
 from torch.utils.data import ConcatDataset, DataLoader, Subset, default_collate, default_convert
 
 from voxlint.analysis.batches.blame import blame
-from voxlint.analysis.constructor_options import layers_of, unchecked_options
-from voxlint.analysis.dataset_items import is_stream
-from voxlint.analysis.loader import Loader, Workers, workers_of
-from voxlint.analysis.mishaps import Mishaps
-from voxlint.analysis.own_dataset import OwnPipeline, own_pipeline
-from voxlint.analysis.sampling import Sampling, sampling_of
-from voxlint.analysis.second_epoch import Epochs
-from voxlint.analysis.sections import TracedPart, branches_of, sections_of, traced_parts
+from voxlint.analysis.datasets.constructor_options import layers_of, unchecked_options
+from voxlint.analysis.datasets.items import is_stream
+from voxlint.analysis.datasets.loader import Loader, Workers, workers_of
+from voxlint.analysis.datasets.own_dataset import OwnPipeline, own_pipeline
+from voxlint.analysis.datasets.sampling import Sampling, sampling_of
+from voxlint.analysis.datasets.second_epoch import Epochs
+from voxlint.analysis.datasets.sections import TracedPart, branches_of, sections_of, traced_parts
+from voxlint.analysis.incidents import Incidents
 from voxlint.analysis.subjects import GivenDataset
 from voxlint.api import arguments
 from voxlint.api.item_inspection import ItemInspection
@@ -28,7 +28,7 @@ from voxlint.api.pipeline import repairable
 from voxlint.api.pipeline_inspection import PipelineInspection
 from voxlint.checks import find_all, load_checks
 from voxlint.checks.catalog import Ignored
-from voxlint.model.finding import SEVERITIES
+from voxlint.model.finding import gravest_first
 from voxlint.model.layout import Batching
 from voxlint.report.assemble import assemble
 from voxlint.report.content import Subject
@@ -41,7 +41,7 @@ from voxlint.trace.dataset_pipeline import DatasetPipeline, pipeline_of
 
 
 class DatasetCheck:
-    """Its ``inspection`` is run, and then its ``report`` can be had."""
+    """The check of one data set or loader. Its ``inspection`` is run, and then its ``report`` can be had."""
 
     inspection: PipelineInspection | ItemInspection
 
@@ -62,6 +62,7 @@ class DatasetCheck:
         loader = given if isinstance(given, DataLoader) else None
         whole: Any = given if loader is None else loader.dataset
         self._has_loader, self._options = loader is not None, {"keys": keys, **options}
+        self.labels = arguments.key_list(options.get("labels"), "labels")
         self.workers = Workers() if loader is None else workers_of(loader)
         self._sampling = Sampling() if loader is None else sampling_of(loader, timeout)
         self._unchecked = [*unchecked_options(given), *self._sampling.unchecked]
@@ -114,7 +115,7 @@ class DatasetCheck:
         return self.workers.are_processes and (self.inspection.runs_user_code or not is_seeded)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A cache need not travel to a worker."""
+        """Leave out the data set where no check needs it, since a cache need not travel to a worker."""
         return vars(self) if self._whole is not None else {**vars(self), "dataset": None}
 
     def subject(self, ignored: Ignored, timeout: float) -> Subject:
@@ -134,9 +135,9 @@ class DatasetCheck:
             report = with_own_steps(inspection, self._own, self._options, self._traced)
             findings, kept, hidden = list(report.findings), [], 0
         loader = self._loader(report)
-        findings += find_all(loader, Mishaps(self._sampling.incidents))
+        findings += find_all(loader, Incidents(self._sampling.incidents))
         others, also_hidden = ignored.sift(lambda: findings, report.cases)
-        kept = sorted([*kept, *others], key=lambda f: SEVERITIES.index(f.severity))
+        kept = gravest_first([*kept, *others])
         unchecked = [*report.unchecked, *self._unchecked, *self._left_out(loader)]
         return replace(report, findings=kept, unchecked=unchecked, ignored=hidden + also_hidden)
 

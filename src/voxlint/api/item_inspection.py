@@ -7,7 +7,7 @@ from copy import copy
 from functools import cached_property
 from typing import Any
 
-from voxlint.analysis.dataset_items import (
+from voxlint.analysis.datasets.items import (
     ItemReader,
     Raised,
     Reading,
@@ -16,7 +16,7 @@ from voxlint.analysis.dataset_items import (
     is_plain_data,
     is_stream,
 )
-from voxlint.analysis.mishaps import Mishaps
+from voxlint.analysis.incidents import Incidents
 from voxlint.analysis.subjects import GivenDataset, ReadItems
 from voxlint.api.inspection import Division
 from voxlint.checks import find_all, load_checks
@@ -33,13 +33,15 @@ MOST_SHARES = 16
 
 
 class ItemInspection:
+    """Examines a data set by reading its items."""
+
     items: ReadItems  # once the results are gathered
 
     def __init__(self, dataset: Any, batching: Batching, max_items: int | None = None) -> None:
         self.dataset, self._batching, self._max_items = dataset, batching, max_items
         self._redraws, self._is_plain = True, is_plain_data(dataset)
         self.runs_user_code = not self._is_plain or style_of(batching.collate_fn) == "custom"
-        load_checks(GivenDataset, ReadItems, Mishaps)
+        load_checks(GivenDataset, ReadItems, Incidents)
 
     @cached_property
     def unusable(self) -> list[Finding]:
@@ -48,7 +50,7 @@ class ItemInspection:
 
     @cached_property
     def length(self) -> int | None:
-        """``None`` for a stream."""
+        """The number of items, or ``None`` for a stream."""
         if self.unusable or is_stream(self.dataset):
             return 0 if self.unusable else None
         with calls.user_call("length"):
@@ -66,7 +68,10 @@ class ItemInspection:
         return ItemReader(self.dataset, self._batching, self.count if self._redraws else None, self._is_plain)
 
     def divide(self, on_executor: bool) -> Division:
-        """A data set may keep state from item to item, so it is split only where the caller asks for that."""
+        """Share the items out.
+
+        A data set may keep state from item to item, so it is split only where the caller asks for that.
+        """
         count = self.count
         size = max(1, -(-count // MOST_SHARES) if on_executor and self.length else count)
         self._redraws = size >= count
@@ -96,11 +101,12 @@ class ItemInspection:
         if not self._is_plain:
             yield f"any random draws beyond the {counted(reading.epochs, 'epoch')} read"
         if self.length is None and (read == self.count or reading.raised):
-            yield f"any items after the first {read:,}" + " (max_items)" * (not reading.raised)
+            clause = f"any items after the first {read:,}"
+            yield clause if reading.raised else f"{clause} (max_items)"
         if self.length is None and holds_iterator(self.dataset):
             yield "whether the data set can start again, since it holds an iterator"
 
     def subjects(self) -> list[object]:
-        """For ``find_all``."""
-        mishaps = Mishaps(calls.known_incidents(self._check), self.items.cases)
-        return [GivenDataset(self.dataset) if self.unusable else self.items, mishaps]
+        """What the checks are to judge."""
+        subject = Incidents(calls.known_incidents(self._check), self.items.cases)
+        return [GivenDataset(self.dataset) if self.unusable else self.items, subject]

@@ -25,14 +25,14 @@ def canonical_order(samples: Sequence[Sample]) -> list[int]:
     return sorted(range(len(samples)), key=names.__getitem__)
 
 
-def witnesses(samples: Sequence[Sample], order: Sequence[int]) -> tuple[Sample, ...]:
+def spread_samples(samples: Sequence[Sample], order: Sequence[int]) -> tuple[Sample, ...]:
     """A few cases from all over the data, which speak for it where not every case can be read."""
     count = min(len(order), MOST_WITNESSES)
     return tuple(samples[order[number * len(order) // count]] for number in range(count))
 
 
 def _may_count(held: object) -> bool:
-    """A number or an id may follow the place in the list, as files and arrays do not."""
+    """Whether an entry may follow its case's place in the list, as a number or an id may and a file does not."""
     return isinstance(held, int | float | np.generic) or (isinstance(held, str) and not {*held} & {*"./\\"})
 
 

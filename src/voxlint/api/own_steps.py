@@ -6,13 +6,14 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
-from voxlint.analysis.own_dataset import OwnPipeline, pipeline_built_in_item
-from voxlint.analysis.sections import TracedPart
+from voxlint.analysis.datasets.own_dataset import OwnPipeline, pipeline_built_in_item
+from voxlint.analysis.datasets.sections import TracedPart
 from voxlint.api.item_inspection import ItemInspection
 from voxlint.api.pipeline import run_check
 from voxlint.checks import find_all
 from voxlint.engine.plan import Plan
 from voxlint.model.case import Case
+from voxlint.model.causes import IN_A_DATASET, fold
 from voxlint.model.finding import Finding, Gap, Wording
 from voxlint.model.value import ARRAY_KINDS
 from voxlint.model.wording import counted, listed, verb
@@ -26,7 +27,10 @@ _MAY_BE_MENDED = "the data set's own code may mend this"
 def with_own_steps(
     inspection: ItemInspection, own: OwnPipeline | None, options: Mapping[str, Any], parts: Sequence[TracedPart] = ()
 ) -> Report:
-    """``options`` are those of ``check_pipeline``. Of several ``parts``, the table shows the first at fault."""
+    """The report on a data set that was read, with the findings on the steps that it calls.
+
+    ``options`` are those of ``check_pipeline``. Of several ``parts``, the table shows the first at fault.
+    """
     findings, unchecked = find_all(*inspection.subjects()), list(inspection.unchecked())
     cases, subject = list(inspection.items.cases), Subject(None, (), inspection.items.batching)
     if not parts:
@@ -58,10 +62,11 @@ def with_own_steps(
     if unseen := len(cases) - sum(len(report.cases) for _, report in reports):
         where = f"of {counted(unseen, 'item')}" if len(parts) > 1 else f"beyond the first {len(shown.cases):,} items"
         unchecked.append(f"alignment and label values {where}")
-    unchecked += ["the option expect, since the data set changes what its steps give"] * bool(options.get("expect"))
+    if options.get("expect"):
+        unchecked.append("the option expect, since the data set changes what its steps give")
     return replace(
         shown,
-        findings=_joined(findings, of_steps),
+        findings=fold([*of_steps, *findings], IN_A_DATASET),
         cases=cases,
         shown_case=shown_part.cases[shown.shown_case],
         subject=subject,
@@ -75,24 +80,20 @@ def _has_two_images(case: Case) -> bool:
 
 
 def _traced(inspection: ItemInspection, own: OwnPipeline, cases: Sequence[int], options: Mapping[str, Any]) -> Report:
-    """With the cases numbered from 0."""
+    """The report on the steps of one part, with its cases numbered from 0."""
     pipeline, uncollated = own.pipeline, replace(inspection.items.batching, collate_fn=list)
     given = {name: value for name, value in options.items() if name not in ("keys", "expect")}
     samples = pipeline.samples[: len(cases)]
     traced = run_check(pipeline.transform, options["keys"], samples, uncollated, source=pipeline, **given)
     raised = {number for number, case in enumerate(cases) if case in inspection.items.reading.raised}
-    return replace(
-        traced,
-        findings=[*_lasting(traced, own, raised), *_mask_left_behind(own, len(cases))],
-        unchecked=[
-            *traced.unchecked,
-            *["what the data set's own code does to alignment and labels"] * (not own.is_whole),
-        ],
-    )
+    findings, unchecked = [*_lasting(traced, own, raised), *_mask_left_behind(own, len(cases))], list(traced.unchecked)
+    if not own.is_whole:
+        unchecked.append("what the data set's own code does to alignment and labels")
+    return replace(traced, findings=findings, unchecked=unchecked)
 
 
 def _in_the_whole(finding: Finding, cases: Sequence[int], is_shown: bool) -> Finding:
-    """Its message keeps the numbers of its own part."""
+    """The finding with its cases numbered in the whole data set. Its message keeps the numbers of its own part."""
 
     def reworded(wording: Wording) -> Wording:
         reasons = {cases[case]: reason for case, reason in wording.reasons.items()}
@@ -111,7 +112,10 @@ def _of_parts(found: Sequence[tuple[int, Finding]]) -> Finding:
 
 
 def _mask_left_behind(own: OwnPipeline, count: int) -> list[Finding]:
-    """The data set's own code may repeat a fixed move, but not a draw."""
+    """The finding on a mask that misses the image's random moves.
+
+    The data set's own code may repeat a fixed move, but not a draw.
+    """
     steps = Plan(own.pipeline.transform, find_rule, own.pipeline.arrays).steps if own.mask_beside else []
     return [
         Finding(
@@ -130,7 +134,7 @@ def _mask_left_behind(own: OwnPipeline, count: int) -> list[Finding]:
 
 
 def _lasting(traced: Report, own: OwnPipeline, raised: Set[int]) -> Iterator[Finding]:
-    """The data set may catch what a step raises, and mend what one leaves."""
+    """The findings on the steps, as notes where the data set may catch what a step raises or mend what one leaves."""
     is_random = any(step.random for step in traced.steps)
     for finding in (finding for finding in traced.findings if finding.code != "changed-in-place"):
         finding = replace(finding, edits=(), raises_at="item" if finding.severity == "error" else None)
@@ -142,17 +146,3 @@ def _lasting(traced: Report, own: OwnPipeline, raised: Set[int]) -> Iterator[Fin
             finding = finding.reworded(lambda words: words._replace(details=(*words.details, _MAY_BE_MENDED)))
             finding = replace(finding, severity="note")
         yield finding
-
-
-def _joined(read: Sequence[Finding], traced: list[Finding]) -> list[Finding]:
-    """An item that raises is explained by the step's own finding."""
-    unexplained = []
-    for finding in read:
-        causes = (
-            at for at, cause in enumerate(traced) if cause.severity == "error" and finding.cases[0] in cause.cases
-        )
-        if finding.code == "item-raises" and finding.severity == "error" and (at := next(causes, None)) is not None:
-            traced[at] = replace(traced[at], cases=tuple(sorted({*traced[at].cases, *finding.cases})))
-        else:
-            unexplained.append(finding)
-    return traced + unexplained

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from copy import copy
+from dataclasses import replace
 from threading import get_ident
 from typing import Any
 
-from voxlint.analysis.cache_entries import is_filled
+from voxlint.analysis.datasets.cache_entries import is_filled
+from voxlint.analysis.datasets.second_epoch import Epochs
 from voxlint.analysis.examiner import Examined, Examiner, Options
-from voxlint.analysis.mishaps import Mishaps
+from voxlint.analysis.incidents import Incidents
 from voxlint.analysis.run import Run
-from voxlint.analysis.second_epoch import Epochs
 from voxlint.api import arguments
-from voxlint.api.array_pipelines import batching_by_keys, in_array_terms, in_zipped_terms
+from voxlint.api.array_pipelines import batching_by_keys, in_zipped_terms
 from voxlint.api.inspection import Division
-from voxlint.api.order import canonical_order, witnesses
+from voxlint.api.order import canonical_order, spread_samples
 from voxlint.checks import find_all, load_checks
 from voxlint.engine.aliases import identifies
 from voxlint.engine.context import Scope
@@ -25,8 +26,10 @@ from voxlint.model.case import Case, Sample
 from voxlint.model.event import Event
 from voxlint.model.finding import Finding
 from voxlint.model.layout import Batching, Layout
+from voxlint.model.names import KeyRoles
 from voxlint.model.observations import UncheckedCase
 from voxlint.model.size import Size
+from voxlint.model.spelling import Spelling
 from voxlint.report.content import Subject
 from voxlint.runtime import calls
 from voxlint.runtime.crew import Cases
@@ -44,6 +47,8 @@ FEWEST_CASES, FEWEST_WITH_VOXELS = 256, 4
 
 
 class PipelineInspection:
+    """Examines a pipeline by tracing each of its cases."""
+
     run: Run  # once the results are gathered
 
     def __init__(
@@ -73,7 +78,9 @@ class PipelineInspection:
         arrays = source.arrays if source else are_arrays(transform, together, samples, arrays)
         self._source = (source or DatasetPipeline(None, ()))._replace(samples=(), seeders=())
         store = self._source.store
-        given: Any = placeholder_sample([transform], together, arrays) if samples is None else samples
+        given: Any = samples
+        if samples is None:
+            given = placeholder_sample([transform], together, arrays, KeyRoles(label_keys))
         is_example = no_sample or (arguments.is_one_value if arrays else arguments.is_one_sample)(given)
         if arrays:
             given = [given[ARRAY_KEY]] if no_sample else [given] if is_example else list(given)
@@ -83,7 +90,7 @@ class PipelineInspection:
         self.subject = Subject(transform, given, batching, None, arguments.expected_shapes(expect))
         self._samples: Any = cases
         self._order, scope = canonical_order(cases), Scope(example=is_example, no_sample=no_sample)
-        seen = witnesses(cases, self._order)
+        seen = spread_samples(cases, self._order)
         self.options = Options(
             together,
             label_keys,
@@ -105,7 +112,7 @@ class PipelineInspection:
         self._first: Trace | None = None
         if self.runs_user_code:
             self._examiners = {}
-            load_checks(Run, Mishaps, Epochs)  # once, not in every worker
+            load_checks(Run, Incidents, Epochs)  # once, not in every worker
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_examiners": {}, "_first": None}
@@ -113,7 +120,7 @@ class PipelineInspection:
     def divide(self, on_executor: bool) -> Division:
         order, voxels = self._order, self.options.voxels
         if not self._probes:
-            files = (held for sample in self.options.witnesses for held in sample.values() if identifies(None, held))
+            files = (held for sample in self.options.sampled for held in sample.values() if identifies(None, held))
             light = len(order) > 1 and not voxels and all(str(file).endswith((".nii", ".nii.gz")) for file in files)
             return Division([order], fixed=False, heavy=voxels, light=light)
         size = max(-(-len(order) // MOST_SHARES), FEWEST_WITH_VOXELS if voxels else FEWEST_CASES)
@@ -127,7 +134,7 @@ class PipelineInspection:
             yield examiner.judge(traced)
 
     def _examiner(self) -> Examiner:
-        """One for each thread. A forked worker carries on with the lead's."""
+        """This thread's examiner. A forked worker carries on with the lead's."""
         thread = next(iter(self._examiners), 0) if calls.in_worker() else get_ident()
         return self._examiners.get(thread) or self._examiners.setdefault(thread, self._new_examiner())
 
@@ -152,7 +159,8 @@ class PipelineInspection:
         columns = (ARRAY_KEY,) if self.options.arrays else self._source.columns
         batching = batching_by_keys(batching, columns) if columns else batching
         self.patch_counts: dict[int, Size] = {}
-        self.run = Run(self._examiner(), self._samples, batching, self.subject.expect, self._order)
+        spelling = Spelling(keyed=not (self.options.arrays or self._source.is_zipped))
+        self.run = Run(self._examiner(), self._samples, batching, self.subject.expect, self._order, spelling)
         self._check = calls.present_check()
         if self._first is not None:
             self.run.keep(self._order[0], self._first)
@@ -165,7 +173,7 @@ class PipelineInspection:
             self._require_names("labels", self.options.labels)
 
     def _split(self, case: int, result: Examined) -> Examined:
-        """Each of its patches is an item."""
+        """The result with each of the case's patches as an item."""
         outputs = result.case.outputs
         self.patch_counts.update((case, layout.patches[0]) for layout in outputs if layout.patches)
         items = tuple(dict.fromkeys(Layout(layout.leaves, layout.patches[1:]) for layout in outputs))
@@ -183,20 +191,25 @@ class PipelineInspection:
         return any(array_kind(held) and held.ndim > 1 for held in self._samples[self._order[0]].values())
 
     def subjects(self) -> list[object]:
-        """For ``find_all``."""
+        """What the checks are to judge."""
         incidents = calls.known_incidents(self._check)
-        return [self.run, Mishaps(incidents, self.run.cases, self.run.steps)] if incidents else [self.run]
+        return [self.run, Incidents(incidents, self.run.cases, self.run.steps)] if incidents else [self.run]
 
     def findings(self, are_kept: bool = True) -> list[Finding]:
-        """``are_kept`` says that what an epoch changes in the data is there in the next."""
+        """The findings of all checks. ``are_kept`` says that what an epoch changes in the data is there in the next."""
         self.epochs = Epochs(self.run, self._source.store, are_kept)
-        found = find_all(*self.subjects(), *[self.epochs] * bool(self._source.store or calls.in_worker()))
+        subjects = self.subjects()
+        if self._source.store or calls.in_worker():
+            subjects.append(self.epochs)
+        found = find_all(*subjects)
         if self._source.is_zipped:
             found = [in_zipped_terms(finding, self.run) for finding in found]
-        return list(map(in_array_terms, found)) if self.options.arrays or self._source.is_zipped else found
+        if self.run.spelling.keyed:
+            return found
+        return [replace(finding, edits=()) for finding in found]  # edits are for dictionary transforms
 
     def _require_names(self, name: str, keys: Sequence[Hashable] | None) -> None:
-        """A key that a step needs and the sample lacks is a finding; one that nothing knows of is a wrong argument."""
+        """Raise for a key that nothing knows of. One that a step needs and the sample lacks is a finding instead."""
         run = self.run
         if all(key in run.samples[run.first_case] for key in keys or ()) or run.first.context.unseen_keys:
             return

@@ -93,7 +93,10 @@ def _joint(subjects: Sequence[Subject]) -> Subject:
 
 
 def _step_ids(check: DatasetCheck) -> StepIds:
-    """MONAI goes by the steps' classes where the process spawns, and for what a cache on disk holds."""
+    """How ``Invertd`` will recognise this loader's steps.
+
+    MONAI goes by the steps' classes where the process spawns, and for what a cache on disk holds.
+    """
     if (get_start_method(allow_none=True) or get_all_start_methods()[0]) == "spawn":
         return "by class"
     if check.workers.start_afresh:
@@ -103,7 +106,7 @@ def _step_ids(check: DatasetCheck) -> StepIds:
 
 @dataclass(frozen=True)
 class _Conclusion:
-    """Runs where the user's code may, once the loaders' cases are examined."""
+    """Makes the report once the loaders' cases are examined. It runs where the user's code may."""
 
     checks: Sequence[DatasetCheck]
     step_ids: Sequence[StepIds]
@@ -141,7 +144,7 @@ class _Conclusion:
         takes_arrays = check.pipeline is not None and (check.pipeline.arrays or check.pipeline.is_zipped)
         store = check.pipeline.store if check.pipeline else None
         tracing = StepTracing(step_ids, store.steps if store and store.whole else 0)
-        loading = Loading(report.cases, check.batching, run, dataset, tracing, self.voxels, takes_arrays)
+        loading = Loading(report.cases, check.batching, run, dataset, tracing, self.voxels, takes_arrays, check.labels)
         return CheckedLoader(report, loading)
 
 

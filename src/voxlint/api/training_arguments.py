@@ -49,9 +49,11 @@ def require_in_place(name: str, given: Any) -> None:
     if name == "model" and not isinstance(given, nn.Module):
         hint = "load a state dict into the network first" if isinstance(given, Mapping) else _ORDER
         raise TypeError(f"model must be a torch.nn.Module, not a {type(given).__name__}; {hint}")
-    is_steps = name.startswith("post") and isinstance(given, list | tuple)
-    for part in () if name not in _CALLS else given if is_steps else [given]:
-        _require_call(name, part)
+    if name.startswith("post") and isinstance(given, list | tuple):
+        for step in given:
+            _require_call(name, step)
+    elif name in _CALLS:
+        _require_call(name, given)
 
 
 def _require_call(name: str, part: Any) -> None:
@@ -86,7 +88,10 @@ def gpu_bytes(model: nn.Module) -> int | None:
 
 
 def parts_off_gpu(model: nn.Module | None, **others: Any) -> Parts:
-    """A worker cannot use the GPU, so what lives there is copied first: the network without its weights."""
+    """The parts, fit for a worker.
+
+    A worker cannot use the GPU, so what lives there is copied first: the network without its weights.
+    """
     parts = Parts(**{name: on_cpu(part) for name, part in others.items()})
     if model is None:
         return parts

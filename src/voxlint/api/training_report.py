@@ -6,11 +6,11 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from voxlint.api.array_pipelines import in_array_terms
-from voxlint.api.training_causes import across_splits, drop_repeats, with_symptoms
 from voxlint.checks import find_all, internal_error
-from voxlint.model.finding import SEVERITIES, Finding, Gap, Wording
+from voxlint.model.causes import ACROSS_SPLITS, AFTER_THE_LOADER, fold
+from voxlint.model.finding import Finding, Gap, Wording, gravest_first
 from voxlint.model.size import public
+from voxlint.model.spelling import Spelling
 from voxlint.model.step import Step
 from voxlint.model.wording import listed, quoted
 from voxlint.replay.confirm import Confirmation, Reproduction
@@ -19,7 +19,7 @@ from voxlint.replay.repair import Repaired
 from voxlint.report.assemble import assemble
 from voxlint.report.report import Report
 from voxlint.runtime.private_names import gaps_for
-from voxlint.training.faults import TITLES, NotFollowed, Split
+from voxlint.training.faults import TITLES, NotFollowed, Part, Split
 from voxlint.training.follow import follow_training
 from voxlint.training.loading import Loading
 from voxlint.training.network import Network
@@ -30,6 +30,8 @@ from voxlint.training.validation import Validation
 NOT_GIVEN = "(not given)"
 _OPEN = {
     "cannot run": "{part}, as {error}",
+    "raises": "what {part} makes of a right answer, since it raises",
+    "stopped": "what validation makes of a right answer, since {part} raises",
     "output": "{part}, since the network returns no tensor",
     "behaviour": "what {part} makes of a right answer, which could not be told",
     "activation": "the network's last activation, which could not be told",
@@ -40,6 +42,8 @@ _OPEN = {
 
 
 class CheckedLoader(NamedTuple):
+    """A loader's own report, and what it feeds the network."""
+
     report: Report
     loading: Loading
 
@@ -52,7 +56,10 @@ class Entries:
     label: Hashable = None
 
     def resolved(self, loading: Loading) -> Entries:
-        """A tuple's entries may have been traced under names, so a position serves for those too."""
+        """The entries as keys of the batch.
+
+        A tuple's entries may have been traced under names, so a position serves for those too.
+        """
         known = list(loading.entries)
 
         def key_of(name: str, key: Hashable) -> Hashable:
@@ -67,7 +74,7 @@ class Entries:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class TrainingReport(Report):
-    """Its cases and steps are those of training, and then those of validation."""
+    """The report of ``check_training``. Its cases and steps are those of training, and then those of validation."""
 
     splits: Mapping[str, Report] = field(default_factory=dict)  # each loader's own report, as by ``check_dataset``
     shown_validation_case: int | None = None  # as an index of ``cases``
@@ -83,7 +90,7 @@ class TrainingReport(Report):
         return training.preview(case, seed=seed)
 
     def confirm(self) -> Confirmation:
-        """Run the loaders on the cases that witness their errors. The later parts were already run when they raised."""
+        """Run the loaders on the cases that show their errors. The later parts were already run when they raised."""
         outcomes = [outcome for report in self.splits.values() for outcome in report.confirm()]
         own = {outcome.finding.code for outcome in outcomes}
         later = (f for f in self.findings if f.severity == "error" and f.code not in own)
@@ -111,15 +118,16 @@ class Follower:
             network = self._network = self._network or Network(parts.network)
             if (feed := checked.loading.feed(self._entries.image, self._entries.label)) is None:
                 return _noting(report, _no_feed(checked))
-            followed = Followed(split, feed, parts, report.cases, len(report.steps))
+            spelling = Spelling(keyed=not (checked.loading.takes_arrays or isinstance(feed.image, int)))
+            followed = Followed(split, feed, parts, report.cases, len(report.steps), spelling=spelling)
             if split == "training":
                 follow_training(followed, network)
                 self._trained = followed
             else:
                 Validation(followed, network, checked.loading, self._trained).follow()
                 if self._trained:
-                    drop_repeats(followed, self._trained)
-            return _with_rows(_extended(report, followed, network, checked.loading), followed, checked.loading)
+                    followed.drop_repeats(self._trained)
+            return _with_rows(_extended(report, followed, network), followed, checked.loading)
         except Exception as error:
             failure = internal_error.finding(error, f"the network and what follows it in {split}")
             return replace(report, findings=[*report.findings, failure])
@@ -138,39 +146,39 @@ def _noting(report: Report, *clauses: str) -> Report:
     return replace(report, unchecked=list(dict.fromkeys((*report.unchecked, *clauses))))
 
 
-def _extended(report: Report, followed: Followed, network: Network, loading: Loading) -> Report:
+def _extended(report: Report, followed: Followed, network: Network) -> Report:
     unchecked: list[str] = [*gaps_for("training")]
     for fault in followed.of_kind(NotFollowed):
         clause = _OPEN[fault.why].format(part=f"the {TITLES[fault.part]}", error=fault.error)
         unchecked.append(clause if fault.why == "real labels" else Gap(clause))
     if network.is_real and ("network", 0) in followed.shapes:
-        unchecked.append(
-            "the network's memory"
-            + " and its true input size" * network.was_shrunk
-            + ", since it had to be run for real"
-        )
+        unknown = "the network's memory and its true input size" if network.was_shrunk else "the network's memory"
+        unchecked.append(f"{unknown}, since it had to be run for real")
     parts, feed = followed.parts, followed.feed
     if feed.label is None and (parts.loss if followed.split == "training" else parts.metric) is not None:
         part = "loss" if followed.split == "training" else "metric"
         why = "is text" if feed.text else "cannot be told (label= names it)"
         unchecked.append(Gap(f"the {part}, since the batch's label {why}"))
     elif feed.label is not None and not feed.labels.complete:
-        unchecked.append(
-            "the classes of every label" + " (voxels=True reads them)" * bool(feed.labels.rows and not feed.real_labels)
-        )
+        hint = " (voxels=True reads them)" if feed.labels.rows and not feed.real_labels else ""
+        unchecked.append(f"the classes of every label{hint}")
     bound = {"training_step" if followed.split == "training" else "validation_case": followed.least_bytes}
     found = find_all(followed)
-    if loading.takes_arrays or isinstance(feed.image, int):
-        found = [finding if finding.code == "wrong-inversion" else in_array_terms(finding) for finding in found]
-    return replace(
-        _noting(report, *unchecked),
-        findings=with_symptoms(report.findings, found),
-        memory=report.memory._replace(**bound),
-    )
+    folded = fold([*report.findings, *found], AFTER_THE_LOADER)
+    if _has_wrong_size(found) and not _has_wrong_size(folded):
+        unchecked.append(Gap("whether the network takes the size that the mended pipeline gives"))
+    return replace(_noting(report, *unchecked), findings=folded, memory=report.memory._replace(**bound))
+
+
+def _has_wrong_size(findings: Sequence[Finding]) -> bool:
+    return any((finding.code, finding.variant) == ("network-raises", "size") for finding in findings)
 
 
 def _with_rows(report: Report, followed: Followed, loading: Loading) -> Report:
-    """One case is shown from its files to the last part, and a part that fails on some has one of those shown."""
+    """The report with a row for each part after the loader.
+
+    One case is shown from its files to the last part, and a part that fails on some has one of those shown.
+    """
     at_fault = [f for f in report.findings if f.severity != "note" and not f.of_pipeline and f.cases]
     if loading.run is not None and at_fault and report.shown_case not in at_fault[0].cases:
         other = assemble(loading.run, at_fault)
@@ -198,34 +206,32 @@ def _rows(followed: Followed, case: int, last: Step | None) -> Iterator[Step]:
 
 def left_out(parts: Parts, has_validation: bool) -> list[str]:
     """Clauses for the parts that were not given, or that need one that was not."""
-    names = ("network", "loss", "inferer", "post_pred", "metric")
-    absent = [f"the {TITLES[name]}" for name in names if getattr(parts, name) is None]  # type: ignore[index]
-    absent += [] if has_validation else ["the validation data"]
-    needs = "the network" if parts.network is None else "val_loader"
-    idle = [
-        name
-        for name in (names if parts.network is None else ("inferer",) * (not has_validation))
-        if getattr(parts, name) is not None
-    ]
+    names: tuple[Part, ...] = ("network", "loss", "inferer", "post_pred", "metric")
+    absent = [f"the {TITLES[name]}" for name in names if getattr(parts, name) is None]
+    if not has_validation:
+        absent.append("the validation data")
     clauses = [f"{listed(absent)} {NOT_GIVEN}"] if absent else []
-    if idle:
-        clauses.append(Gap(f"{listed(f'the {TITLES[name]}' for name in idle)}, for want of {needs}"))  # type: ignore[index]
+    if parts.network is None:
+        if idle := [f"the {TITLES[name]}" for name in names if getattr(parts, name) is not None]:
+            clauses.append(Gap(f"{listed(idle)}, for want of the network"))
+    elif parts.inferer is not None and not has_validation:
+        clauses.append(Gap("the inferer, for want of val_loader"))
     return clauses
 
 
 def joined(training: Report, validation: Report | None, own: Mapping[str, Report]) -> TrainingReport:
-    """Messages keep the numbers of their own split, and indices run through both."""
+    """One report on both splits. Messages keep the numbers of their own split, and indices run through both."""
     training = TrainingReport(**vars(training), splits=own)
     findings = [replace(finding, split="training") for finding in training.findings]
     if validation is None:
-        return replace(training, findings=_sorted(training.findings))
+        return replace(training, findings=gravest_first(training.findings))
     shifted = [_shifted(len(training.steps), len(training.cases), finding) for finding in validation.findings]
     steps = [replace(step, split="training") for step in training.steps]
     steps += [replace(step, index=len(training.steps) + step.index, split="validation") for step in validation.steps]
     splits = (("training", training), ("validation", validation))
     return replace(
         training,
-        findings=_sorted(across_splits(findings, shifted)),
+        findings=gravest_first(fold([*findings, *shifted], ACROSS_SPLITS)),
         steps=steps,
         cases=[case._replace(split=name) for name, report in splits for case in report.cases],
         shown_validation_case=len(training.cases) + validation.shown_case if validation.cases else None,
@@ -237,16 +243,16 @@ def joined(training: Report, validation: Report | None, own: Mapping[str, Report
     )
 
 
-def _sorted(findings: Sequence[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
-
-
 def _shifted(steps: int, cases: int, finding: Finding) -> Finding:
-    """A finding on both splits comes with its ``split`` set, and names them itself."""
+    """A finding of validation, with its steps and cases numbered after those of training.
+
+    A finding on both splits comes with its ``split`` set, and names them itself.
+    """
 
     def reworded(wording: Wording) -> Wording:
         reasons = {case + cases: reason for case, reason in wording.reasons.items()}
-        return wording._replace(message="in validation, " * (not finding.split) + wording.message, reasons=reasons)
+        message = wording.message if finding.split else f"in validation, {wording.message}"
+        return wording._replace(message=message, reasons=reasons)
 
     return replace(
         finding.reworded(reworded),

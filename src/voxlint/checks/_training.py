@@ -26,7 +26,7 @@ SOFT_SCORES = "compute it on probabilities, with no argmax, threshold, cast to i
 
 
 def part_name(followed: Followed, fault: TrainingFault) -> str:
-    """``the loss (DiceLoss)``."""
+    """The name of a part in a message, such as ``the loss (DiceLoss)``."""
     held = followed.places.get((fault.part, fault.position))
     return f"the {TITLES[fault.part]}" + ("" if held is None else f" ({name_of(held)})")
 
@@ -40,7 +40,7 @@ def adding_channel(followed: Followed, fault: TrainingFault) -> str:
     feed, form = followed.feed, next(iter(followed.feed.forms))
     keys = [feed.image] if fault.part in ("network", "inferer") else []
     keys += [feed.label] if not keys or (form.label and len(form.label) == len(form.image)) else []
-    return f"add EnsureChannelFirstd({keys}) after loading, in each pipeline that lacks it"
+    return f"add {followed.spelling.call('EnsureChannelFirst', keys)} after loading, in each pipeline that lacks it"
 
 
 def _key(feed: Feed, fault: TrainingFault) -> Hashable:
@@ -65,6 +65,7 @@ def worded(
 ) -> Finding:
     feed, step = followed.feed, followed.step_of(fault)
     key = _key(feed, fault)
+    variant = (fault.remedy or "") if isinstance(fault, PartRaises) else ""
     singled_out = fault.cases if len(fault.cases) < len(feed.cases) else ()
     if singled_out:
         names = case_names(followed.cases, singled_out, key)
@@ -81,4 +82,6 @@ def worded(
         raises,
         raises_at=step if raises else None,
         of_pipeline=not singled_out,
+        quoted_keys=(feed.image, feed.label) if variant == "label size" else (),
+        variant=variant,
     )

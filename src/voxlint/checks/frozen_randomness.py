@@ -23,7 +23,7 @@ from collections.abc import Iterator
 
 from monai.transforms import Lambda, Lambdad, RandomizableTrait
 
-from voxlint.analysis.second_epoch import Epochs
+from voxlint.analysis.datasets.second_epoch import Epochs
 from voxlint.model.finding import Finding
 from voxlint.model.wording import listed, verb
 
@@ -31,13 +31,13 @@ CODE = "frozen-randomness"
 
 
 def find(epochs: Epochs) -> Iterator[Finding]:
-    """Steps that MONAI knows to be random share one cause, the cache's reach. Each hidden one is its own."""
+    """One finding for all steps that MONAI knows to be random, and one for each that hides its draws."""
     if (store := epochs.store) is None:
         return
     random, visits = [step for step in epochs.run.steps[: store.steps] if step.random], epochs.run.first.context.visits
     known = [step for step in random if step.within or isinstance(step.original, RandomizableTrait)]
     for steps in filter(None, [known, *([step] for step in random if step not in known)]):
-        keys = (key for step in steps for key in (visits[step.index].writes if step.index in visits else ()))
+        keys = (key for step in steps if step.index in visits for key in visits[step.index].writes)
         names = listed(f"{step}," for step in steps[:3])
         message = f"{names} {verb(steps, 'draws', 'draw')} once, for the {store.name}, and every epoch replays it"
         if steps is known:

@@ -15,7 +15,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 
-from voxlint.analysis.loader import Loader
+from voxlint.analysis.datasets.loader import Loader
 from voxlint.engine.plan import PlanStep
 from voxlint.model.finding import Finding
 from voxlint.model.wording import quoted
@@ -34,7 +34,7 @@ def find(loader: Loader) -> Iterator[Finding]:
 
 
 def _left_on_gpu(loader: Loader) -> PlanStep | None:
-    """The user's own code may bring anything back."""
+    """The step that leaves an entry on the GPU. The user's own code may bring anything back."""
     last: dict[Hashable, PlanStep] = {}
     for step in loader.steps:
         if step.rule is None:

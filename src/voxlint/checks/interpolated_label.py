@@ -40,7 +40,7 @@ def find(run: Run) -> Iterator[Finding]:
         if why == "step" and step.resampler:
             message += f" with mode '{what.mode}'"
             fix = f"give it the mode {nearest_mode(step, step.argument('mode', group.first.keys[0]))!r}"
-        yield run.finding(group, message, worded(edits) or fix, edits=edits)
+        yield run.finding(group, message, worded(edits, run.spelling) or fix, edits=edits)
 
 
 _CAUSES = {
@@ -64,4 +64,4 @@ _CAUSES = {
 
 def _images(run: Run, step: PlanStep, case: int) -> list[Hashable]:
     given = run.trace(case).context.visits[step.index].values
-    return [key for key in step.keys if key in given and run.examiner.roles.settle(key, given[key]) == "image"]
+    return [key for key in step.keys if key in given and run.roles.settle(key, given[key]) == "image"]

@@ -28,7 +28,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from voxlint.analysis.dataset_items import Raised
+from voxlint.analysis.datasets.items import Raised
 from voxlint.analysis.subjects import ReadItems
 from voxlint.model.case import Case
 from voxlint.model.finding import Finding, Reason
@@ -42,7 +42,7 @@ def find(items: ReadItems) -> Iterator[Finding]:
 
 
 def findings(raised: Mapping[int, Raised], cases: Sequence[Case], stream: bool) -> Iterator[Finding]:
-    """One for each exception class and line of code."""
+    """One finding for each exception class and line of code."""
     groups: dict[tuple[str, str, bool, str], list[int]] = {}
     for index, error in raised.items():
         groups.setdefault((error.kind or error.text, error.where, error.refused, error.step), []).append(index)
@@ -62,8 +62,9 @@ def findings(raised: Mapping[int, Raised], cases: Sequence[Case], stream: bool) 
             fix = "iterate over the data set to see the traceback, and mend the cause"
         elif kind == "IndexError" and 0 < indices[0] == len(cases) - len(indices):
             fix = f"make __len__ return {indices[0]}, the number of items that exist"
-        within = f" in {step}" + "," * bool(place) if step else ""
-        message = f"{some} {verb(indices, 'raises', 'raise')} {kind}{within}{place}"
+        if step:
+            place = f" in {step},{place}" if place else f" in {step}"
+        message = f"{some} {verb(indices, 'raises', 'raise')} {kind}{place}"
         yield Finding(
             CODE, "error", (), None, tuple(indices), message, fix, details, text, raises_at="item", reasons=reasons
         )

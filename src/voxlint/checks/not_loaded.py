@@ -18,7 +18,6 @@ from collections.abc import Iterator
 from voxlint.analysis.run import Run
 from voxlint.engine.traits import Trait
 from voxlint.model.finding import Finding, Severity
-from voxlint.model.names import named_role
 from voxlint.model.observations import NotLoaded
 from voxlint.model.wording import quoted, verb
 
@@ -26,9 +25,10 @@ _IMAGE_FILE = re.compile(r"\.(nii|nrrd|mh[ad]|dcm|png|jpe?g|bmp|tiff?|np[yz]|mgz
 
 
 def find(run: Run) -> Iterator[Finding]:
+    loader = run.spelling.name("LoadImage")
     for group in run.groups(NotLoaded):
         message = f"{run.at(group.step)}, is given {quoted(group.keys)} as a path that was never loaded"
-        yield run.finding(group, message, f"list {quoted(group.keys)} in a LoadImaged before step {group.step}")
+        yield run.finding(group, message, f"list {quoted(group.keys)} in a {loader} before step {group.step}")
     read = {
         key
         for state in run.first.context.visits.values()
@@ -40,7 +40,7 @@ def find(run: Run) -> Iterator[Finding]:
         for key, value in run.first.ends[0].values.items()
         if value.is_file
         and key not in read
-        and named_role(key) in ("image", "label")
+        and run.roles.stated(key) in ("image", "label")
         and _IMAGE_FILE.search(str(value.literal).rstrip("']"))
     ]
     if idle and not run.first.context.unseen_keys:
@@ -54,6 +54,6 @@ def find(run: Run) -> Iterator[Finding]:
             step,
             tuple(range(len(run.cases))),
             message,
-            f"add {quoted(idle)} to LoadImaged",
+            f"add {quoted(idle)} to {loader}",
             of_pipeline=True,
         )

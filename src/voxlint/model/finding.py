@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
@@ -33,6 +33,8 @@ class Reason(NamedTuple):
 
 
 class Wording(NamedTuple):
+    """The texts of a finding."""
+
     message: str
     fix: str
     details: tuple[str, ...]
@@ -70,10 +72,11 @@ class Finding:
     by_luck: bool = False  # a note on cases that pass only by their place in the list
     is_gap: bool = False  # it says that something could not be checked, and so makes the report partial
     location: str = ""  # its line in the source, where it is not that of a step
+    variant: str = ""  # which of its code's faults it is, where ``causes`` folds only some
 
     @property
     def marks_bad(self) -> bool:
-        """Whether its cases are kept out of the clean ones, where leaving others out would end their luck."""
+        """Whether its cases count as bad: it is no note, or they pass only by their place in the list."""
         return self.severity != "note" or self.by_luck
 
     @property
@@ -81,12 +84,20 @@ class Finding:
         return Wording(self.message, self.fix, self.details, self.raises, self.reasons)
 
     def reworded(self, change: Callable[[Wording], Wording]) -> Finding:
-        """Changes the shared wording too, which ``replace`` would leave stale."""
+        """A copy with ``change`` applied to both wordings. ``replace`` would leave the shared one stale."""
         return replace(self, **change(self.wording)._asdict(), shared=self.shared and change(self.shared))
 
     def published(self) -> Finding:
-        """With its private passages spelt out, and kept out of ``shared``. A report does this to its findings."""
+        """A copy with its private passages spelt out, and kept out of ``shared``.
+
+        A report does this to its findings.
+        """
         wording = self.wording
         if (full := wording.mapped(revealed)) == wording:
             return self
         return replace(self, **full._asdict(), shared=(self.shared or wording).mapped(concealed))
+
+
+def gravest_first(findings: Iterable[Finding]) -> list[Finding]:
+    """Errors, then warnings, then notes, each in the given order."""
+    return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))

@@ -11,6 +11,8 @@ from voxlint.report.content import ReportContent
 
 
 class WorkItem(NamedTuple):
+    """One case that a finding singles out, with its file and the reason."""
+
     case: str
     key: Hashable  # the entry at fault; None where that is not known
     file: str  # below the data's root; empty in a shared report
@@ -25,7 +27,9 @@ def singles_out(report: ReportContent, finding: Finding) -> bool:
 
 
 def work_items(report: ReportContent, finding: Finding, root: DataRoot) -> Iterator[WorkItem]:
-    for index in finding.cases if singles_out(report, finding) else ():
+    if not singles_out(report, finding):
+        return
+    for index in finding.cases:
         case = report.cases[index]
         key, reason = finding.reasons.get(index, (None, ""))
         file = root.shortened(case.file(_suspect(case, finding) if key is None else key))

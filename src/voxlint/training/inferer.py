@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from monai.data import MetaTensor
 
-from voxlint.training.answers import Matchup, Scene
+from voxlint.training.answers import BatchSignature, SyntheticBatch
 from voxlint.training.calls import Thrown, attempt
 from voxlint.training.devices import CannotRun
 from voxlint.training.feed import Sizes
@@ -22,6 +22,8 @@ class _Shown(BaseException):
 
 
 class Window(NamedTuple):
+    """What an inferer shows the network at once."""
+
     shape: Sizes
     dtype: str
 
@@ -56,7 +58,10 @@ class Predictor(torch.nn.Module):
 
 
 def windows(inferer: Inferer, volumes: Sequence[Sizes], dtype: str) -> dict[Sizes, Window | Thrown]:
-    """Of many volumes only the extremes are shown. Each axis of a window is then fixed, or the volume's own."""
+    """The window that the inferer cuts from each volume.
+
+    Of many volumes only the extremes are shown. Each axis of a window is then fixed, or the volume's own.
+    """
 
     def shown(shape: Sizes) -> Window | Thrown:
         window = _first_window(inferer, torch.zeros((), dtype=getattr(torch, dtype)).expand(shape))
@@ -66,7 +71,8 @@ def windows(inferer: Inferer, volumes: Sequence[Sizes], dtype: str) -> dict[Size
     for rank in {len(shape) for shape in volumes}:
         alike = [shape for shape in volumes if len(shape) == rank]
         ends = (tuple(map(end, zip(*alike))) for end in (min, max))
-        probed = {shape: shown(shape) for shape in (alike if len(alike) <= MOST_PROBED else ends)}
+        chosen = alike if len(alike) <= MOST_PROBED else ends
+        probed = {shape: shown(shape) for shape in chosen}
         seen = {shape: window for shape, window in probed.items() if isinstance(window, Window)}
         sources = _sources(seen) if len(seen) == len(probed) else None
         first = next(iter(probed.values()))
@@ -105,7 +111,7 @@ def sliced_axis(inferer: Inferer, volume: Sizes) -> int | None:
     return flat[0] if len(flat) == 1 else None
 
 
-def assemble(inferer: Inferer, window: Matchup, scores: torch.Tensor) -> object:
+def assemble(inferer: Inferer, window: BatchSignature, scores: torch.Tensor) -> object:
     """What the inferer returns where the network answers each window with its part of ``scores``.
 
     ``window`` has the network's output for one window, and that window's shape as its label. Each voxel of the made-up
@@ -120,7 +126,7 @@ def assemble(inferer: Inferer, window: Matchup, scores: torch.Tensor) -> object:
         if (looked_up != looked_up.round()).any() or looked_up.min() < 0 or looked_up.max() >= len(table):
             raise CannotRun("it changes the image's values")
         answer = table[looked_up.long()].movedim(-1, 1)
-        return Scene(window.over(tuple(shown.shape)), [(0.0,)]).returned(answer)
+        return SyntheticBatch(window.over(tuple(shown.shape)), [(0.0,)]).returned(answer)
 
     def call() -> object:
         with torch.no_grad():

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from voxlint.model.finding import SEVERITIES, Severity
 from voxlint.model.size import FILE, Shape, Size, Span, typical
-from voxlint.training.faults import NetworkRaises, Split
+from voxlint.training.faults import NetworkRaises, Remedy, Split
 from voxlint.training.feed import BatchForm, Feed, Sizes
 from voxlint.training.network import Network
 from voxlint.training.sizes import Fitting, instances
@@ -26,8 +26,13 @@ class Batch(NamedTuple):
     label_dtype: str
     severity: Severity  # of a failure on it
 
+    def size_remedy(self, output: Sizes) -> Remedy:
+        """The remedy for a label that lacks the output's size: the pipeline's fault, if the output has the image's."""
+        space = self.image[2:]
+        return "label size" if output[-len(space) :] == space else "resize"
+
     def with_image(self, image: Sizes) -> Batch:
-        """The label follows, on the axes that it shares with the image."""
+        """The batch with another image. The label follows, on the axes that it shares with the image."""
         label, rank = self.label, len(self.image) - 2
         if label is not None:
             shares_space = rank and len(label) > max(rank, 2) and label[-rank:] == self.image[2:]
@@ -38,7 +43,8 @@ class Batch(NamedTuple):
 def batches_of(feed: Feed, network: Network, is_sliced: bool = False) -> dict[Batch, list[int]]:
     found: dict[Batch, list[int]] = {}
     for form, cases in feed.forms.items():
-        form = _as_suits(form, network.first_kernel + (1,) * is_sliced) if feed.is_guessed else form
+        if feed.is_guessed:
+            form = _as_suits(form, (*network.first_kernel, 1) if is_sliced else network.first_kernel)
         image = form.image
         for shape, severity in instances(image):
             batch = Batch(shape, form.image_dtype, _label_for(form, shape), form.label_dtype, severity)
@@ -47,7 +53,7 @@ def batches_of(feed: Feed, network: Network, is_sliced: bool = False) -> dict[Ba
 
 
 def _as_suits(form: BatchForm, kernel: Sizes) -> BatchForm:
-    """Files that were not shown are taken to have the channels and the axes of the network's first convolution."""
+    """The form with the channels and the axes of the network's first convolution, for files that were not shown."""
 
     def suited(shape: Shape, channels: int) -> Shape:
         is_open = [isinstance(size, Span) and bool(size.origin & FILE) for size in shape]
@@ -70,8 +76,11 @@ def _label_for(form: BatchForm, shape: Sizes) -> Sizes | None:
 
 
 @dataclass
-class Admission:
-    """``shown`` maps each batch to what the network is shown of it: itself, or the inferer's window."""
+class InputCheck:
+    """Which of a split's batches the network takes.
+
+    ``shown`` maps each batch to what the network is shown of it: itself, or the inferer's window.
+    """
 
     network: Network
     split: Split
@@ -136,6 +145,15 @@ class Admission:
             multiple=steps,
             is_window=is_window,
         )
+
+    def cases_with_label_apart(self) -> tuple[int, ...]:
+        """The cases whose label does not have the spatial size of their image."""
+        found: set[int] = set()
+        for batch, cases in self.batches.items():
+            space = batch.image[2:]
+            if batch.label and batch.label[-len(space) :] != space:
+                found.update(cases)
+        return tuple(sorted(found))
 
     def kinds(self) -> list[tuple[Batch, Sizes, str]]:
         """One batch that runs for each way in which the loss or the metric can meet it; the largest comes first."""

@@ -17,7 +17,7 @@ from voxlint.analysis.run import Run
 from voxlint.engine.stage import Callee
 from voxlint.model.case import Case
 from voxlint.model.layout import Batching, Layout, Leaf
-from voxlint.model.names import is_target_name, named_role
+from voxlint.model.names import KeyRoles
 from voxlint.model.size import Shape, Size, combined, typical
 from voxlint.model.spec import Spec
 from voxlint.runtime.calls import user_call
@@ -45,9 +45,14 @@ class Loading:
     step_tracing: StepTracing = StepTracing()  # noqa: RUF009
     voxels: bool = False
     takes_arrays: bool = False  # its steps are array transforms
+    labels: Sequence[Hashable] | None = None  # the option, which a traced pipeline knows itself
+
+    @cached_property
+    def roles(self) -> KeyRoles:
+        return self.run.roles if self.run else KeyRoles(self.labels)
 
     def feed(self, image: Hashable, label: Hashable) -> Feed | None:
-        """``None`` where no batch comes about, or its image cannot be told."""
+        """What the loader feeds the network. ``None`` where no batch comes about, or its image cannot be told."""
         entries = self.entries
         label = self._label(entries, image) if label is None else label
         image = self._image(entries, label) if image is None else image
@@ -76,9 +81,12 @@ class Loading:
         return Feed(image, label, forms, rows, may_be_empty, self._source_axes(image), real, is_guessed, others, text)
 
     def _text_label(self, layout: Layout) -> tuple[Hashable, str] | None:
-        """As a table's reader gives its classes. MONAI's and torch's collates pass text on as it is."""
+        """The key and a value of a label that is text, as a table's reader gives its classes.
+
+        MONAI's and torch's collates pass text on as it is.
+        """
         keys = [leaf.path[0] for leaf in layout.leaves if len(leaf.path) == 1 and leaf.kind not in (*ARRAYS, "number")]
-        keys = [key for key in keys if key == 1 or is_target_name(key)]
+        keys = [key for key in keys if key == 1 or self.roles.is_target(key)]
         if len(keys) != 1 or style_of(self.batching.collate_fn) == "custom":
             return None
         case = next(index for index, case in enumerate(self.cases) if case.outputs)
@@ -91,14 +99,14 @@ class Loading:
         return {key: leaf for batch, _ in self._batches for key, leaf in batch.items()}
 
     def _role(self, key: Hashable) -> str | None:
-        role = self.run.roles(self.run.first_case).get(key) if self.run else None
-        return role.name if role else named_role(key)
+        role = self.run.reported_roles(self.run.first_case).get(key) if self.run else None
+        return role.name if role else self.roles.stated(key)
 
     def _label(self, entries: Mapping[Hashable, Leaf], image: Hashable) -> Hashable:
         others = [key for key in entries if key != image]
         preferred = (
             [key for key in others if key in ("label", 1)],
-            [key for key in others if is_target_name(key) and self._role(key) != "weight"],
+            [key for key in others if self.roles.is_target(key) and self._role(key) != "weight"],
             [key for key in others if self._role(key) in ("label", "class")],
             [key for key in others if key not in ("image", 0)] if len(entries) == 2 else [],
         )
@@ -130,7 +138,10 @@ class Loading:
         return batches
 
     def _padded(self, sizes: Collection[int]) -> Iterator[tuple[dict[Hashable, Leaf], list[int]]]:
-        """Where batches are drawn, those of the list's order, which shuffling can give too."""
+        """The batches of a collate that pads.
+
+        Where they are drawn, those of the list's order stand in, which shuffling can give too.
+        """
         in_order = replace(self.batching, epoch=replace(self.batching.epoch, in_order=True))
         for batch in self.batching.batches(len(self.cases)) or in_order.batches(len(self.cases)) or ():
             cases = [case for case in batch if case < len(self.cases)]
@@ -190,7 +201,10 @@ class Loading:
         return None
 
     def _source_axes(self, key: Hashable) -> tuple[int | None, ...]:
-        """Before the first random step, since a drawn turn says nothing of the planes that are meant."""
+        """The file's axis that each spatial axis runs along.
+
+        It is taken before the first random step, since a drawn turn says nothing of the planes that are meant.
+        """
         value = None if self.run is None else self.run.first.ends[0].values.get(key)
         if value is None or value.grid.place is None or value.channel != 0:
             return ()

@@ -10,11 +10,12 @@ from typing import TypeVar
 from torch import nn
 
 from voxlint.model.case import Case
+from voxlint.model.spelling import KEYED, Spelling
 from voxlint.training.answers import Goal
 from voxlint.training.faults import BeyondMemory, Part, Split, TrainingFault
 from voxlint.training.feed import Feed, Sizes
 from voxlint.training.inferer import Inferer
-from voxlint.training.inputs import Admission
+from voxlint.training.inputs import InputCheck
 from voxlint.training.postprocessing import Metric, steps_of
 from voxlint.training.trial import Loss
 
@@ -24,7 +25,7 @@ Place = tuple[Part, int]  # a part, and the position among its steps
 
 @dataclass(frozen=True)
 class Parts:
-    """None of them holds a tensor on a GPU."""
+    """The network and the other parts after the loader. None of them holds a tensor on a GPU."""
 
     network: nn.Module | None = None
     loss: Loss | None = None
@@ -36,12 +37,16 @@ class Parts:
 
     def places(self, split: Split) -> dict[Place, object]:
         """What stands at each, in the order in which a batch meets them."""
-        order: tuple[Part, ...] = ("inferer", "network", "post_pred", "post_label", "metric")
+        order: tuple[Part, ...] = ("network", "loss")
+        if split == "validation":
+            order = ("inferer", "network", "post_pred", "post_label", "metric")
         found: dict[Place, object] = {}
-        for part in ("network", "loss") if split == "training" else order:
+        for part in order:
             held = getattr(self, part)
-            steps = steps_of(held) if part.startswith("post") else [held] * (held is not None)
-            found.update({(part, position): step for position, step in enumerate(steps)})
+            if part.startswith("post"):
+                found.update({(part, position): step for position, step in enumerate(steps_of(held))})
+            elif held is not None:
+                found[part, 0] = held
         return found
 
 
@@ -56,10 +61,11 @@ class Followed:
     first_step: int = 0  # the number of steps in the loader's pipeline
     faults: list[TrainingFault] = field(default_factory=list)
     shapes: dict[Place, dict[str, Sizes]] = field(default_factory=dict)  # of what each place was seen to make
-    admission: Admission | None = None
+    input_check: InputCheck | None = None
     least_bytes: int | None = None
     goal: Goal = field(default_factory=Goal)
     patch: Sizes = ()  # the one spatial size that was trained on, where validation has others and no inferer
+    spelling: Spelling = KEYED  # of the loader's transforms
 
     @cached_property
     def places(self) -> dict[Place, object]:
@@ -74,6 +80,11 @@ class Followed:
 
     def add(self, *faults: TrainingFault) -> None:
         self.faults += faults
+
+    def drop_repeats(self, training: Followed) -> None:
+        """Forget the faults that training has met already, where one change mends both splits."""
+        known = {fault.shared_cause for fault in training.faults} - {None}
+        self.faults = [fault for fault in self.faults if fault.shared_cause not in known]
 
     def needs(self, count: int, given: Sizes) -> None:
         self.least_bytes = count

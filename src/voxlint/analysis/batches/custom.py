@@ -59,7 +59,7 @@ def tried(
         return _fails_alone(batches, suspects, raises, was_real)
     failing, guilty = [], []
     for fault in sorted(suspects, key=lambda fault: fault.severity != "error")[:MOST_TRIED]:
-        for first, odd in fault.witnesses:
+        for first, odd in fault.examples:
             if raises := together(first, odd):
                 sure = fault.severity != "note" or fault.code == "batch-dtype"
                 failing.append(fault._replace(raises=raises, severity="error" if sure else "note"))
@@ -77,7 +77,7 @@ def _grafted(usual: Layout, odd: Layout, place: Place) -> Layout:
 
 
 def _same_error(first: str, second: str) -> bool:
-    """Shared texts are the exceptions' types."""
+    """Whether two errors are alike. Shared texts are the exceptions' types."""
     return concealed(first) == concealed(second)
 
 

@@ -13,6 +13,7 @@ from voxlint.model.case import Case
 from voxlint.model.finding import Severity
 from voxlint.model.layout import Batching, Layout
 from voxlint.model.privacy import private
+from voxlint.model.spelling import Spelling
 from voxlint.model.wording import case_names, share
 from voxlint.runtime.structure import SHORT_LIST
 from voxlint.trace.collate import Style
@@ -22,7 +23,10 @@ MOST_GROUPS = 4  # named in a finding, or tried on a collate
 
 
 class Fault(NamedTuple):
-    """Faults with one reason, and the same step or cases, become one finding."""
+    """What keeps one place of the items from being batched.
+
+    Faults with one reason, and the same step or cases, become one finding.
+    """
 
     code: str
     severity: Severity
@@ -34,7 +38,7 @@ class Fault(NamedTuple):
     fix: str
     details: tuple[str, ...]
     raises: str | None
-    witnesses: tuple[tuple[Layout, Layout], ...]  # usual and odd items that would fail together
+    examples: tuple[tuple[Layout, Layout], ...]  # usual and odd items that would fail together
     refused: bool = False  # the default collates take no such value
     by_luck: bool = False  # as for a finding
     consequence: str = ""  # ends the message, once for all faults of a finding
@@ -43,6 +47,8 @@ class Fault(NamedTuple):
 
 @dataclass(frozen=True)
 class Batches:
+    """The items of all cases and the way in which they are batched."""
+
     census: Census
     cases: Sequence[Case]
     batching: Batching
@@ -50,6 +56,7 @@ class Batches:
     example: bool
     blame: Callable[[Hashable], int | None]
     steps: Sequence[PlanStep]  # none where the items were really read
+    spelling: Spelling
 
     @cached_property
     def meetings(self) -> set[frozenset[tuple[Layout, ...]]] | None:
@@ -80,7 +87,10 @@ class Batches:
         return branches if self.steps[index].within else self.steps[index].facts.size_advice
 
     def some(self, cases: Sequence[int]) -> str:
-        """``3 of 10,000 cases``, or ``some draws`` where there are no other cases to differ from."""
+        """How many cases these are, as in ``3 of 10,000 cases``.
+
+        It is ``some draws`` where there are no other cases to differ from.
+        """
         if len(cases) < self.census.total:
             return share(len(cases), len(self.cases))
         return "some patches" if self.batching.batch_size == 1 else "some draws"
@@ -111,10 +121,17 @@ class Batches:
 
 
 def place_name(place: Place, metadata: int = 0) -> str:
-    """``'image'``, or ``item['target']['boxes']``. ``metadata`` is as ``Census.in_metadata`` gives it."""
+    """The name of a place, such as ``'image'`` or ``item['target']['boxes']``.
+
+    ``metadata`` is as ``Census.in_metadata`` gives it.
+    """
     if len(place) == 1 and isinstance(place[0], str) and not metadata:
         return repr(str(place[0]))
-    steps = [f"{'.meta' * (depth == metadata)}[{key_name(key, depth > 1)}]" for depth, key in enumerate(place, 1)]
+    steps = []
+    for depth, key in enumerate(place, 1):
+        if depth == metadata:
+            steps.append(".meta")
+        steps.append(f"[{key_name(key, depth > 1)}]")
     return "item" + "".join(steps) if place else "the item"
 
 

@@ -14,9 +14,10 @@ from voxlint.analysis.batches.fault import Batches, Fault, place_name
 from voxlint.analysis.batches.meetings import comes_about, left_over
 from voxlint.engine.plan import PlanStep
 from voxlint.model.case import Case
-from voxlint.model.finding import SEVERITIES, Finding, Reason
+from voxlint.model.finding import Finding, Reason, gravest_first
 from voxlint.model.layout import Batching, Epoch, Layout
 from voxlint.model.size import Span, highest, show
+from voxlint.model.spelling import KEYED, Spelling
 from voxlint.model.wording import listed
 from voxlint.trace.collate import style_of
 from voxlint.trace.collate_census import Census, Place
@@ -33,12 +34,14 @@ def judge_batches(
     example: bool = False,
     blame: Callable[[Hashable], int | None] = lambda key: None,
     steps: Sequence[PlanStep] = (),
+    spelling: Spelling = KEYED,
     real_item: RealItem | None = None,
     one_real_item: Callable[[], object] = lambda: None,
     traced_back: Callable[[Finding], Finding] = lambda finding: finding,
 ) -> list[Finding]:
-    """``blame(key)`` is the step at fault for a key, and ``blame(None)`` the step that splits a case into patches.
+    """Find what keeps the cases' items from being batched.
 
+    ``blame(key)`` is the step at fault for a key, and ``blame(None)`` the step that splits a case into patches.
     ``real_item`` gives the items of a data set that was really read. ``one_real_item`` is the costly way for one that
     was traced. ``traced_back`` may find a better step and fix.
     """
@@ -48,14 +51,14 @@ def judge_batches(
     census = Census((index, cases[index].outputs) for index in order or range(len(cases)))
     if not census.layouts:
         return []
-    batches = Batches(census, cases, batching, style, example, blame, steps)
+    batches = Batches(census, cases, batching, style, example, blame, steps, spelling)
     faults = list(_faults(batches, across=batching.batch_size > 1))
     if batching.batch_size == 1 and style in ("monai", "pad"):
         faults += _among_patches(batches, certain=real_item is not None)
     if style == "custom":
         faults = tried(batches, faults, real_item, one_real_item)
     findings = [_with_alternative(traced_back(_finding(batches, group)), group[0]) for group in _grouped(faults)]
-    return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
+    return gravest_first(findings)
 
 
 def _is_plain(outputs: Sequence[Layout]) -> bool:
@@ -80,7 +83,10 @@ def _faults(batches: Batches, across: bool) -> Iterator[Fault]:
 
 
 def _among_patches(batches: Batches, certain: bool) -> Iterator[Fault]:
-    """In batches of one. The layouts of a traced case may be separate draws, which never meet."""
+    """The faults among the patches of one case, in batches of one.
+
+    The layouts of a traced case may be separate draws, which never meet.
+    """
     varied: dict[tuple[Layout, ...], list[int]] = {}
     for index, case in enumerate(batches.cases):
         if len(case.outputs) > 1 and len({layout.patches[:1] for layout in case.outputs}) == 1:

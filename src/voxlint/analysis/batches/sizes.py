@@ -35,7 +35,10 @@ def span_verdict(size: Size) -> Severity | None:
 
 
 def faults(batches: Batches, across: bool) -> Iterator[Fault]:
-    """``across`` is false where only the patches of one case meet in a batch."""
+    """The faults of sizes that differ within a batch.
+
+    ``across`` is false where only the patches of one case meet in a batch.
+    """
     for place in batches.census.places:
         shapes = batches.census.split(place, lambda leaf: leaf.shape if leaf.kind in ARRAYS else None)
         if not shapes:
@@ -49,7 +52,7 @@ def faults(batches: Batches, across: bool) -> Iterator[Fault]:
 
 
 def is_padded(batches: Batches, place: Place) -> bool:
-    """MONAI pads the arrays that lie directly in an item."""
+    """Whether the collate pads this place. MONAI pads the arrays that lie directly in an item."""
     depths = {len(layout.patches) for layout in batches.census.layouts} if batches.style == "pad" else ()
     return any(depth + len(place) == 1 for depth in depths)
 
@@ -84,8 +87,10 @@ def _ranged(batches: Batches, place: Place, shapes: Shapes, axes: int | None, ac
     layout = census.layouts[found[severity][0]]
     details = () if len(cases) == census.total else batches.evidence(place, [("may vary", found[severity])])
     raises = _raises(batches, _pinned(shape, False), _pinned(shape, True)) if severity == "error" else None
-    witness = (_pinned_layout(layout, False), _pinned_layout(layout, True))
-    fault = Fault(CODE, severity, f"range at {step}", place, cases, step, message, fix, details, raises, (witness,))
+    example_pair = (_pinned_layout(layout, False), _pinned_layout(layout, True))
+    fault = Fault(
+        CODE, severity, f"range at {step}", place, cases, step, message, fix, details, raises, (example_pair,)
+    )
     return fault._replace(consequence=_NO_STACK if severity == "error" else "", alternative=alternative)
 
 
@@ -150,9 +155,9 @@ def _unequal(batches: Batches, place: Place, shapes: Shapes, axes: int | None) -
     if axes is None and len(odd) == len(shapes) - 1 and not any(isinstance(size, Span) for size in usual + odd[0]):
         details += batches.chance(list(shapes.values()))
     extremes = [odd[0], odd[-1], *(pick(odd[:1000], key=lambda s: prod(map(typical, s))) for pick in (min, max))]
-    witnesses = batches.pairs(shapes[usual][0], [shapes[shape] for shape in dict.fromkeys(extremes)])
+    examples = batches.pairs(shapes[usual][0], [shapes[shape] for shape in dict.fromkeys(extremes)])
     raises = None if axes and len(usual) != len(odd[0]) else _raises(batches, usual, odd[0])
-    fault = Fault(CODE, "error", reason, place, cases, batches.cause(place), message, fix, details, raises, witnesses)
+    fault = Fault(CODE, "error", reason, place, cases, batches.cause(place), message, fix, details, raises, examples)
     return fault._replace(consequence=_NO_STACK, alternative=alternative)
 
 
@@ -195,9 +200,10 @@ def _fix(batches: Batches, place: Place, shape: Shape, short: bool) -> _Remedy:
     if not batches.steps:
         fix = "resize, pad or crop <> to one size in the data set"
     elif short:
-        fix = f"pad <> with SpatialPadd(spatial_size={size}) before the last crop"
+        fix = f"pad <> with {batches.spelling.name('SpatialPad')}(spatial_size={size}) before the last crop"
     else:
-        fix = f"bring <> to one size at the end, as ResizeWithPadOrCropd(spatial_size={size}) does"
+        resize = batches.spelling.name("ResizeWithPadOrCrop")
+        fix = f"bring <> to one size at the end, as {resize}(spatial_size={size}) does"
     if patches:
         return _Remedy(fix, "the collate does not pad lists of patches" if batches.style == "pad" else "")
     return _Remedy(fix, "or pass collate_fn=pad_list_data_collate" if len(place) == 1 and len(shape) > 2 else "")

@@ -36,7 +36,10 @@ _FIXES = {
 
 
 def faults(batches: Batches, across: bool) -> Iterator[Fault]:
-    """``across`` is false where no two layouts meet in a batch."""
+    """The faults of keys, types and containers that do not batch.
+
+    ``across`` is false where no two layouts meet in a batch.
+    """
     census = batches.census
     if across and (fault := _patches(batches)):
         yield fault
@@ -65,14 +68,17 @@ def faults(batches: Batches, across: bool) -> Iterator[Fault]:
 def _fault(
     batches: Batches, place: Place, reason: str, groups: list[tuple[str, list[int]]], words: tuple[str, str, str | None]
 ) -> Fault:
-    """``groups`` starts with the usual one. ``words`` are the message, the fix and the exception."""
+    """A fault of items that differ in structure.
+
+    ``groups`` starts with the usual one. ``words`` are the message, the fix and the exception.
+    """
     (_, usual), odd = groups[0], groups[1:]
     cases = batches.census.cases(number for _, numbers in odd for number in numbers)
     details = batches.evidence(place, [*odd[:MOST_GROUPS], groups[0]], len(odd) - MOST_GROUPS)
     message = words[0].replace("<some>", batches.some(cases))
-    witnesses = batches.pairs(usual[0], [numbers for _, numbers in odd])
+    examples = batches.pairs(usual[0], [numbers for _, numbers in odd])
     step = batches.cause(place)
-    return Fault(CODE, "error", reason, place, cases, step, message, words[1], details, words[2], witnesses)
+    return Fault(CODE, "error", reason, place, cases, step, message, words[1], details, words[2], examples)
 
 
 def noun_for(leaf: Leaf) -> str:
@@ -106,9 +112,9 @@ def _refused(batches: Batches, place: Place) -> Iterator[Fault]:
             code, fix = "wrong-dataset", "make an instance, and put what it returns in the item"
         message = f"<> <is|are> {noun}{where}, which cannot be put in a batch"
         fix, raises = _FIXES.get(leaf.dtype, fix), _failure(batches, place, numbers[:1])
-        witnesses = batches.pairs((others or numbers)[0], [numbers])
+        examples = batches.pairs((others or numbers)[0], [numbers])
         step = batches.cause(place)
-        yield Fault(code, "error", noun, place, cases, step, message, fix, details, raises, witnesses, refused=True)
+        yield Fault(code, "error", noun, place, cases, step, message, fix, details, raises, examples, refused=True)
 
 
 def _mixed(batches: Batches, place: Place) -> Iterator[Fault]:
@@ -188,7 +194,8 @@ def _patches(batches: Batches) -> Fault | None:
     ranked = batches.census.ranked(depths)
     nouns = [("a single item", "a list of patches", "nested lists of patches")[min(depth, 2)] for depth in ranked]
     message = f"<some> give {nouns[1]} and the rest {nouns[0]}, which do not batch"
-    fix = "return a list of patches every time, if only of one, as RandSpatialCropSamplesd does"
+    crop = batches.spelling.name("RandSpatialCropSamples")
+    fix = f"return a list of patches every time, if only of one, as {crop} does"
     raises = "TypeError: list indices must be integers or slices, not str"
     named = [(noun, depths[depth]) for noun, depth in zip(nouns, ranked)]
     return _fault(batches, (), "patches", named, (message, fix, raises))

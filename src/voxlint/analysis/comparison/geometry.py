@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from voxlint.analysis.comparison.difference import Difference, Side
-from voxlint.analysis.pair import earlier_name
+from voxlint.analysis.geometry.pair import earlier_name
 from voxlint.engine.plan import PlanStep
 from voxlint.engine.state import State
 from voxlint.engine.traits import Trait
@@ -26,7 +26,7 @@ _CROSSWISE = str.maketrans("RLAP", "APRL")
 
 
 class Geometry(NamedTuple):
-    """Of an image, if no random step fired."""
+    """The geometry that an image ends with if no random step fires."""
 
     channels: Size | None
     joined: list[Hashable]  # the keys that were loaded for them, in order
@@ -90,13 +90,18 @@ def _steady_place(
         move = maps.compose(back, after)
         steady = maps.compose(steady, move)
         turns = step.has(Trait.REORIENTS) or maps.axcodes(move) != "RAS"
-        turning += [step] * turns
-        scaling += [step] * (turns or step.has(Trait.RESPACES) or not np.allclose(maps.spacing(move), 1))
+        if turns:
+            turning.append(step)
+        if turns or step.has(Trait.RESPACES) or not np.allclose(maps.spacing(move), 1):
+            scaling.append(step)
     return steady, turning, scaling
 
 
 def _are_read_crosswise(one: Header, other: Header) -> bool:
-    """A picture's affine is the same whether its rows or its columns come first."""
+    """Whether one pipeline reads a picture transposed against the other.
+
+    A picture's affine is the same whether its rows or its columns come first.
+    """
     return one.format == other.format and not one.located and one.transposed != other.transposed
 
 

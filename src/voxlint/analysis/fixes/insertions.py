@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable
 
 from voxlint.analysis.fixes.keys import leniency, overriding
-from voxlint.analysis.placement import header_is_blank
+from voxlint.analysis.geometry.placement import header_is_blank
 from voxlint.analysis.run import Run
 from voxlint.engine.plan import PlanStep
 from voxlint.engine.state import State
@@ -17,7 +17,7 @@ from voxlint.rules.random_crop import index_keys
 
 
 def adding_channels(run: Run, case: int, keys: Collection[Hashable]) -> list[Edit]:
-    """For these keys, and for others that are loaded with them and moved without a channel axis."""
+    """Edits that add a channel axis to these keys, and to others that are loaded with them and moved without one."""
     moved = {key for step in run.steps if step.spatial for key in step.keys}
     moved -= {key for step in run.steps if step.has(Trait.PUTS_CHANNEL_FIRST) for key in step.keys}
     edits: list[Edit] = []
@@ -30,7 +30,10 @@ def adding_channels(run: Run, case: int, keys: Collection[Hashable]) -> list[Edi
 
 
 def padding_for(run: Run, case: int, crop: PlanStep, size: tuple[int | None, ...]) -> list[Edit]:
-    """All that the crop cuts or looks at is padded: before indices are taken from it, and before one-hot encoding."""
+    """Edits that pad all that the crop cuts or looks at.
+
+    The pad comes before indices are taken and before one-hot encoding.
+    """
     state = run.trace(case).context.visits.get(crop.index)
     if state is None or state.previous is None or not size:
         return []
@@ -41,7 +44,9 @@ def padding_for(run: Run, case: int, crop: PlanStep, size: tuple[int | None, ...
             break
         step, made = run.steps[earlier.step], indices - earlier.previous.values.keys()
         if made or any(step.argument("to_onehot", key) for key in crop.keys):
-            readers, first, indices = readers + [step] * bool(made), earlier, indices - made
+            first, indices = earlier, indices - made
+        if made:
+            readers.append(step)
     if indices:  # a pad would leave them pointing elsewhere
         return []
     assert first.step is not None and first.previous is not None
@@ -86,7 +91,7 @@ def lacks_its_affine(run: Run, case: int, key: Hashable, other: Hashable) -> boo
     mine, theirs = (state.values[name].source for name in (key, other)) if state else (None, None)
     if mine is None or theirs is None or not (mine.header.located and theirs.header.located):
         return False
-    return header_is_blank(theirs, mine)
+    return header_is_blank(run.roles, theirs, mine)
 
 
 def _once_loaded(run: Run, case: int, *keys: Hashable) -> State | None:

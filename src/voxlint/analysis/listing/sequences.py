@@ -11,7 +11,6 @@ from typing import NamedTuple
 from voxlint.analysis.listing.columns import MOST_CHANNELS_LISTED, Column
 from voxlint.analysis.overlap import Cohort, Cohorts
 from voxlint.analysis.run import Run
-from voxlint.model.names import is_registration_name, is_target_name
 
 Marks = tuple[tuple[str, ...], ...]  # for each file of a case, the words that tell it from the case's other files
 
@@ -19,13 +18,15 @@ _WORD = re.compile(r"t[12][a-z]*|[^\W\d_]+|\d+")
 
 
 class Disorder(NamedTuple):
+    """Cases whose files are listed in another order than the usual one."""
+
     keys: tuple[Hashable, ...]
     usual: Marks
     cases: dict[int, Marks]
 
 
 def disorder_in(columns: Sequence[Column]) -> Iterator[Disorder]:
-    images = [column for column in columns if not column.is_label and not is_registration_name(column.key)]
+    images = [column for column in columns if not column.is_label and not column.is_registration_side]
     if all(first.is_named_unlike(second) for first, second in combinations(images, 2)):
         return
     orders: dict[Marks, dict[Marks, list[int]]] = {}
@@ -59,7 +60,7 @@ def _orders(cohort: Cohort, key: Hashable) -> dict[int, Marks]:
 
 
 def doubled_in(columns: Sequence[Column]) -> Iterator[tuple[Column, Column, list[int]]]:
-    """One file in two of a case's channels, where the other cases have two."""
+    """The cases that list one file in two channels, where the other cases have two files."""
     for first, second in combinations([column for column in columns if not column.is_label], 2):
         if first.key == second.key and not first.is_named_unlike(second):
             cases = [case for case, file in first.files.items() if second.files.get(case) == file]
@@ -88,12 +89,15 @@ def _is_missorted(files: Sequence[str]) -> bool:
 
 def contradictions_in(run: Run, columns: Sequence[Column]) -> dict[int, tuple[Hashable, int]]:
     """Cases that are alike but for their class, each with the key and the other case. Not where that is the custom."""
-    found, groups = {}, _by_file(columns)
-    for first, *others in groups if 2 * sum(map(len, groups)) <= len(run.cases) + 1 else ():
+    found: dict[int, tuple[Hashable, int]] = {}
+    groups = _by_file(columns)
+    if 2 * sum(map(len, groups)) > len(run.cases) + 1:
+        return found
+    for first, *others in groups:
         for case in others:
             mine, theirs = run.samples[case], run.samples[first]
             differing = [key for key in mine if repr(mine[key]) != repr(theirs.get(key))]
-            if len(differing) == 1 and is_target_name(key := differing[0]) and isinstance(mine[key], Integral):
+            if len(differing) == 1 and run.roles.is_target(key := differing[0]) and isinstance(mine[key], Integral):
                 found.update({case: (key, first), first: (key, case)})
     return found
 
@@ -122,10 +126,14 @@ def repeats_in(run: Run, columns: Sequence[Column]) -> dict[int, int]:
 
 
 def _marks(paths: Sequence[str]) -> Marks:
-    """Numbers count only where words do not tell the files apart, since a series' number differs by case."""
+    """The words that tell each of a case's files from the others.
+
+    Numbers count only where words do not tell the files apart, since a series' number differs by case.
+    """
     words = [_WORD.findall(path.lower()) for path in paths]
     start = next((n for n, row in enumerate(zip(*words)) if len(set(row)) > 1), 0)
-    for own in ([[word for word in path[start:] if not word.isdigit()] for path in words], words):
+    tails = [path[start:] for path in words]
+    for own in ([[word for word in tail if not word.isdigit()] for tail in tails], tails):
         common = set.intersection(*map(set, own))
         marks = tuple(tuple(dict.fromkeys(word for word in path if word not in common)) for path in own)
         if len(set(marks)) == len(marks):
