@@ -29,7 +29,7 @@ _SUFFIX = re.compile(r"(\.[a-zA-Z][a-zA-Z0-9]{0,4})?\.[a-zA-Z][a-zA-Z0-9]{0,5}$"
 _numbers = count(FIRST_NUMBER)
 
 
-def identifies(key: Hashable, held: object, witnesses: Sequence[Sample] = ()) -> bool:
+def identifies(key: Hashable, held: object, sampled_cases: Sequence[Sample] = ()) -> bool:
     """Whether an entry may tell one case from all others, unlike a class, a modality or a size."""
     if isinstance(held, Mapping):
         return any(identifies(name, entry) for name, entry in held.items())
@@ -43,9 +43,9 @@ def identifies(key: Hashable, held: object, witnesses: Sequence[Sample] = ()) ->
         return False
     if not _ID_WORDS.isdisjoint(words(key)):
         return True
-    if any(isinstance(entry, Spec) for sample in witnesses for entry in sample.values()):
+    if any(isinstance(entry, Spec) for sample in sampled_cases for entry in sample.values()):
         return False
-    others = [sample[key] for sample in witnesses if isinstance(sample.get(key), str | int | np.integer)]
+    others = [sample[key] for sample in sampled_cases if isinstance(sample.get(key), str | int | np.integer)]
     if isinstance(held, str) and len(others) == 1:  # one case cannot show that others share it
         return _CATEGORY_WORDS.isdisjoint(words(key))
     is_unique = len(set(others)) == len(others) > (1 if isinstance(held, str) else 2)
@@ -59,12 +59,12 @@ class Alias:
         self._number, self._files = next(_numbers), count()
 
     def path(self, real: object) -> str:
-        """With the real suffix, in a folder where a write can be seen and does no harm."""
+        """A made-up path with the real suffix, in a folder where a write can be seen and does no harm."""
         suffix = _SUFFIX.search(str(real))
         return f"{_folder()}{os.sep}alias{next(self._files)}_{self._number}{suffix[0] if suffix else ''}"
 
     def of(self, key: Hashable, held: object, surely: bool = True) -> object:
-        """In place of an entry that identifies its case."""
+        """A made-up value in place of an entry that identifies its case."""
         if isinstance(held, dict):
             return {name: self.of(name, entry, surely=False) for name, entry in held.items()}
         if type(held) in (list, tuple):

@@ -6,7 +6,7 @@ Only stored attributes are read, so no property or method of a transform runs.
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import Enum
 from functools import lru_cache, partial
 from inspect import unwrap
@@ -25,7 +25,7 @@ _CHOICES = ("mode", "key", "keys", "axcodes", "method", "name")  # endings of MO
 
 
 def wrapped_function(transform: object) -> object:
-    """That of a ``Lambda`` or ``Lambdad``, which holds one for each key."""
+    """The function of a ``Lambda``, or the first of a ``Lambdad``, which holds one for each key."""
     function = _stored(transform).get("func") if is_monai(transform) else None
     return function[0] if isinstance(function, tuple) and function else function
 
@@ -83,11 +83,7 @@ def short_form(value: object, public: bool) -> str:
         small = value.ndim <= 1 and sum(value.shape) <= _MOST_ENTRIES
         return short_form(value.tolist(), public) if small else f"<{'x'.join(map(str, value.shape))} array>"
     if isinstance(value, tuple | list):
-        entries = [short_form(entry, public) for entry in value[:_MOST_ENTRIES]] + ["..."] * (
-            len(value) > _MOST_ENTRIES
-        )
-        repeated = len(set(entries)) == 1 and not isinstance(value[0], int | float)  # MONAI's copy for each key
-        return entries[0] if repeated else f"({', '.join(entries)}{',' * (len(value) == 1)})"
+        return _short_sequence(value, public)
     if isinstance(value, slice):
         return f"{short_form(value.start, public)}:{short_form(value.stop, public)}"
     if isinstance(value, partial):
@@ -97,3 +93,12 @@ def short_form(value: object, public: bool) -> str:
     if isinstance(value, float):
         return f"{value + 0.0:.6g}"
     return str(value) if value is None or isinstance(value, int | np.dtype | torch.dtype) else type(value).__name__
+
+
+def _short_sequence(values: Sequence[object], public: bool) -> str:
+    entries = [short_form(entry, public) for entry in values[:_MOST_ENTRIES]]
+    if len(values) > _MOST_ENTRIES:
+        entries.append("...")
+    if len(set(entries)) == 1 and not isinstance(values[0], int | float):  # MONAI's copy for each key
+        return entries[0]
+    return f"({entries[0]},)" if len(values) == 1 else f"({', '.join(entries)})"

@@ -21,6 +21,6 @@ class Cache:
         self.steps: defaultdict[int, dict[Hashable, Any]] = defaultdict(dict)
 
     def begin(self, sample: Sample) -> None:
-        """Called for each trace, since a check may ask for any case again."""
+        """Tell the worker which case its next calls belong to. Each trace does, as a check may trace a case again."""
         if self.cases:
             at_case(self.cases.get(id(sample), NO_CASE), self.check)

@@ -23,7 +23,7 @@ Remembered = TypeVar("Remembered")
 
 
 class Use(NamedTuple):
-    """A step combined two arrays voxel by voxel, or cropped one where the other says."""
+    """A record that a step combined two arrays voxel by voxel, or cropped one where the other says."""
 
     how: str  # "concat", "mask", "guide" or "weight"
     step: int
@@ -41,7 +41,7 @@ class Scope(NamedTuple):
 
 
 class Context:
-    """Holds the whole trace of a case; the walker points it at one step after another."""
+    """The trace of one case, as rules see it. The walker points it at one step after another."""
 
     __slots__ = (
         "bases", "before", "cache", "drawing", "events", "forks", "index", "inputs", "lazy", "patches", "plan", "reads",
@@ -97,18 +97,18 @@ class Context:
         self.events.append(Event(what, severity, self.index if at is None else at, keys, raises, self.index, origin))
 
     def fail(self, failure: Raises, *spoiled: Hashable) -> None:
-        """MONAI raises here. The trace goes on without the ``spoiled`` keys, to find faults in the others."""
+        """Record that MONAI raises here. The trace goes on without the ``spoiled`` keys, to find faults in others."""
         self.note(failure.what, "error", *(failure.keys or spoiled), raises=failure.text)
         for key in spoiled:
             self.values[key] = UNKNOWN
 
     def may_fail(self, origin: int, failure: Raises) -> None:
-        """MONAI raises here for some of the sizes in a range of this ``origin``."""
+        """Record that MONAI raises here for some of the sizes in a range of this ``origin``."""
         if severity := severity_of(origin):
             self.note(failure.what, severity, *failure.keys, raises=failure.text, origin=origin)
 
     def give_up(self, why: str | Observation, *keys: Hashable) -> None:
-        """What the step makes of these keys is unknown, and it may have added others."""
+        """Mark what the step makes of these keys as unknown. It may also have added other keys."""
         self.bases[self.index] = "unknown"
         self.unseen_keys = True
         what = NotAnalysed(why) if isinstance(why, str) else why
@@ -117,7 +117,7 @@ class Context:
             self.write(key, UNKNOWN)
 
     def internal_error(self, error: Exception, *keys: Hashable) -> None:
-        """voxlint's own code raised on this step."""
+        """Record that voxlint's own code raised on this step."""
         self.give_up(InternalError.of(error, "that step and what follows from it"), *keys)
 
     def read(self, key: Hashable, argument: str = "keys") -> Value:

@@ -90,7 +90,7 @@ def from_header(
 
 
 def _true_channel(header: Header, shape: tuple[int, ...]) -> int | None:
-    """Readers guess too: a NIfTI's last axis, and none in an array file, whichever way it was saved."""
+    """The axis that really holds channels. Readers only guess: a NIfTI's last axis, and none in an array file."""
     channel_dim = header.channel_dim
     if channel_dim is None:
         return guess_channel(shape) if header.format in SHAPE_ONLY else None
@@ -123,7 +123,7 @@ def channel_dim_of(held: object) -> int | str | None:
 
 
 def from_object(context: Context, key: Hashable, held: Any, step: int | None) -> Value:
-    """A real value: one that the sample holds, or that ``step`` made from nothing that was traced."""
+    """Describe a real object: one that the sample holds, or that ``step`` made from nothing that was traced."""
     kind = array_kind(held)
     if kind is None:
         return literal(held)

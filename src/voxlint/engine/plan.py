@@ -25,7 +25,7 @@ _GUIDES: dict[str, Literal["label", "weight"]] = {"w_key": "weight", "label_key"
 
 @dataclass(frozen=True, eq=False)
 class PlanStep:
-    """One transform."""
+    """One numbered transform of a pipeline, with its rule."""
 
     index: int
     transform: Any  # takes a dictionary, also in an array pipeline
@@ -43,7 +43,7 @@ class PlanStep:
 
     @cached_property
     def array_transform(self) -> Any:
-        """What does the work on each key. A rule finds only plain lists and dictionaries in it."""
+        """The array transform that does the work on each key. A rule finds only plain lists and dictionaries in it."""
         if self.rule is None:
             return unwrapped(self.transform, None)
         return plain(unwrapped(self.transform, self.rule.array_class))
@@ -59,17 +59,17 @@ class PlanStep:
 
     @property
     def loads(self) -> bool:
-        """Unlike the trait, this holds for users' subclasses too."""
+        """Whether it is one of MONAI's loaders. Unlike the trait, this holds for users' subclasses too."""
         return not _LOADERS.isdisjoint(type(self.original).__mro__)
 
     @property
     def resampler(self) -> Resampler | None:
-        """Where there is one, ``mode`` is one of interpolation and not of padding."""
+        """The routine that resamples for it. Where there is one, ``mode`` names an interpolation, not a padding."""
         return self.rule.resampler if self.rule else None
 
     @property
     def chance(self) -> float:
-        """That it fires."""
+        """The probability that it fires."""
         return getattr(self.transform, "prob", 1.0)
 
     @cached_property
@@ -97,6 +97,8 @@ class PlanStep:
 
 @dataclass(frozen=True, eq=False)
 class Container:
+    """A ``Compose``, ``OneOf``, ``SomeOf`` or ``RandomOrder``, with the steps and containers in it."""
+
     kind: type
     transform: Any  # None for a bare list or a lone transform
     children: list[PlanStep | Container]
@@ -104,11 +106,14 @@ class Container:
 
     def steps(self) -> Iterator[PlanStep]:
         for child in self.children:
-            yield from child.steps() if isinstance(child, Container) else (child,)
+            if isinstance(child, Container):
+                yield from child.steps()
+            else:
+                yield child
 
 
 class Plan:
-    """With ``arrays``, the pipeline is given one value, which is traced under ``ARRAY_KEY``."""
+    """A pipeline as voxlint reads it. With ``arrays``, it is given one value, which is traced under ``ARRAY_KEY``."""
 
     def __init__(
         self,
@@ -124,9 +129,8 @@ class Plan:
         if container_kind(transform):
             self.root = self._container(transform, "")
         else:
-            self.root = Container(
-                Compose, None, [self._node(t, "") for t in (transform if is_list else [transform])], 0
-            )
+            children = transform if is_list else [transform]
+            self.root = Container(Compose, None, [self._node(child, "") for child in children], 0)
         # A Compose makes its steps eager unless told otherwise; a lone transform decides for itself.
         self.lazy: bool | None = False if is_list else getattr(self.root.transform, "_lazy", None)
 

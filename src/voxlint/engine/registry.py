@@ -21,6 +21,8 @@ _HARMLESS_OVERRIDES = frozenset(("__init__", "__repr__", "__str__", "inverse", "
 
 
 class Rule(NamedTuple):
+    """What voxlint knows of one class of transforms: what it does to values, and its traits and facts."""
+
     apply: Callable[[Transform, Context], None]  # given the array transform, as are ``facts`` and ``resizes``
     name: str = ""  # of MONAI's dictionary transform
     takes: Literal["array", "dictionary", "either"] = "either"
@@ -28,9 +30,8 @@ class Rule(NamedTuple):
     traits: tuple[Trait, ...] = ()
     resampler: Resampler | None = None
     facts: Callable[[Transform], Facts] = lambda transform: Facts()
-    resizes: Callable[[Transform], bool] = lambda transform: (
-        False
-    )  # whether its place in a random order can change a shape
+    # Whether its place in a random order can change a shape.
+    resizes: Callable[[Transform], bool] = lambda transform: False
 
 
 RULES: dict[type, Rule] = {}
@@ -77,7 +78,7 @@ def _monai_class(name: str) -> Any:
 
 @cache
 def class_rule(cls: type) -> Rule | None:
-    """A subclass inherits a rule only if it changes none of its parent's behaviour."""
+    """The rule for a class. A subclass inherits one only if it changes none of its parent's behaviour."""
     for depth, parent in enumerate(cls.__mro__):
         if parent in RULES:
             changed = {name for child in cls.__mro__[:depth] for name, item in vars(child).items() if callable(item)}

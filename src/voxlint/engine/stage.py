@@ -38,6 +38,8 @@ FIRST_DRAW: Draw = (0, True)
 
 
 class Outcome(NamedTuple):
+    """One call of a step: what it was given, and what it returned or raised."""
+
     inputs: dict[Hashable, Any]  # as they were before the step
     output: Any
     error: BaseException | None
@@ -100,7 +102,7 @@ def needs_stand_in(value: Value) -> bool:
 
 
 def bands(palette: Sequence[float], value: Value, shape: tuple[int, ...]) -> np.ndarray:
-    """Each of some values in an equal share of the voxels."""
+    """An array in which each value of the palette fills an equal share of the voxels."""
     plane = tuple(1 if axis == value.channel else size for axis, size in enumerate(shape))
     shares = np.arange(np.prod(plane, dtype=int)) * len(palette) // np.prod(plane, dtype=int)
     return np.broadcast_to(np.asarray(palette, np.float32)[shares].reshape(plane), shape)
@@ -158,7 +160,7 @@ def _own(held: object) -> object:
 
 
 class Callee:
-    """A step whose copies are run. ``part`` names it where it is the user's code, which only a worker may call."""
+    """Calls copies of one step. ``part`` names it where it is the user's code, which only a worker may call."""
 
     def __init__(self, transform: object, part: Part | None = None) -> None:
         self.transform, self._part = transform, part if in_worker() else None
@@ -173,7 +175,7 @@ class Callee:
         return self._calls > 1 and self._quickest > SLOW_CALL
 
     def call(self, data: dict[Hashable, Any], draw: Draw = FIRST_DRAW, real: bool = False) -> Outcome:
-        """On a copy of ``data``, which is ``real`` if it holds no stand-in."""
+        """Run a copy of the step on a copy of ``data``, which is ``real`` if it holds no stand-in."""
         seed, fire = draw
         given = {key: _reversed_view(held) if is_reversed(held) else _copy_of(held) for key, held in data.items()}
         clock = IdleClock(os.getpid()) if self._quickest > SLOW_CALL else None
@@ -240,7 +242,7 @@ class Stage:
     def run(
         self, shapes: Shapes | None = None, paint: Painter = marker, seed: int | None = None, fire: bool | None = True
     ) -> Outcome:
-        """Without a seed, in the stage's own draw."""
+        """Run the step on new stand-ins. Without a seed, it runs in the stage's own draw."""
         return self.call(self.data(shapes, paint), None if seed is None else (seed, fire))
 
     def value_map(self, given: Hashable, taken: Hashable) -> StagedMap:
@@ -261,7 +263,7 @@ class StagedMap:
         return self._on_bands[name]
 
     def on_voxels(self, voxels: np.ndarray, seed: int = 0) -> np.ndarray | None:
-        """They are laid out as a square or a cube. Only a step that refuses that size gets the stage's own."""
+        """Run the step on voxels laid out as a square or a cube. If it refuses that size, it gets the stage's own."""
         value, own = self._stage.values[self._given], self._stage.shapes
         rank = len(value.spatial)
         side = round(voxels.shape[1] ** (1 / max(rank, 1)))

@@ -16,6 +16,8 @@ MAX_STATES = 16
 
 
 class State(NamedTuple):
+    """The values of one case after one step, with a link to the state before it."""
+
     values: dict[Hashable, Value]
     patches: Shape = ()  # the lengths of the lists around the dictionary
     previous: State | None = None
@@ -44,7 +46,10 @@ def join(states: Sequence[State], step: int, draw: Hashable, opened: int) -> tup
             alike.setdefault(detail(state), []).append(state)
         if len(alike) <= MAX_STATES:
             break
-    joined = [_merge(group, step, draw, DRAW | LIST * (len(group[0].patches) > opened)) for group in alike.values()]
+    joined = []
+    for group in alike.values():
+        origin = DRAW | LIST if len(group[0].patches) > opened else DRAW
+        joined.append(_merge(group, step, draw, origin))
     return joined[:MAX_STATES], detail is not _outline
 
 
@@ -80,7 +85,7 @@ def _disarray(state: State) -> tuple[int, int]:
 
 
 def _merge(group: list[State], step: int, draw: Hashable, origin: int) -> State:
-    """The typical run takes the branch that parts the keys most, so that no misalignment hides behind another."""
+    """One state for several. Its typical run takes the branch that parts the keys most, so no misalignment hides."""
     if len(group) == 1:
         return group[0]
     typical = max(group, key=_disarray)

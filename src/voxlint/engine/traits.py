@@ -13,7 +13,7 @@ Resampler = Literal["interpolate", "affine", "rotate", "grid", "field"]
 
 
 class Trait(Enum):
-    """True of a class of transforms, whatever its arguments."""
+    """A property of a class of transforms, which holds whatever its arguments."""
 
     SPATIAL = auto()  # it can move voxels
     LOADS = auto()

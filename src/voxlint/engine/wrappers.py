@@ -1,4 +1,4 @@
-"""Between dictionary transforms and array transforms: rules describe the latter, and traces hold dictionaries."""
+"""Adapts between dictionary transforms and array transforms: rules describe the latter, and traces hold the former."""
 
 from __future__ import annotations
 
@@ -64,13 +64,15 @@ def _applied(transform: Any, array: object) -> object:
 
 
 def _keyed(data: Mapping[Hashable, object], key: Hashable, output: object) -> object:
-    """A container maps its next step over a list or a tuple."""
+    """The dictionary with ``output`` under ``key``. A list or tuple gives one each, as containers map over those."""
     return [_keyed(data, key, item) for item in output] if isinstance(output, list | tuple) else {**data, key: output}
 
 
 def keys_of(transform: object) -> tuple[Hashable, ...]:
     keys = getattr(transform, "keys", ())
-    return tuple(keys) if isinstance(keys, tuple | list) else (keys,) if isinstance(keys, str) else ()
+    if isinstance(keys, tuple | list):
+        return tuple(keys)
+    return (keys,) if isinstance(keys, str) else ()
 
 
 def plain(item: Any) -> Any:
@@ -142,4 +144,6 @@ def stated_rank(transform: object) -> int | None:
     held = list(parts(transform))
     given = (vars(part).get(name) for part in held for name in _PER_AXIS)
     ranks = [len(argument) for argument in given if isinstance(argument, Sized) and len(argument) in (2, 3)]
-    return mode(ranks) if ranks else 2 if any(isinstance(part, Rand2DElastic) for part in held) else None
+    if ranks:
+        return mode(ranks)
+    return 2 if any(isinstance(part, Rand2DElastic) for part in held) else None

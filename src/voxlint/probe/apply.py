@@ -42,7 +42,7 @@ MAX_STUDIES = 32
 
 
 class _Studies:
-    """Those of one structure of input."""
+    """The studies of one step for one structure of input."""
 
     def __init__(self, beside_images: bool) -> None:
         self.beside_images = beside_images  # false where the code gets real names, and so no stand-ins
@@ -56,45 +56,65 @@ def acts_on_own_keys(step: PlanStep) -> bool:
 
 
 def probe(context: Context) -> None:
+    """Trace a step that has no rule: by a study on stand-ins where one fits, and else by a run on the real case."""
     step = context.step
     context.bases.setdefault(step.index, "probe")
     own_keys_only = acts_on_own_keys(step)
     given = {key: context.read(key) for _, key in context.present()} if own_keys_only else context.values
-    values = {key: value for key, value in given.items() if value.kind != "unknown"}
+    values: Values = {key: value for key, value in given.items() if value.kind != "unknown"}
     incomplete = len(values) < len(given)
     if incomplete and (not values or (not own_keys_only and any(given.get(key) is UNKNOWN for key in step.keys))):
-        return _lose(context, own_keys_only)
+        return _mark_unknown(context, own_keys_only)
+
     studies = _studies_of(context, values)
-    if studies.beside_images and not studies.by_content and _needs_names_alone(context, studies, values, own_keys_only):
-        studies.beside_images = False
-    if not studies.beside_images:
-        values = {key: WITHHELD if needs_stand_in(value) else value for key, value in values.items()}
-    known = studies.by_content[0] if studies.by_content else None
-    if known and _is_run_on_each_case(context, known[0], values) and known[1] != _content(known[0], values):
-        return probe_entries(context, known[0].seen.stage.callee, {key: values[key] for key in known[0].seen.reads})
+    values = _offered_values(context, studies, values, own_keys_only)
+    if studies.by_content:
+        first, content = studies.by_content[0]
+        if _is_run_on_each_case(context, first, values) and content != _content(first, values):
+            return probe_entries(context, first.seen.stage.callee, {key: values[key] for key in first.seen.reads})
+
     sizes = Variables(values).sizes
     study, exact = _study(context, studies, values, sizes, own_keys_only)
+    if study and (shapes := _predicted_shapes(study, values, sizes, step.index)):
+        return _apply_study(context, study, values, shapes, exact)
+    if incomplete and not own_keys_only:
+        return _mark_unknown(context, own_keys_only)
+    return probe_real(context, list(values), studies.failure)
+
+
+def _offered_values(context: Context, studies: _Studies, values: Values, own_keys_only: bool) -> Values:
+    """The values that the code is run on. Code that gets a case's real names gets no stand-ins beside them."""
+    if studies.beside_images and not studies.by_content and _needs_names_alone(context, studies, values, own_keys_only):
+        studies.beside_images = False
+    if studies.beside_images:
+        return values
+    return {key: WITHHELD if needs_stand_in(value) else value for key, value in values.items()}
+
+
+def _predicted_shapes(study: Study, values: Values, sizes: Shape, step: int) -> list[Shapes] | None:
+    """The output shapes in this case, for each form of the study; ``None`` where the study cannot tell."""
+    if any(values[key].dtype == "stand-in" or _is_spec(values[key]) for key in study.seen.reads):
+        return None
     try:
-        if study is None or any(values[key].dtype == "stand-in" or _is_spec(values[key]) for key in study.seen.reads):
-            raise Failed
-        forms = [study, *study.other_forms]
-        shapes = [form.seen.sizes.predict(sizes, step.index) for form in forms]
+        return [form.seen.sizes.predict(sizes, step) for form in (study, *study.other_forms)]
     except Failed:
-        if incomplete and not own_keys_only:
-            return _lose(context, own_keys_only)
-        return probe_real(context, list(values), studies.failure)
-    named = dict.fromkeys(study.named, UNKNOWN)
+        return None
+
+
+def _apply_study(context: Context, study: Study, values: Values, shapes: list[Shapes], exact: bool) -> None:
+    """Trace the step as the study describes it, unless a real case shows otherwise."""
+    step, named = context.step, dict.fromkeys(study.named, UNKNOWN)
     if study.reads_name and not study.seen.stage.is_real:
-        if (real := real_outcome(context, fewest=1)) and not _agrees(study, shapes[0], real):
+        real = real_outcome(context, fewest=1)
+        if real and not _agrees(study, shapes[0], real):
             return learn_from(context, real, [key for key in step.keys or study.seen.reads if key in context.values])
         if real:
             named = {key: from_object(context, key, real.item[key], step.index) for key in named}
         elif "seen" in context.memo:  # it has treated a real name otherwise
             return probe_real(context, list(values), None)
         elif can_run(context) and not context.scope.any_size:
-            context.note(
-                NotAnalysed("it reads the name of its case, and was run on some of the real ones only"), "note"
-            )
+            why = "it reads the name of its case, and was run on some of the real ones only"
+            context.note(NotAnalysed(why), "note")
     if study.seen.random:
         context.drawing.add(step.index)
     classes = known_classes(context, study, values)
@@ -103,23 +123,24 @@ def probe(context: Context) -> None:
     _note_limits(context, study, exact)
     context.patches += study.seen.patches
     before, outcomes = context.values, []
-    for form, predicted in zip(forms, shapes):
+    for form, predicted in zip((study, *study.other_forms), shapes):
         context.values = before.copy()
         write_outputs(context, form, values, _counted(form, values, classes, predicted), exact)
-        made = context.values
-        made.update(
-            {key: value for key, value in named.items() if key in made and (value is not UNKNOWN or made[key].is_file)}
-        )
-        outcomes.append(made)
-        for dtypes in form.other_dtypes:
-            outcomes.append(
-                {
-                    **made,
-                    **{key: made[key]._replace(dtype=dtype) for key, dtype in dtypes.items() if made[key].is_array},
-                }
-            )
+        outcomes += _outcomes_of(form, context.values, named)
     context.values, *context.forks = outcomes
     return None
+
+
+def _outcomes_of(form: Study, made: dict[Hashable, Value], named: Values) -> list[dict[Hashable, Value]]:
+    """The dictionary with the entries that come from the case's name, once for each set of dtypes that draws give."""
+    for key, value in named.items():
+        if key in made and (value is not UNKNOWN or made[key].is_file):
+            made[key] = value
+    outcomes = [made]
+    for dtypes in form.other_dtypes:
+        recast = {key: made[key]._replace(dtype=dtype) for key, dtype in dtypes.items() if made[key].is_array}
+        outcomes.append(made | recast)
+    return outcomes
 
 
 def _note_limits(context: Context, study: Study, exact: bool) -> None:
@@ -133,7 +154,7 @@ def _note_limits(context: Context, study: Study, exact: bool) -> None:
 
 
 def _counted(study: Study, values: Values, classes: Classes, shapes: Shapes) -> Shapes:
-    """Sizes that count a label's classes are exact where those are known."""
+    """The shapes with exact sizes where they count a label's classes, and those are known."""
     places = study.counted_places
     painted = run_on_classes(study, classes) if places and not any(values[key].grid.draws for key in classes) else None
     found = painted.sizes if painted else {}
@@ -146,7 +167,7 @@ def _counted(study: Study, values: Values, classes: Classes, shapes: Shapes) -> 
 
 
 def _is_run_on_each_case(context: Context, study: Study, values: Values) -> bool:
-    """Code that needs no stand-in: it looks up ids or encodes classes, or it loads files when all voxels are wanted."""
+    """Whether the code needs no stand-in: it looks up ids or encodes classes, or loads files under ``voxels=True``."""
     real = all(
         known_numbers(values[key]) is not None if values[key].is_array else not _is_spec(values[key])
         for key in study.seen.reads
@@ -164,8 +185,8 @@ def _is_spec(value: Value) -> bool:
     return isinstance(value.literal, Spec)
 
 
-def _lose(context: Context, own_keys_only: bool) -> None:
-    """Its input is unknown, for a reason that has been reported."""
+def _mark_unknown(context: Context, own_keys_only: bool) -> None:
+    """Make the step's output unknown. So is its input, for a reason that has been reported."""
     context.unseen_keys = context.unseen_keys or not own_keys_only
     for key in context.step.keys or list(context.values):
         if key in context.values:
@@ -219,7 +240,7 @@ def _study(
 
 
 def _covers(context: Context, study: Study, values: Values, sizes: Shape) -> bool:
-    """Code that caps or pads a size may have done nothing at the size that was studied."""
+    """Whether the study holds at these sizes. Code that caps or pads a size may have done nothing at its own."""
     try:
         return not study.seen.resizes_others(values, sizes, context.index)
     except Failed:

@@ -38,7 +38,7 @@ class FailsOnStandIns(Exception):
 
 
 def _plain(held: object) -> Any:
-    """Every attribute of a ``MetaTensor`` is slow."""
+    """A ``MetaTensor`` as a plain tensor, whose attributes are much faster to read."""
     return held.as_subclass(torch.Tensor) if isinstance(held, torch.Tensor) else held
 
 
@@ -91,7 +91,7 @@ def sizes_in(item: Mapping[Hashable, object], keys: Sequence[Hashable]) -> dict[
 
 
 class Experiment:
-    """Raises ``FailsOnStandIns`` where the code does not run on stand-ins.
+    """The runs of one step on stand-ins of one size. Raises ``FailsOnStandIns`` where the code does not run on them.
 
     Its ``trials`` give the keys, kinds and ranks of the stage's own draw; ``other_draws`` give others.
     """
@@ -102,42 +102,60 @@ class Experiment:
         self.stage, self.values, self.variables = stage, stage.values, variables
         self.base, self._is_drawn = base, random
         self.likeness, self.marker = likeness, bright_marker
-        self.first = self.stage.run(paint=likeness)
         self.failed_draws: list[Draw] = []  # in which it raised, although it runs in others
+        self._run_first()
+        item = self.first.item
+        self.patches = self.first.patches
+        self.removed = [key for key in self.first.inputs if key not in item]
+        rewritten = _changed(self.first.inputs, item)
+        self.reads = self._keys_read(rewritten, own_keys_only)
+
+        self.random = self._is_drawn or self.first.drew or any(map(_draws, parts(stage.callee.transform)))
+        self.trials, self.other_draws = [self.first], list[Draw]()
+        reads_arrays = any(self.values[key].is_array for key in self.reads)
+        self._loads = not reads_arrays and any(array_kind(item[key]) for key in rewritten)
+        if not self._loads:
+            self._try_draws()
+
+        self._by_air = self._resized_by_air()
+        self.writes = self._keys_written(own_keys_only)
+        self.reads += [key for key in self.writes if key in self.values and key not in self.reads]
+        self.reads_images = any(self.values[key].is_image for key in self.reads)
+        self.parents = {key: parent for key in self.writes if (parent := self._parent(key)) is not None}
+        self._model_sizes()
+
+    def _run_first(self) -> None:
+        """Run the code on likenesses of images and labels, or on binary masks if it raises on those."""
+        self.first = self.stage.run(paint=likeness)
         self.needs_binary = is_fault(self.first) and bool(self.first.error and self.variables.sizes)
         if self.needs_binary:  # a label may go by any name
             self.likeness, self.marker = as_mask, marker
             self.first = self.stage.run(paint=as_mask)
         if not gave_item(self.first):
             raise FailsOnStandIns(self.first)
-        item = self.first.item
-        self.patches = self.first.patches
-        self.removed = [key for key in self.first.inputs if key not in item]
-        rewritten = _changed(self.first.inputs, item)
-        untouched = [] if own_keys_only else [key for key in self.values if key not in rewritten][:MOST_LEFT_OUT]
-        self.reads = [key for key in self.values if key not in untouched or self._needs(key)]
-        self.random = self._is_drawn or self.first.drew or any(map(_draws, parts(stage.callee.transform)))
-        self.trials, self.other_draws = [self.first], list[Draw]()
-        self._loads = any(array_kind(item[key]) for key in rewritten) and not any(
-            self.values[k].is_array for k in self.reads
-        )
-        if not self._loads:
-            self._try_draws()
+
+    def _keys_read(self, rewritten: Sequence[Hashable], own_keys_only: bool) -> list[Hashable]:
+        if own_keys_only:
+            return list(self.values)
+        untouched = [key for key in self.values if key not in rewritten][:MOST_LEFT_OUT]
+        return [key for key in self.values if key not in untouched or self._needs(key)]
+
+    def _keys_written(self, own_keys_only: bool) -> list[Hashable]:
         changed = {key for trial in self.trials for key in _changed(trial.inputs, trial.item)}
-        self._by_air = self._resized_by_air()
         changed.update(path[0] for path, _ in self._by_air)
-        self.writes = [key for key in item if key in changed or (own_keys_only and key in self.values)]
-        self.reads += [key for key in self.writes if key in self.values and key not in self.reads]
-        self.reads_images = any(self.values[key].is_image for key in self.reads)
-        self.parents = {key: parent for key in self.writes if (parent := self._parent(key)) is not None}
-        self._left_alone = [
-            k for k, value in self.values.items() if value.is_image and k in item and k not in self.writes
-        ]
+        return [key for key in self.first.item if key in changed or (own_keys_only and key in self.values)]
+
+    def _model_sizes(self) -> None:
+        """Set up the model that tells the output sizes for any case."""
+        item, is_slow = self.first.item, self.stage.callee.is_slow
+        images = [key for key, value in self.values.items() if value.is_image]
+        self._left_alone = [key for key in images if key in item and key not in self.writes]
         self._measured_keys = self.writes + self._left_alone
         self._places, self._base_ranks = sizes_in(item, self._measured_keys), self._ranks(self.first)
-        is_slow = stage.callee.is_slow
-        self._size_draws = [trial.draw for trial in self.trials[1 : 2 if is_slow else 1 + SEEDS_FOR_SIZES]]
-        self.sizes = SizeModel(base, self._measure, self._glance, AXIS_RUNS_IF_SLOW if is_slow else MAX_AXIS_RUNS)
+        seeds = 1 if is_slow else SEEDS_FOR_SIZES
+        self._size_draws = [trial.draw for trial in self.trials[1 : 1 + seeds]]
+        axis_runs = AXIS_RUNS_IF_SLOW if is_slow else MAX_AXIS_RUNS
+        self.sizes = SizeModel(self.base, self._measure, self._glance, axis_runs)
 
     def run_on_classes(self, classes: Mapping[Hashable, Sequence[float]]) -> Outcome:
         return self.stage.run(paint=with_classes(classes, self.likeness))
@@ -166,8 +184,10 @@ class Experiment:
             if (form := _form(run)) not in is_own:
                 alike = self.stage.run(None, self.likeness, *run.draw) if self.random else self.first
                 is_own[form] = not gave_item(alike) or _form(alike) != form or alike.patches != self.patches
-                self.other_draws += [] if is_own[form] else [run.draw]
-            self.trials += [run] if is_own[form] else []
+                if not is_own[form]:
+                    self.other_draws.append(run.draw)
+            if is_own[form]:
+                self.trials.append(run)
 
     def _needs(self, key: Hashable) -> bool:
         """Whether the code fails, or gives something else, without this key."""
@@ -190,15 +210,16 @@ class Experiment:
         return [getattr(_plain(trial.item.get(key)), "ndim", None) for key in self.parents]
 
     def _lengths(self, trial: Outcome) -> dict[Place, int] | None:
-        return (
-            sizes_in(trial.item, self._measured_keys)
-            if gave_item(trial) and self._ranks(trial) == self._base_ranks
-            else None
-        )
+        if not gave_item(trial) or self._ranks(trial) != self._base_ranks:
+            return None
+        return sizes_in(trial.item, self._measured_keys)
 
     def _resized_by_air(self) -> set[Place]:
         images = [key for key in self.reads if self.values[key].is_image]
-        if self.needs_binary or not images or not gave_item(aired := self.stage.run(paint=in_air)):
+        if self.needs_binary or not images:
+            return set()
+        aired = self.stage.run(paint=in_air)
+        if not gave_item(aired):
             return set()
         usual, other = (sizes_in(outcome.item, list(self.first.item)) for outcome in (self.first, aired))
         return {place for place, n in usual.items() if other.get(place, n) != n}
@@ -216,12 +237,12 @@ class Experiment:
             seen = list(map(self._lengths, self.trials))
         elif self._loads:
             return self.sizes.at_base
-        elif (
-            self.variables.volume(sizes) > LARGEST_VOLUME
-            or (first := self._lengths(self.stage.run(shapes, self.likeness))) is None
-        ):
-            return None
         else:
+            if self.variables.volume(sizes) > LARGEST_VOLUME:
+                return None
+            first = self._lengths(self.stage.run(shapes, self.likeness))
+            if first is None:
+                return None
             marked = self.stage.data(shapes, self.marker)
             seen = [first, *(self._lengths(self.stage.call(marked, draw)) for draw in self._size_draws)]
 

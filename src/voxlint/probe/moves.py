@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from itertools import permutations, product
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,8 @@ class AxisRun(NamedTuple):
 
 
 class Move(NamedTuple):
+    """Where user code has put the voxels of one array."""
+
     channel: int | None
     runs: tuple[AxisRun, ...] | None  # None where it could not be told
     stretched: bool = False  # each axis keeps its field of view, in place of its stride
@@ -36,7 +39,12 @@ class Move(NamedTuple):
         for (axis, stride, gap), n, shift in zip(self.runs, new, (*self.shift, *[0.0] * len(new))):
             whole = 1 if axis is None else old[axis]
             scale = whole / max(n, 1) if self.stretched else abs(stride)
-            start = (scale - 1) / 2 if self.stretched else (whole - 1 - (n - 1) * scale) // 2 if gap is None else gap
+            if self.stretched:
+                start = (scale - 1) / 2
+            elif gap is None:
+                start = (whole - 1 - (n - 1) * scale) // 2
+            else:
+                start = gap
             scales.append(scale if stride > 0 else -scale)
             offsets.append((start if stride > 0 else start + (n - 1) * scale) - shift * n * scales[-1])
         move = maps.compose(axis_move([run.axis for run in self.runs]), maps.scaling(scales, offsets))
@@ -44,7 +52,7 @@ class Move(NamedTuple):
 
 
 def codes(key: Hashable, value: Value, shape: tuple[int, ...]) -> np.ndarray:
-    """Each voxel holds its own index, from 1."""
+    """An array in which each voxel holds its own index, from 1."""
     return np.arange(1, np.prod(shape, dtype=int) + 1, dtype=np.float32).reshape(shape)
 
 
@@ -59,6 +67,26 @@ def decode(parent: Value, shape: tuple[int, ...], output: np.ndarray) -> Move | 
         long = [[n for n in sizes if n > 1] for sizes in (shape, output.shape)]
         if long[0] != long[1] and sorted(long[0]) == sorted(long[1]) and (np.diff(output.ravel()) == 1).all():
             return Move(guess_channel(output.shape), None, scrambled=True)
+    found = _axis_runs(shape, output)
+    if found is None:
+        return None
+    order = [run.axis for run in found]
+    channel = None
+    if parent.channel is not None and parent.channel in order:
+        channel = order.index(parent.channel)
+    elif output.ndim > 2 and (order[0] is None or guess_channel(output.shape) == 0):
+        channel = 0
+    spatial = [axis for axis in range(len(shape)) if axis != parent.channel]
+    runs = [run._replace(axis=spatial.index(run.axis) if run.axis in spatial else None) for run in found]
+    return Move(channel, tuple(run for axis, run in enumerate(runs) if axis != channel))
+
+
+def _axis_runs(shape: tuple[int, ...], output: np.ndarray) -> list[AxisRun] | None:
+    """How each axis of ``output`` runs along those of ``shape``, as the codes beside its centre tell.
+
+    ``None`` where they are no codes, or do not predict enough of the other voxels.
+    """
+    count = prod(shape)
     centre: Any = tuple((n - 1) // 2 for n in output.shape)
 
     def source(index: tuple[int, ...]) -> np.ndarray | None:
@@ -73,21 +101,16 @@ def decode(parent: Value, shape: tuple[int, ...], output: np.ndarray) -> Move | 
         if origin is None or beside is None or np.count_nonzero(beside - origin) > 1:
             return None
         along = next((int(old) for old in np.flatnonzero(beside - origin)), None)
-        found.append(
-            AxisRun(None) if along is None else _run(along, int((beside - origin)[along]), int(origin[along]), n, shape)
-        )
+        if along is None:
+            found.append(AxisRun(None))
+        else:
+            found.append(_run(along, int((beside - origin)[along]), int(origin[along]), n, shape))
         steps = (np.arange(n) - centre[axis]).reshape([-1 if other == axis else 1 for other in range(output.ndim)])
         predicted = predicted + steps * (float(output[neighbour]) - float(output[centre]))
     used = [run.axis for run in found if run.axis is not None]
     if len(used) < 2 or len(set(used)) < len(used) or (predicted == output).sum() < 0.3 * np.count_nonzero(output):
         return None
-    order = [run.axis for run in found]
-    channel = order.index(parent.channel) if parent.channel in used else None
-    if channel is None and output.ndim > 2 and (order[0] is None or guess_channel(output.shape) == 0):
-        channel = 0
-    spatial = [axis for axis in range(len(shape)) if axis != parent.channel]
-    runs = [run._replace(axis=spatial.index(run.axis) if run.axis in spatial else None) for run in found]
-    return Move(channel, tuple(run for axis, run in enumerate(runs) if axis != channel))
+    return found
 
 
 def _run(axis: int, stride: int, middle: int, length: int, shape: tuple[int, ...]) -> AxisRun:
@@ -107,7 +130,7 @@ class Spot(NamedTuple):
 
 
 def spot(array: np.ndarray, channel: int | None) -> Spot | None:
-    """``None`` where the marker is gone, or drowned in noise."""
+    """Find the marker in an array; ``None`` where it is gone, or drowned in noise."""
     if array.size == 0 or array.ndim < 2 + (channel is not None) or array.dtype.kind == "c":
         return None
     layers = (array[None] if channel is None else np.moveaxis(array, channel, 0)).astype(np.float32, copy=False)
@@ -124,7 +147,7 @@ def spot(array: np.ndarray, channel: int | None) -> Spot | None:
 
 
 def has_moved(before: Spot, after: Spot | None) -> bool:
-    """A marker that only grew, shrank or lost a part has not moved."""
+    """Whether the marker lies elsewhere. One that only grew, shrank or lost a part has not moved."""
     if after is None:
         return False
     if before.mask.shape != after.mask.shape:

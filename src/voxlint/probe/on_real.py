@@ -1,4 +1,4 @@
-"""User code that stand-ins could not satisfy is run on the first few real samples."""
+"""Runs user code on the first few real samples, where it fails on stand-ins."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ REAL_SEEDS = 6
 
 
 class Withheld:
-    """In place of a stand-in, for code that is given real names."""
+    """Takes the place of a stand-in, for code that is given real names."""
 
 
 WITHHELD = literal(Withheld())
@@ -42,16 +42,13 @@ class _RealEffect(NamedTuple):
 
 
 def unsure(context: Context, value: Value) -> Value:
-    """With spatial sizes that another case or draw need not share."""
+    """The value with spatial sizes that another case or draw need not share."""
     spatial = [axis for axis in range(len(value.shape)) if axis != value.channel]
-    return value.shaped(
-        tuple(
-            span(0, None, UNSURE, context.index, (spatial.index(axis), typical(n)), typical(n))
-            if axis in spatial
-            else n
-            for axis, n in enumerate(value.shape)
-        )
-    )
+    shape = list(value.shape)
+    for rank, axis in enumerate(spatial):
+        usual = typical(shape[axis])
+        shape[axis] = span(0, None, UNSURE, context.index, (rank, usual), usual)
+    return value.shaped(tuple(shape))
 
 
 def probe_real(context: Context, keys: Sequence[Hashable], on_stand_ins: Outcome | None) -> None:
@@ -89,13 +86,17 @@ def real_data(context: Context, fewest: int = FEWEST_REAL_RUNS) -> dict[Hashable
 
 def real_outcome(context: Context, fewest: int = FEWEST_REAL_RUNS) -> Outcome | None:
     """What the step does with this very case: a fault in some draw, or else its first output."""
-    if (data := real_data(context, fewest)) is None:
+    data = real_data(context, fewest)
+    if data is None:
         return None
     callee = callee_of(context)
     first = callee.call(data, real=True)
-    seeds = range(1, REAL_SEEDS if first.error is None and (first.drew or context.step.random) else 1)
-    others = (callee.call(data, (seed, True), real=True) for seed in seeds)
-    return next((outcome for outcome in others if not gave_item(outcome)), first) if gave_item(first) else first
+    if gave_item(first) and (first.drew or context.step.random):
+        for seed in range(1, REAL_SEEDS):
+            outcome = callee.call(data, (seed, True), real=True)
+            if not gave_item(outcome):
+                return outcome
+    return first
 
 
 def probe_entries(context: Context, callee: Callee, values: Mapping[Hashable, Value]) -> None:
@@ -150,13 +151,15 @@ def fail(context: Context, outcome: Outcome, keys: Sequence[Hashable]) -> None:
 
 
 def _missing_key(context: Context, error: BaseException) -> Hashable:
-    """A key that the code names itself. Any other comes from a table of its own, and may quote the case."""
+    """The missing key, if the code names it itself. Any other comes from a table of its own, and may quote the case."""
     named = [key for key in context.step.keys if f"{key}" in str(error)]
-    if isinstance(error, KeyError) and error.args and isinstance(absent := error.args[0], str) and " " not in absent:
+    absent = error.args[0] if isinstance(error, KeyError) and error.args else None
+    if isinstance(absent, str) and " " not in absent:
         line = user_line(error)
         written = [*(line[0].co_consts if line else ()), *reached(context.step.transform, texts=True)]
         is_meta = any(absent.startswith(f"{key}_") for key in context.values)
-        named += [absent] if is_meta or any(absent == text for text in written if isinstance(text, str)) else []
+        if is_meta or any(absent == text for text in written if isinstance(text, str)):
+            named.append(absent)
     held = [value.literal for value in context.values.values() if isinstance(value.literal, str)]
     return next((key for key in named if key not in context.values and key not in held), None)
 

@@ -1,4 +1,4 @@
-"""A last step may give a tuple or a bare array for the collate. It is probed as if it gave a dictionary."""
+"""Probes a last step that gives a tuple or a bare array, for the collate, as if it gave a dictionary."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def _entries(output: Any) -> tuple[Any, ...]:
 def as_dictionary(
     callee: Callee, values: Mapping[Hashable, Value], identifying: Collection[Hashable], outcome: Outcome
 ) -> AsDictionary | None:
-    """Each entry is named after the key that it follows; ``None`` where the output is of another kind."""
+    """Wrap the step so that each output is named after the key that it follows; ``None`` if it gives no array."""
     entries = _entries(outcome.output)
     if outcome.error is not None or not any(map(array_kind, entries)):
         return None

@@ -24,7 +24,7 @@ def likeness(key: Hashable, value: Value, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def in_air(key: Hashable, value: Value, shape: tuple[int, ...]) -> np.ndarray:
-    """As a body lies in a CT scan, for code that cuts at a threshold below 0."""
+    """A likeness in air, as a body lies in a CT scan, for code that cuts at a threshold below 0."""
     painted = likeness(key, value, shape)
     return np.where(as_mask(key, value, shape), painted, np.float32(-1024)) if _is_bright(key, value) else painted
 
@@ -34,7 +34,7 @@ def as_mask(key: Hashable, value: Value, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def bright_marker(key: Hashable, value: Value, shape: tuple[int, ...]) -> np.ndarray:
-    """In an image, it stands out from the noise that augmentation adds."""
+    """The marker, which in an image is bright enough to stand out from the noise that augmentation adds."""
     return marker(key, value, shape) * (100 if _is_bright(key, value) else 1)
 
 
@@ -45,7 +45,7 @@ def twin_markers(key: Hashable, value: Value, shape: tuple[int, ...]) -> np.ndar
 
 
 def with_classes(classes: Mapping[Hashable, Sequence[float]], otherwise: Painter) -> Painter:
-    """The lowest class is the background, and the others share the place of the mask."""
+    """A painter of labels in which the lowest class is the background, and the others share the place of the mask."""
 
     def paint(key: Hashable, value: Value, shape: tuple[int, ...]) -> np.ndarray:
         if key not in classes:

@@ -88,7 +88,9 @@ class _PlainSizes:
     def _try(self, variable: int, length: int) -> None:
         self._longest[variable] = length
         sizes = tuple(length if other == variable else THIN + other for other in range(len(self._base)))
-        for found in self._glance(sizes) if self._holds else ():
+        if not self._holds:
+            return
+        for found in self._glance(sizes):
             for place, sources in self._sources.items():
                 n = found.get(place) if found else None
                 sources -= {v for v in sources if n != (self._at_base[place] if v is None else sizes[v])}
@@ -104,7 +106,7 @@ class _PlainSizes:
 
 
 class SizeModel:
-    """Runs the code with one axis at a time away from ``base``, which is cheap, and interpolates between those runs.
+    """Predicts output sizes. It runs the code with one axis at a time away from ``base``, and interpolates.
 
     An output size that stays between two runs, or moves in step with its input voxel by voxel, is taken to do so
     throughout. Where axes act together, as in a crop to the shorter side, it is run at each case's own size.
@@ -126,7 +128,7 @@ class SizeModel:
         self._axis_runs = self._exact_runs = 0
 
     def predict(self, sizes: Shape, step: int) -> dict[Path, Shape]:
-        """Raises ``Failed`` where the code raises at these sizes."""
+        """The output shapes for these input sizes. Raises ``Failed`` where the code raises at them."""
         usual = tuple(map(typical, sizes))
         if usual != self._base and all(map(self._plain.holds_for, range(len(usual)), usual)):
             return self._plain.predict(sizes)
@@ -176,7 +178,7 @@ class SizeModel:
 
     @cached_property
     def _levelled(self) -> tuple[int, ...]:
-        """Longer on every axis and, where that is cheap, equal on all: this upsets any order among them."""
+        """Sizes longer than the base's and, where that is cheap, all equal: this upsets any order among the axes."""
         return tuple(min(max(self._base) + 8, max(n + 8, 128)) for n in self._base)
 
     @cached_property
@@ -218,21 +220,24 @@ class SizeModel:
         return self._steps[variable, place]
 
     def _by_axes(self, sizes: tuple[int, ...], start: Measured | None = None) -> Measured | None:
-        """``None`` where an output size hangs on several axes, or a run failed."""
+        """The output sizes, put together axis by axis; ``None`` where one hangs on several axes, or a run failed."""
         result = dict(start or self.at_base)
         for variable, n in enumerate(sizes):
             found = self._along(variable, n)
             if found is None:
                 return None
-            changed = [place for place in found if found[place] != self.at_base[place]]
-            for place in self._unlike(found, self.at_base) if start else changed:
+            if start:
+                changed = self._unlike(found, self.at_base)
+            else:
+                changed = [place for place in found if found[place] != self.at_base[place]]
+            for place in changed:
                 if result[place] != self.at_base[place] and not isinstance(found[place], Varying):
                     return None
                 result[place] = found[place]
         return result
 
     def _by_coupled_axes(self, sizes: tuple[int, ...]) -> Measured | None:
-        """One run with the coupled axes at their full length, and the others one by one."""
+        """The output sizes from one run with the coupled axes at their full length, and the others one by one."""
         axes = list(zip(sizes, self._base, self._free))
         coupled = tuple(base if free else n for n, base, free in axes)
         start = self._at(coupled) if coupled != sizes and self._affords(coupled) else None
@@ -242,7 +247,12 @@ class SizeModel:
         tried = self._tried[variable]
         above = bisect(tried, n)
         # Far beyond the sizes tried, or halfway between two of them, so that few runs cover many cases.
-        wide = 2 * n if above == len(tried) else max(n // 2, 2) if not above else (tried[above - 1] + tried[above]) // 2
+        if above == len(tried):
+            wide = 2 * n
+        elif above == 0:
+            wide = max(n // 2, 2)
+        else:
+            wide = (tried[above - 1] + tried[above]) // 2
         for attempt in (None, wide, n):
             if attempt is not None and attempt not in tried and self._axis_runs < self._most_axis_runs:
                 self._axis_runs += 1
@@ -250,11 +260,10 @@ class SizeModel:
             if n in tried:
                 return self._varied(variable, n)
             above = bisect(tried, n)
-            if (
-                0 < above < len(tried)
-                and (found := self._between(variable, tried[above - 1], tried[above], n)) is not None
-            ):
-                return found
+            if 0 < above < len(tried):
+                found = self._between(variable, tried[above - 1], tried[above], n)
+                if found is not None:
+                    return found
         return None
 
     def _varied(self, variable: int, n: int) -> Measured | None:
@@ -280,7 +289,7 @@ class SizeModel:
         return result
 
     def _rounded(self, variable: int, place: Place, ends: tuple[int, int], n: int) -> int | None:
-        """A size that is rounded to a multiple repeats its steps, so runs near the base tell it for any length."""
+        """An output size that is rounded to a multiple. Its steps repeat, so runs near the base tell it for any n."""
 
         def at(length: int) -> int:
             size = (self._varied(variable, length) or {}).get(place)
@@ -308,8 +317,9 @@ class SizeModel:
                     found[place] = (variable, in_step and place not in found and self._in_step(variable, place, n))
         for variable, n in enumerate(self._base):  # sizes that are rounded to a multiple, or follow several axes
             for farther in (self._varied(variable, n + min(n, 64) + 1), self._at(self._levelled)):
-                for place in self._unlike(farther, self.at_base) if farther else ():
-                    found.setdefault(place, (variable, False))
+                if farther:
+                    for place in self._unlike(farther, self.at_base):
+                        found.setdefault(place, (variable, False))
         return found
 
     def _size(self, place: Place, measured: Measured | None, sizes: Shape, step: int) -> Size:

@@ -44,7 +44,7 @@ class Written(NamedTuple):
 
 
 def _at_least_cost(observe: Callable[[tuple[int, ...]], Experiment], variables: Variables) -> Experiment:
-    """On stand-ins that are no larger than it takes."""
+    """Run the experiment on stand-ins that are no larger than it takes."""
     actual = base = tuple(map(typical, variables.sizes))
     if variables.volume(actual) <= SMALL_VOLUME:
         return observe(actual)
@@ -62,7 +62,7 @@ def _at_least_cost(observe: Callable[[tuple[int, ...]], Experiment], variables: 
 
 
 class Study:
-    """Raises ``FailsOnStandIns`` where the code does not run on stand-ins.
+    """What one step does to one kind of input. Raises ``FailsOnStandIns`` where the code does not run on stand-ins.
 
     It describes the runs whose output has the keys, kinds and ranks of ``draw``; ``other_forms`` describe the rest.
     """
@@ -87,9 +87,10 @@ class Study:
         self.seen = seen = _at_least_cost(observe, variables)
         self._explain()
         self.other_forms: list[Study] = []
-        for other in seen.other_draws[: MOST_FORMS - 1] if draw == FIRST_DRAW else ():
-            with suppress(FailsOnStandIns):
-                self.other_forms.append(Study(step, callee, values, identifying, own_keys_only, other))
+        if draw == FIRST_DRAW:
+            for other in seen.other_draws[: MOST_FORMS - 1]:
+                with suppress(FailsOnStandIns):
+                    self.other_forms.append(Study(step, callee, values, identifying, own_keys_only, other))
         self.complete = len(self.other_forms) == len(seen.other_draws)
 
     def _explain(self) -> None:

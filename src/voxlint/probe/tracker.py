@@ -22,7 +22,7 @@ Track = list[Spot | None]
 
 
 class Tracker:
-    """``trials`` are the first run, and then those on stand-ins that ``paint`` gave a marker."""
+    """Tells the move of each output. ``trials`` are the first run, and then those on stand-ins with a marker."""
 
     def __init__(self, stage: Stage, trials: Sequence[Outcome], paint: Painter, step: int, random: bool) -> None:
         self._stage, self._paint, self._step, self._random = stage, paint, step, random
@@ -30,12 +30,9 @@ class Tracker:
         self._tracks: dict[Hashable, tuple[Hashable, Track]] = {}
 
     def move(self, key: Hashable, parent: Hashable, size_varies: bool) -> Move:
+        """The move that made the output ``key`` from the input ``parent``."""
         value, shape, held = self._stage.values[parent], self._stage.shapes[parent], self._first[key]
-        if held.ndim == len(shape):
-            last = value.channel == held.ndim - 1
-            channel = 0 if last and held.shape[0] == shape[-1] != held.shape[-1] else value.channel
-        else:
-            channel = None if held.ndim < len(shape) and tuple(held.shape) == shape[1:] else guess_channel(held.shape)
+        channel = _output_channel(shape, value.channel, tuple(held.shape))
         size = [n for axis, n in enumerate(held.shape) if axis != channel]
         start = moves.spot(marker(parent, value, shape), value.channel)
         outputs = [trial.item.get(key) for trial in self._trials]
@@ -44,32 +41,34 @@ class Tracker:
         if start is None or not track:
             return straight if tuple(held.shape) == shape else Move(channel, None)
         known = [found for found in track if found is not None]
-        wanders = any(moves.has_moved(known[0], found) for found in known[1:])
-        wanders = wanders and any(moves.has_moved(start, found) for found in known)
-        if (
-            wanders
-            and tuple(held.shape) == shape
-            and not size_varies
-            and self._only_trembles(key, parent, start, track)
-        ):
+        wanders = _wanders(start, known)
+        keeps_shape = tuple(held.shape) == shape and not size_varies
+        if wanders and keeps_shape and self._only_trembles(key, parent, start, track):
             return straight._replace(stretched=True)
         wanders = wanders or (self._random and 0 < len(known) < len(track) and tuple(size) != start.mask.shape)
         if wanders or size_varies:
             runs = tuple(AxisRun(axis if axis < start.mask.ndim else None) for axis in range(len(size)))
             return Move(channel, runs, stretched=True, warp=("code", self._step, self._company(key, parent, track)))
-        astray = track[0] is None or moves.has_moved(start, track[0])
+        first = track[0]
+        astray = first is None or moves.has_moved(start, first)
         if astray and array_kind(outputs[0]) and moves.is_scrambled(start, as_numpy(outputs[0])):
             return Move(0, None, scrambled=True)
-        still = tuple(size) == start.mask.shape and not moves.has_moved(start, track[0])
+        return self._fixed_move(key, parent, start, first, channel)
+
+    def _fixed_move(self, key: Hashable, parent: Hashable, start: Spot, end: Spot | None, channel: int | None) -> Move:
+        """A move that all runs share: decoded from voxels that hold their indices, or estimated from the marker."""
+        value, shape, held = self._stage.values[parent], self._stage.shapes[parent], self._first[key]
+        size = tuple(n for axis, n in enumerate(held.shape) if axis != channel)
+        still = size == start.mask.shape and not moves.has_moved(start, end)
         if not still or (held.ndim != len(shape) and prod(held.shape) <= prod(shape)):
             output = self._coded.get(key) if isinstance(self._coded, Mapping) else None
             if getattr(output, "ndim", None) == held.ndim and (exact := moves.decode(value, shape, as_numpy(output))):
                 return exact
-        drawn_anew = key != parent and tuple(size) == start.mask.shape  # such as a mask or a heat map on its grid
-        return moves.estimate(start, start if drawn_anew else track[0], channel, size)
+        drawn_anew = key != parent and size == start.mask.shape  # such as a mask or a heat map on its grid
+        return moves.estimate(start, start if drawn_anew else end, channel, size)
 
     def _only_trembles(self, key: Hashable, parent: Hashable, start: Spot, track: Track) -> bool:
-        """A filter shifts the marker by a voxel or so at any size. A turn moves it further in a larger image."""
+        """Whether the marker shifts by a voxel or so at any size, as in a filter. A turn moves it more if enlarged."""
         distances = [0.0 if found is None else _distance(start, found) for found in track]
         is_shift = all(found is None or moves.is_copy(start, found) for found in track)
         if max(distances) > SLIGHT or is_shift:
@@ -112,10 +111,26 @@ class Tracker:
         )
 
 
+def _output_channel(before: tuple[int, ...], channel: int | None, after: tuple[int, ...]) -> int | None:
+    """The channel axis of an output of shape ``after``, given the shape and the channel axis of its input."""
+    if len(after) == len(before):
+        is_moved_first = channel == len(after) - 1 and after[0] == before[-1] != after[-1]
+        return 0 if is_moved_first else channel
+    if len(after) < len(before) and after == before[1:]:
+        return None
+    return guess_channel(after)
+
+
+def _wanders(start: Spot, ends: Sequence[Spot]) -> bool:
+    """Whether the marker leaves its start, and ends in different places in different runs."""
+    differs = any(moves.has_moved(ends[0], end) for end in ends[1:])
+    return differs and any(moves.has_moved(start, end) for end in ends)
+
+
 def _spot(output: Any, rank: int, channel: int | None) -> Spot | None:
     return moves.spot(as_numpy(output), channel) if array_kind(output) and output.ndim == rank else None
 
 
 def _distance(start: Spot, found: Spot) -> float:
-    """In voxels, on the axis where it is largest."""
+    """How far the marker has moved, in voxels, on the axis where that is farthest."""
     return float((np.abs(found.centre - start.centre) * start.mask.shape).max())

@@ -1,4 +1,4 @@
-"""User code that runs on stand-ins, but not in every draw or for all values, is tried on real cases."""
+"""Tries user code on real cases where it runs on stand-ins, but not in every draw or for all values."""
 
 from __future__ import annotations
 
@@ -50,7 +50,8 @@ def known_classes(context: Context, study: Study, values: Mapping[Hashable, Valu
     for key in study.seen.reads:
         if (source := values[key].source) and values[key].is_image and _keeps_classes(values[key]):
             summary = voxels.summary(source) if voxels and (context.voxels or named_role(key) != "image") else None
-            if classes := tuple(summary.counts or ()) if summary else stated_classes(source):
+            classes = tuple(summary.counts or ()) if summary else stated_classes(source)
+            if classes:
                 found[key] = classes
     return found
 
@@ -77,7 +78,9 @@ def fails_on_real(context: Context, study: Study, classes: Classes) -> bool:
         return False
     memo, name = context.memo, (study, "real", refusal and tuple(classes.items()))
     if name not in memo and (data := real_data(context)) is not None:
-        draws = [seen.stage.draw] * (refusal is not None) + seen.failed_draws[:MOST_DRAWS]
+        draws = seen.failed_draws[:MOST_DRAWS]
+        if refusal is not None:
+            draws.insert(0, seen.stage.draw)
         failure = next(filter(is_fault, (callee_of(context).call(data, draw, real=True) for draw in draws)), None)
         memo[name] = failure and _bare(failure)
     # The usual stand-ins differ from these only in lacking their higher classes.
@@ -97,7 +100,8 @@ def fails_on_real(context: Context, study: Study, classes: Classes) -> bool:
 
 
 def _bare(failure: Outcome) -> Outcome:
-    """Without the voxels, which it would keep in memory."""
-    for error in (failure.error, root_cause(failure.error)) if failure.error else ():
-        clear_frames(error.__traceback__)
+    """The failure without its voxels, which it would keep in memory."""
+    if failure.error:
+        clear_frames(failure.error.__traceback__)
+        clear_frames(root_cause(failure.error).__traceback__)
     return failure._replace(inputs={key: held for key, held in failure.inputs.items() if not array_kind(held)})

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from typing import Any
 
 from voxlint.engine.context import Context, Use
 from voxlint.engine.intake import from_object
 from voxlint.engine.stage import known_numbers
-from voxlint.model.affine import IDENTITY
-from voxlint.model.grid import AXES, CERTAIN, OFFSET, RIGID, WILD
+from voxlint.model.affine import IDENTITY, Affine
+from voxlint.model.grid import AXES, CERTAIN, OFFSET, RIGID, WILD, Grid
 from voxlint.model.observations import NotAnalysed, ScrambledAxes
 from voxlint.model.size import UNSURE, Shape, Size, origin_of, span, typical
 from voxlint.model.value import ANY, UNKNOWN, Value
@@ -23,49 +22,48 @@ Shapes = Mapping[Path, Shape]
 
 
 def write_outputs(context: Context, study: Study, values: Values, shapes: Shapes, exact: bool) -> None:
+    """Write one form of a study. ``exact`` says that it saw the very strings and numbers of this case."""
     context.reads += [key for key in study.seen.reads if key not in context.reads]
     for key in study.seen.removed:
         context.values.pop(key, None)
     # Sizes may come from numbers that the stand-ins did not have.
-    guessed = any(
-        v.is_array and not v.is_image and known_numbers(v) is None for v in map(values.__getitem__, study.seen.reads)
-    )
-    for key, written in study.written.items():
-        parent, shape = values[written.parent], shapes[key,]
-        if (
-            (guessed or not exact)
-            and shape[1:] != parent.grid.size
-            and sorted(shape, key=str) != sorted(parent.shape, key=str)
-        ):
-            shape = (
-                shape[0],
-                *(span(0, None, UNSURE, context.index, axis, typical(n)) for axis, n in enumerate(shape[1:])),
-            )
-        if parent.original_channel_dim == ANY and shape[1:] != parent.grid.size:
-            context.give_up("it changes the axes of a file that was not shown", key)
-            continue
-        context.write(key, _made(context, key, parent, written, (_lead(study, values, parent, shape[0]), *shape[1:])))
-        sources = [read for read in study.seen.reads if values[read].is_image and values[read].grid.size == shape[1:]]
-        if len(sources) > 1 and typical(shape[0]) == sum(values[read].usual_shape[0] for read in sources):
-            for read in sources:  # a concatenation of its own
-                context.uses.append(Use("concat", context.index, read, written.parent, context.before))
-    from_files = any(values[key].is_file for key in study.seen.reads)
+    read = [values[key] for key in study.seen.reads]
+    guessed = any(value.is_array and not value.is_image and known_numbers(value) is None for value in read)
+    for key in study.written:
+        _write_derived(context, study, values, key, shapes[key,], sure=exact and not guessed)
+    from_files = any(value.is_file for value in read)
     for key, held in study.plain.items():
         value = from_object(context, key, held, context.index)
-        if value.is_image and from_files and (not exact or study.seen.random or context.scope.any_size):
+        if not from_files:
+            if value.source and any(each.is_array for each in read):
+                value = value._replace(source=None)  # computed from stand-ins, so its numbers mean nothing
+            value = _sized(key, value, shapes)
+        elif value.is_image and (not exact or study.seen.random or context.scope.any_size):
             value = unsure(context, value)
-        elif not from_files and value.source and any(values[read].is_array for read in study.seen.reads):
-            value = value._replace(source=None)  # computed from stand-ins, so its numbers mean nothing
-        value = _sized(key, value, shapes) if not from_files else value
-        if (
-            guessed and study.seen.reads_images and value.is_array and value.lead is not None
-        ):  # such as boxes that are kept
+        if guessed and study.seen.reads_images and value.is_array and value.lead is not None:  # such as kept boxes
             value = value._replace(lead=span(0, None, UNSURE, context.index, "rows", typical(value.lead) or 1))
         context.write(key, UNKNOWN if value.is_file and not exact else value)
 
 
+def _write_derived(context: Context, study: Study, values: Values, key: Hashable, shape: Shape, sure: bool) -> None:
+    """Write an array that the code makes from a traced one. Unless ``sure``, new sizes may differ from the study's."""
+    written = study.written[key]
+    parent = values[written.parent]
+    if not sure and shape[1:] != parent.grid.size and sorted(shape, key=str) != sorted(parent.shape, key=str):
+        sizes = [span(0, None, UNSURE, context.index, axis, typical(n)) for axis, n in enumerate(shape[1:])]
+        shape = (shape[0], *sizes)
+    if parent.original_channel_dim == ANY and shape[1:] != parent.grid.size:
+        context.give_up("it changes the axes of a file that was not shown", key)
+        return
+    context.write(key, _made(context, key, parent, written, (_lead(study, values, parent, shape[0]), *shape[1:])))
+    sources = [read for read in study.seen.reads if values[read].is_image and values[read].grid.size == shape[1:]]
+    if len(sources) > 1 and typical(shape[0]) == sum(values[read].usual_shape[0] for read in sources):
+        for read in sources:  # a concatenation of its own
+            context.uses.append(Use("concat", context.index, read, written.parent, context.before))
+
+
 def _lead(study: Study, values: Values, parent: Value, count: Size) -> Size:
-    """Stand-ins have the typical number of channels, so an output with that many keeps the range."""
+    """An output's first axis. Stand-ins have the typical number of channels, so one with that many keeps the range."""
     leads = (value.lead for value in (parent, *map(values.__getitem__, study.seen.reads)) if value.channel == 0)
     return next((lead for lead in leads if lead is not None and typical(lead) == count), count)
 
@@ -89,37 +87,37 @@ def _made(context: Context, key: Hashable, parent: Value, written: Written, shap
         context.note(
             NotAnalysed("where it puts the voxels could not be told, so alignment is not checked"), "note", key
         )
-    if written.sets_affine and affine == IDENTITY and not move.warp and shape[1:] == grid.size:
-        donor = context.before.values.get(written.affine_from)
-        believed = (
-            {"affine": donor.grid.affine} if donor else {"affine": written.affine, "uncertainty": AXES, "stretch": WILD}
-        )
-        grid = grid._replace(stale=None, **believed)
-    elif written.sets_affine:
-        uncertainty, stretch = (
-            (AXES, WILD)
-            if move.warp or affine is None or origin_of(grid.size) or shape[1:] == grid.size
-            else (OFFSET if written.op.random else CERTAIN, grid.stretch)
-        )
-        if move.stretched and stretch is RIGID:  # the scale is estimated from the sizes
-            uncertainty, stretch = max(uncertainty, OFFSET), (0.5, 2.0)
-        grid = grid.moved(shape[1:], affine, draw=move.warp) if affine else grid._replace(size=shape[1:], place=None)
-        grid = grid._replace(uncertainty=max(uncertainty, grid.uncertainty), stretch=stretch, stale=None)
+    if written.sets_affine:
+        grid = _with_new_affine(context, grid, written, shape[1:], affine)
     else:
         grid = grid.displaced(shape[1:], affine, step, move.warp)
         if parent.kind == "meta" and not written.keeps_meta:
             grid = grid.without_affine(step)
-    fields: dict[str, Any] = {
-        "kind": written.kind,
-        "dtype": written.dtype,
-        "channel": move.channel,
-        "batched": AS_REVERSED if written.reversed else (),
-    }
-    channel_dim = (
-        parent.original_channel_dim
-        if written.keeps_meta or parent.original_channel_dim == ANY
-        else written.original_channel_dim
-    )
+    keeps_channel_dim = written.keeps_meta or parent.original_channel_dim == ANY
     return parent._replace(
-        lead=shape[0], grid=grid, history=parent.history.then(written.op), original_channel_dim=channel_dim, **fields
+        kind=written.kind,
+        lead=shape[0],
+        grid=grid,
+        dtype=written.dtype,
+        history=parent.history.then(written.op),
+        channel=move.channel,
+        original_channel_dim=parent.original_channel_dim if keeps_channel_dim else written.original_channel_dim,
+        batched=AS_REVERSED if written.reversed else (),
     )
+
+
+def _with_new_affine(context: Context, grid: Grid, written: Written, size: Shape, affine: Affine | None) -> Grid:
+    """The grid of an output whose affine the code sets itself. ``affine`` is the move of its voxels, if known."""
+    move = written.move
+    if affine == IDENTITY and not move.warp and size == grid.size:
+        if donor := context.before.values.get(written.affine_from):
+            return grid._replace(stale=None, affine=donor.grid.affine)
+        return grid._replace(stale=None, affine=written.affine, uncertainty=AXES, stretch=WILD)
+    if move.warp or affine is None or origin_of(grid.size) or size == grid.size:
+        uncertainty, stretch = AXES, WILD
+    else:
+        uncertainty, stretch = OFFSET if written.op.random else CERTAIN, grid.stretch
+    if move.stretched and stretch is RIGID:  # the scale is estimated from the sizes
+        uncertainty, stretch = max(uncertainty, OFFSET), (0.5, 2.0)
+    grid = grid.moved(size, affine, draw=move.warp) if affine else grid._replace(size=size, place=None)
+    return grid._replace(uncertainty=max(uncertainty, grid.uncertainty), stretch=stretch, stale=None)

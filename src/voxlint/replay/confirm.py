@@ -1,4 +1,4 @@
-"""Runs the real code on the cases that witness each error, and shows what it raises."""
+"""Runs the real code on a few of the cases of each error, and shows what it raises."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from voxlint.runtime.structure import array_kind, leaves
 from voxlint.trace.collate import collate_error, style_of
 
 SEEDS = 12
-WITNESSES = 2  # cases of a finding
+CASES_A_FINDING = 2
 MOST_CONFIRMED = 20
 _OF_A_LOADER = ("unpicklable", "wrong-sampler", "forgetful-cache", "changed-in-place")
 Status = Literal["confirmed", "not reproduced", "not run"]
@@ -125,24 +125,33 @@ def _outcome(report: Report, finding: Finding) -> Reproduction:
         return Reproduction(finding, "not run", "it takes the loader or the data set itself; run two epochs of it")
     if not report.cases:
         return _without_cases(report, finding)
+    if why := _why_not_run(report, finding):
+        return Reproduction(finding, "not run", why)
+    return _reproduce(report, finding)
+
+
+def _why_not_run(report: Report, finding: Finding) -> str | None:
     if finding.pipeline == "training":
-        return Reproduction(finding, "not run", "use check_pipeline on the training pipeline")
-    if report.subject.transform is not None and any(None in spec.shape for spec in specs_in(report.subject.samples[0])):
-        return Reproduction(finding, "not run", "there is no sample of known size to run")
-    if (
-        finding.step is not None
-        and report.subject.transform is not None
-        and only_outputs(flatten(report.subject.transform)[finding.step])
-    ):
-        return Reproduction(finding, "not run", "steps that write files are left out")
+        return "use check_pipeline on the training pipeline"
+    transform = report.subject.transform
+    if transform is None:
+        return None
+    if any(None in spec.shape for spec in specs_in(report.subject.samples[0])):
+        return "there is no sample of known size to run"
+    if finding.step is not None and only_outputs(flatten(transform)[finding.step]):
+        return "steps that write files are left out"
+    return None
+
+
+def _reproduce(report: Report, finding: Finding) -> Reproduction:
+    """Run a few cases with several seeds, until one raises where the finding says."""
     batched = finding.raises_at == "collate"
-    witnesses = _witnesses(report, finding, batched)
-    varies = any(step.random or step.basis != "rule" for step in report.steps) or report.subject.transform is None
-    specs = report.subject.transform is not None and any(has_spec(report.subject.samples[i]) for i in witnesses)
-    seeds = SEEDS if varies else 2 if specs else 1
+    cases = _cases_to_run(report, finding, batched)
+    specs = report.subject.transform is not None and any(has_spec(report.subject.samples[case]) for case in cases)
+    seeds = _seed_count(report, specs)
     first: _Attempt | None = None
     stray: BaseException | None = None
-    for run in (_attempt(report, case, seed) for seed in range(seeds) for case in witnesses):
+    for run in (_attempt(report, case, seed) for seed in range(seeds) for case in cases):
         if isinstance(run.error, Stalled) and finding.code == "code-crashes":
             return Reproduction(finding, "confirmed", f"case {run.case} {run.error}", None, (run.case,), run.seed)
         if why := obstacle(run.error) or (isinstance(run.error, SpecTooLarge) and str(run.error)):
@@ -153,28 +162,39 @@ def _outcome(report: Report, finding: Finding) -> Reproduction:
             stray = run.error
             continue
         first = first or run
-        orders = [[run]] if report.subject.batching.batch_size == 1 else [[first, run], [run, first]]
-        for runs in orders if batched or not (isinstance(run.item, Mapping | list) or array_kind(run.item)) else ():
-            if error := _collate(report, finding, [each.item for each in runs]):
-                return _confirmed(report, finding, error, runs, specs)
+        if batched or not (isinstance(run.item, Mapping | list) or array_kind(run.item)):
+            batches = [[run]] if report.subject.batching.batch_size == 1 else [[first, run], [run, first]]
+            for batch in batches:
+                if error := _collate(report, finding, [each.item for each in batch]):
+                    return _confirmed(report, finding, error, batch, specs)
     if first is None:
         return Reproduction(finding, "not run", "the case raises elsewhere first", stray)
-    remark = f"no exception in {counted(seeds * len(witnesses), 'run')}{_shapes(finding, first.item)}"
+    return _without_exception(report, finding, first.item, seeds * len(cases))
+
+
+def _seed_count(report: Report, specs: bool) -> int:
+    if report.subject.transform is None or any(step.random or step.basis != "rule" for step in report.steps):
+        return SEEDS
+    return 2 if specs else 1  # for both ends of their ranges
+
+
+def _without_exception(report: Report, finding: Finding, item: object, runs: int) -> Reproduction:
+    """The outcome where no run raised as predicted. ``item`` is the first output."""
+    remark = f"no exception in {counted(runs, 'run')}{_shapes(finding, item)}"
     if finding.code == "unexpected-shape":  # nothing raises before the network does
-        real = next((leaf.shape for leaf in _entries(first.item) if leaf.path == finding.keys), None)
+        real = next((leaf.shape for leaf in _entries(item) if leaf.path == finding.keys), None)
         wanted = report.subject.expect[finding.keys[0]]
         fits = real is not None and len(real) == len(wanted) and all(b in (a, None) for a, b in zip(real, wanted))
         return Reproduction(finding, "not reproduced" if fits else "confirmed", remark)
-    if report.example and batched:
-        return Reproduction(
-            finding, "not run", f"an example has no second case to batch with, so pass a list; {remark}"
-        )
+    if report.example and finding.raises_at == "collate":
+        why = f"an example has no second case to batch with, so pass a list; {remark}"
+        return Reproduction(finding, "not run", why)
     return Reproduction(finding, "not reproduced", remark)
 
 
-def _witnesses(report: Report, finding: Finding, batched: bool) -> list[int]:
-    """For a batch, a usual case goes first."""
-    odd = list(finding.cases[:WITNESSES]) or [report.shown_case]
+def _cases_to_run(report: Report, finding: Finding, batched: bool) -> list[int]:
+    """The first cases of a finding. For a batch, a usual case goes before them, and an unlike one after."""
+    odd = list(finding.cases[:CASES_A_FINDING]) or [report.shown_case]
     if not batched:
         return odd
     named = set(finding.cases)
@@ -198,7 +218,7 @@ def _is_predicted(finding: Finding, run: RealRun) -> bool:
 
 
 def _is_forced(seed: int) -> bool:
-    """The last seeds make every random step fire, to reach rare draws."""
+    """Whether this is one of the last seeds, which make every random step fire, to reach rare draws."""
     return seed >= SEEDS * 2 // 3
 
 
@@ -231,8 +251,12 @@ def _confirmed(
     cases, seed = tuple(run.case for run in runs), max(run.seed for run in runs)
     remark = f"case {cases[0]}" if len(set(cases)) == 1 else f"a batch of cases {cases[0]} and {cases[1]}"
     if any(step.random for step in report.steps):
-        remark += f", seed {seed}" + ", with every random step firing" * _is_forced(seed)
-    return Reproduction(finding, "confirmed", remark + ", on images made from Specs" * specs, error, cases, seed)
+        remark += f", seed {seed}"
+        if _is_forced(seed):
+            remark += ", with every random step firing"
+    if specs:
+        remark += ", on images made from Specs"
+    return Reproduction(finding, "confirmed", remark, error, cases, seed)
 
 
 def _first_patch(item: object) -> Any:
@@ -240,7 +264,7 @@ def _first_patch(item: object) -> Any:
 
 
 def _entries(item: object) -> Sequence[Leaf]:
-    """Of its first patch, under the keys that a report gives them."""
+    """The leaves of an item's first patch, under the keys that a report gives them."""
     patch = _first_patch(item)
     return leaves(patch, (ARRAY_KEY,) if array_kind(patch) else ())
 

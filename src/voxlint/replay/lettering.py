@@ -21,7 +21,7 @@ Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 
 def write(draw: ImageDraw.ImageDraw, place: tuple[int, int], text: str, colour: str, width: int) -> None:
-    """Of a text that is too wide, the middle is left out."""
+    """Draw a line of text. If it is too wide, its middle is left out."""
     text, font = lettered(text[:100])
     while font.getlength(text) > width and len(text) > 4:
         text = text[: len(text) // 2 - 2] + "~" + text[len(text) // 2 + 1 :]

@@ -79,11 +79,7 @@ def panel(
     axis = 2 if min(image.shape[1:]) > 1 or image.ndim < 4 else int(np.argmin(image.shape[1:]))
     position = 0.5
     if label.ndim == 3:
-        labelled = (plane[plane != 0] for plane in np.moveaxis(label, axis, 0))
-        amounts = [(len(np.unique(values)), len(values)) for values in labelled]
-        most = max(amounts)
-        fullest = [index for index, amount in enumerate(amounts) if amount == most]
-        index = fullest[len(fullest) // 2]
+        index = _fullest_slice(label, axis)
         position, label = (index + 0.5) / label.shape[axis], label.take(index, axis)
     remarks = ["empty label"] if label_key in item and not shown else []
     if image.ndim == 4:
@@ -97,8 +93,16 @@ def panel(
     return Panel(title, [*caption, ", ".join(remarks)], _blend(image, label, spacing), shown, classes)
 
 
+def _fullest_slice(label: np.ndarray, axis: int) -> int:
+    labelled = (plane[plane != 0] for plane in np.moveaxis(label, axis, 0))
+    amounts = [(len(np.unique(values)), len(values)) for values in labelled]
+    most = max(amounts)
+    fullest = [index for index, amount in enumerate(amounts) if amount == most]
+    return fullest[len(fullest) // 2]
+
+
 def colour_of(value: int) -> tuple[int, ...]:
-    """A class has one colour in every panel. Steps of the golden angle keep neighbouring classes far apart."""
+    """The colour of a class, the same in every panel. Steps of the golden angle keep neighbouring classes far apart."""
     if 0 < value <= len(_FIRST_COLOURS):
         return _FIRST_COLOURS[value - 1]
     parts = hsv_to_rgb(value * 0.381966 % 1, (1, 0.7)[value % 2], (0.7, 1, 0.85)[value % 3])
@@ -111,7 +115,7 @@ def _spacing(value: object) -> list[float]:
 
 
 def _channel_first(value: Any, grid: tuple[int, ...] = ()) -> np.ndarray:
-    """As (channel, x, y) or (channel, x, y, z), whatever step was or was not there to arrange that."""
+    """The array as (channel, x, y) or (channel, x, y, z), whatever step was or was not there to arrange that."""
     meta = getattr(value, "meta", {})
     if isinstance(value, torch.Tensor):
         value = (value.float() if value.dtype == torch.bfloat16 else value).detach().cpu().numpy()
@@ -143,7 +147,7 @@ def _classes(label: np.ndarray) -> np.ndarray:
 
 
 def _blend(image: np.ndarray, label: np.ndarray, spacing: Sequence[float]) -> Image.Image:
-    """Three channels are shown as colour, and of any other number the first."""
+    """The picture of a slice under its label. Three channels are shown as colour, and of any other number the first."""
     extent = np.array(image.shape[1:]) * spacing
     height, width = np.maximum(np.rint(extent * _SIDE / extent.max()), 8).astype(int)
 
@@ -153,7 +157,8 @@ def _blend(image: np.ndarray, label: np.ndarray, spacing: Sequence[float]) -> Im
         )
         return plane[np.ix_(rows, columns)]
 
-    pixels = np.stack([stretched(plane) for plane in (image if len(image) == 3 else [image[0]] * 3)], -1).astype(float)
+    planes = image if len(image) == 3 else [image[0]] * 3
+    pixels = np.stack([stretched(plane) for plane in planes], -1).astype(float)
     finite = pixels[np.isfinite(pixels)]
     low, high = np.percentile(finite, (0.5, 99.5)) if finite.size else (0.0, 0.0)
     if low == high and finite.size:
@@ -178,7 +183,9 @@ def _sheet(title: str, rows: Sequence[Sequence[Panel]]) -> Image.Image:
 def _row(title: str, panels: Sequence[Panel], width: int) -> Image.Image:
     """The panels side by side, over a legend of their classes."""
     classes = sorted({value for each in panels for value in each.classes})
-    entries = ["class", *classes[:_MOST_IN_LEGEND], *["..."] * (len(classes) > _MOST_IN_LEGEND)] if classes else []
+    entries = ["class", *classes[:_MOST_IN_LEGEND]] if classes else []
+    if len(classes) > _MOST_IN_LEGEND:
+        entries.append("...")
     per_line = (width - 2 * _MARGIN) // _LEGEND_ENTRY
     top = _MARGIN + _LINE + 4
     legend = top + _SIDE + 8 + _LINE * max(len(each.caption) for each in panels)

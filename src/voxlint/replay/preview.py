@@ -85,7 +85,8 @@ def _stages(report: Report, case: int, seed: int) -> Iterator[tuple[str, list[It
 
 def _loaded(pipeline: Any, sample: Any, keys: Sequence[Hashable]) -> Any:
     """Run the leading steps, for as long as an input is still a path."""
-    for step in pipeline.flatten().transforms if isinstance(pipeline, Compose) else [pipeline]:
+    steps = pipeline.flatten().transforms if isinstance(pipeline, Compose) else [pipeline]
+    for step in steps:
         if isinstance(sample, Mapping):
             done = any(map(_is_image, sample.values())) and all(_is_image(sample[k]) for k in keys if k in sample)
         else:

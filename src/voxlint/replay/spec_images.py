@@ -45,7 +45,8 @@ def has_spec(sample: object) -> bool:
 
 
 def specs_in(sample: object) -> list[Spec]:
-    return [held for held in (sample.values() if isinstance(sample, Mapping) else [sample]) if isinstance(held, Spec)]
+    entries = sample.values() if isinstance(sample, Mapping) else [sample]
+    return [held for held in entries if isinstance(held, Spec)]
 
 
 def made_real(sample: Any, transform: Any, largest: bool) -> Any:
@@ -68,9 +69,10 @@ def _made_real(sample: Mapping[Hashable, Any], plan: Plan, largest: bool) -> dic
                 images[real[key]] = (array, meta)
             else:
                 real[key] = MetaTensor(array, meta=meta)
-    for part in list(parts(plan.transform)) if images else ():
-        if isinstance(part, LoadImage):
-            part.register(_SpecReader(images))
+    if images:
+        for part in list(parts(plan.transform)):
+            if isinstance(part, LoadImage):
+                part.register(_SpecReader(images))
     return real
 
 

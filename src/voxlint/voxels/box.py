@@ -24,7 +24,9 @@ def _box(selected: Field, lean: int) -> Region:
     if all(start < end for start, end in box) and prod(end - start for start, end in box) <= MOST_AT_ONCE >> 4:
         return _shrunk(box, in_any_channel(selected.at(mesh(box), lean)))
     for rank, axis in enumerate(sorted(range(3), key=lambda axis: box[axis][0] - box[axis][1])):
-        for side in (0, 1) if not rank or box[axis][1] - box[axis][0] > 1 else ():
+        if rank and box[axis][1] - box[axis][0] <= 1:
+            continue
+        for side in (0, 1):
             if not _close_in(selected, box, axis, side, lean):
                 return [(0, 0)] * 3
     return box
@@ -52,7 +54,8 @@ def _close_in(selected: Field, box: Region, axis: int, side: int, lean: int) -> 
             box[axis] = (start, first + int(planes[-1]) + 1) if side else (first + int(planes[0]), end)
             return True
         box[axis] = (start, first) if side else (last, end)
-        thickness *= 2 if 2 * prod(each.size for each in slab) <= MOST_AT_ONCE else 1
+        if 2 * prod(each.size for each in slab) <= MOST_AT_ONCE:
+            thickness *= 2
     return False
 
 

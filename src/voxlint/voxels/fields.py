@@ -45,7 +45,7 @@ class Doubt(Flag):
 
 
 class Field:
-    """By itself, what a step that was left out gives: the values of its ``parent``."""
+    """An image after one step. This base class stands for a step that was left out, and has its ``parent``'s values."""
 
     combined = 1  # the images that the step read
 
@@ -62,7 +62,7 @@ class Field:
         return self.parent
 
     def at(self, index: Index, lean: int = 0) -> np.ndarray:
-        """Channels first, then the shape of the index."""
+        """The values at an index: channels first, then the shape of the index."""
         return self.given.at(index, lean)
 
     def region(self, wanted: Wanted, lean: int) -> Region:
@@ -71,7 +71,7 @@ class Field:
 
     @cached_property
     def sample(self) -> np.ndarray:
-        """Channels by voxels, spread evenly."""
+        """Evenly spread voxels that stand for the image, as channels by voxels."""
         return self.given.sample
 
     @cached_property
@@ -91,7 +91,7 @@ class Field:
         return [(0, n) for n in self.size]
 
     def whole(self, lean: int = 0) -> np.ndarray:
-        """In slabs, so that no step before it holds all its voxels at once."""
+        """All voxels. They are computed in slabs, so that no earlier step holds all of its own at once."""
         *plane, (_, depth) = self.everywhere
         thickness = max(1, _SLAB // (self.size[0] * self.size[1]))
         slabs = [(start, min(start + thickness, depth)) for start in range(0, depth, thickness)]
@@ -106,7 +106,7 @@ class Field:
         return values.reshape(len(values), -1)
 
     def lineage(self) -> list[Field]:
-        """From the stored array to this one."""
+        """The fields from the stored array to this one."""
         return [*self.parent.lineage(), self] if self.parent else [self]
 
 
@@ -115,7 +115,7 @@ def mesh(region: Region) -> Index:
 
 
 def slices(region: Region) -> tuple[slice, ...]:
-    """With all channels."""
+    """The slices that cut a region from all channels."""
     return slice(None), *(slice(*ends) for ends in region)
 
 
@@ -135,7 +135,7 @@ def extremes(values: np.ndarray) -> np.ndarray:
 
 
 def _least_wanted(values: np.ndarray, wanted: Wanted) -> float:
-    """Of one channel's values, and of those between them."""
+    """The least value that is wanted, among one channel's values and those between them."""
     low, high = extremes(values)[0].astype(float)
     ladder = np.concatenate([values[0], np.linspace(low, high, 256).astype(values.dtype)])
     return float(np.fmin.reduce(ladder[wanted(ladder[None])].astype(float), initial=np.inf))
@@ -147,7 +147,7 @@ def or_blended(wanted: Wanted) -> Wanted:
 
 
 class Held(Field):
-    """All voxels are at hand: those of a file, or what a real step made of a whole image."""
+    """A field whose voxels are all in memory: those of a file, or what a real step made of a whole image."""
 
     rearranged = False  # the step also moved them
     tidies = False  # it removes objects of a label or fills holes, and renames no class
@@ -196,7 +196,7 @@ class Held(Field):
         return extremes(self.array()[slices(region)]).astype(self._dtype)
 
     def region(self, wanted: Wanted, lean: int) -> Region:
-        """By the greatest value of each plane."""
+        """A box outside which no voxel is wanted, told from the greatest value of each plane."""
         maxima = self._plane_maxima(lean if self.doubt else 0)
         if len(maxima[0]) == 1:
             least = _least_wanted(np.concatenate([self.sample[:, ::8], self.bounds, *maxima], axis=1), wanted)
@@ -223,7 +223,10 @@ class Held(Field):
 
 
 class Moved(Field):
-    """Cropped, padded, turned or resampled. ``move`` maps its indices to the parent's, whose border is repeated."""
+    """A field that is cropped, padded, turned or resampled.
+
+    ``move`` maps its indices to the parent's, whose border is repeated.
+    """
 
     def __init__(
         self,
@@ -336,11 +339,12 @@ class Moved(Field):
         inner = self.given.region(or_blended(wanted) if self.linear else wanted, lean)
         if any(start >= end for start, end in inner):
             return [(0, 0)] * 3
-        slack, repeated = (1 if self.linear else 0.5) + 1e-6, 0 if border else 1 << 20
-        ends = [
-            (start - slack - repeated * (start == 0), end - 1 + slack + repeated * (end == n))
-            for (start, end), n in zip(inner, self.given.size)
-        ]
+        slack = (1 if self.linear else 0.5) + 1e-6
+        repeated = 0 if border else 1 << 20  # how far a voxel at the edge is repeated
+        ends = []
+        for (start, end), n in zip(inner, self.given.size):
+            before, after = repeated if start == 0 else 0, repeated if end == n else 0
+            ends.append((start - slack - before, end - 1 + slack + after))
         reach = extremes(self.forward(np.array(list(product(*ends))).T))
         return [(max(int(np.ceil(low)), 0), min(int(high // 1) + 1, n)) for (low, high), n in zip(reach, self.size)]
 
@@ -367,7 +371,7 @@ class Moved(Field):
 
 
 def _taken(values: np.ndarray, axis: int, index: np.ndarray) -> np.ndarray:
-    """``take`` would first copy an array that is not in C order."""
+    """``np.take``, without the copy that it makes of an array that is not in C order."""
     order = sorted(range(values.ndim), key=lambda each: -abs(values.strides[each]))
     return values.transpose(order).take(index, order.index(axis)).transpose(np.argsort(order))
 

@@ -46,7 +46,7 @@ def canonical(array: np.ndarray, channel: int | None) -> np.ndarray:
 
 
 def laid_out(array: np.ndarray, value: Value) -> np.ndarray:
-    """The reverse, with the axes of ``value``."""
+    """A canonical array with the axes of ``value`` again."""
     array = array.reshape(array.shape[: 1 + len(value.spatial)])
     return array[0] if value.channel is None else np.moveaxis(array, 0, value.channel)
 
@@ -61,7 +61,7 @@ class Flow:
         self._depth = 0
 
     def field(self, state: State, key: Hashable) -> Field | None:
-        """``None`` where the values cannot be told."""
+        """The field of a key in one state; ``None`` where its values cannot be told."""
         value = state.values.get(key, UNKNOWN)
         if not value.is_image or len(value.spatial) > 3 or 0 in size_of(value) or self._depth > MOST_CHANGES:
             return None
@@ -78,18 +78,23 @@ class Flow:
         return self._known[name][1]
 
     def _may_have_changed(self, state: State, key: Hashable) -> bool:
-        """User code that left its stand-in alone may act on values that only the real image holds."""
+        """Whether user code read the key. It may leave a stand-in alone, and act on values of the real image."""
         if state.step is None or key not in state.reads:
             return False
         step = self._context.plan.steps[state.step]
         return step.rule is None and not self._context.is_random(step)
 
     def _changes(self, state: State, key: Hashable) -> bool:
-        """Tried on the sample in order, with all classes of the file. Raises where the size hangs on the values."""
+        """Whether the step changes the image's sorted sample, to which all classes of the file are added.
+
+        Raises ``MapFailed`` where the size of its output hangs on the values.
+        """
         value = state.values[key]
-        if (found := self._step_on(state, key, key)) is None:
+        found = self._step_on(state, key, key)
+        if found is None:
             return False
-        (inputs, run), summary = found, self._voxels.summary(value.source)
+        inputs, run = found
+        summary = self._voxels.summary(value.source)
         columns = [np.sort(each.sample)[:, np.arange(SAMPLE) * each.sample.shape[1] // SAMPLE] for each in inputs]
         low, high = inputs[0].bounds[0]
         classes = [each for each in (summary and summary.counts) or () if low <= each <= high]
@@ -104,40 +109,46 @@ class Flow:
         return not np.array_equal(made, given[0], equal_nan=True)
 
     def _made(self, state: State, key: Hashable, value: Value) -> Field | None:
+        """The field of a value that this state's step has loaded, made or may have changed."""
         before = state.previous
-        kin = [
-            name for name in (key, *state.reads) if before and before.values.get(name, UNKNOWN).source is value.source
-        ]
-        if before is None or state.step is None or not kin:
+        if before is None or state.step is None:
             return self._stored(value)
-        step, old = self._context.plan.steps[state.step], before.values[kin[0]]
+        kin = [name for name in (key, *state.reads) if before.values.get(name, UNKNOWN).source is value.source]
+        if not kin:
+            return self._stored(value)
         parent = self.field(before, kin[0])
         if parent is None:
             return None
-        if old is value and kin[0] == key:
+        if before.values[kin[0]] is value and kin[0] == key:
             return self._computed(state, key, key, False) if self._changes(state, key) else parent
+        return self._derived(state, key, kin[0], parent)
+
+    def _derived(self, state: State, key: Hashable, parent_key: Hashable, parent: Field) -> Field | None:
+        """The field that a step makes of ``parent``. It leaves a draw out, moves the voxels or computes them."""
+        assert state.previous is not None and state.step is not None
+        step, old, value = self._context.plan.steps[state.step], state.previous.values[parent_key], state.values[key]
         ops = _added(old, value)
         by_rule = self._context.basis(step) == "rule" or key not in state.writes
         if key in state.writes and self._context.is_random(step):
-            if by_rule and (step.spatial or not step.within or step.chance < 1) and value.lead == old.lead:
-                return Field(parent, step.index, Doubt.DRAWN)
             if not by_rule:
                 return None
+            if (step.spatial or not step.within or step.chance < 1) and value.lead == old.lead:
+                return Field(parent, step.index, Doubt.DRAWN)
         moves = (size_of(old), old.grid.place, old.grid.warps) != (size_of(value), value.grid.place, value.grid.warps)
         if by_rule and (step.spatial or moves or old.pending):
             moved = self._moved(state, key, parent, old, ops)
             rough = moved and (moved.doubt & ~parent.doubt & Doubt.ROUGH) and not self._is_lazy(step, key, old)
-            return self._computed(state, key, kin[0], True) if rough and self._effort else moved
+            return self._computed(state, key, parent_key, True) if rough and self._effort else moved
         same = (old.dtype, _channels(old)) == (value.dtype, _channels(value))
         if by_rule and same and (not ops or step.has(Trait.CONVERTS)):
             return parent
-        field = self._computed(state, key, kin[0], moves)
+        field = self._computed(state, key, parent_key, moves)
         if field is not None and step.within:
             field.doubt |= Doubt.DRAWN
         return field
 
     def _is_lazy(self, step: PlanStep, key: Hashable, old: Value) -> bool:
-        """The trail holds the last lazy step's values as they were once applied; its visit holds them pending."""
+        """Whether the step's move waits. The trail holds the last lazy step's values applied, and its visit pending."""
         return bool(old.pending or self._context.visits[step.index].values.get(key, UNKNOWN).pending)
 
     def _stored(self, value: Value) -> Field | None:
@@ -169,8 +180,7 @@ class Flow:
         move, index = _move(old, value), step.index
         if move is None or _channels(old) != _channels(value):
             return None
-        blend = next((op for op in ops if isinstance(op, Blend) and op.why != "padding"), None)
-        fill = next((op.value if isinstance(op.value, int | float) else 0 for op in ops if isinstance(op, Fill)), None)
+        blend, fill = _blend_among(ops), _fill_among(ops)
         lazy, acts = self._is_lazy(step, key, old), key in state.writes and step.spatial
         exact = old.grid.warps == value.grid.warps and (not acts or _is_plain(step, key, lazy))
         if acts and not lazy and step.resampler == "interpolate" and step.argument("mode", key) == "nearest":
@@ -180,12 +190,16 @@ class Flow:
             exact = exact and not parent.doubt & Doubt.ROUGH
             parent, index = parent.given, index if acts or parent.step is None else parent.step
         moved = Moved(parent, index, size_of(value), move, blend is not None, fill)
-        plain_border = fill == 0 and not lazy if fill is not None else step.resampler or lazy or not moved.pads
-        overrides = getattr(self._context.plan.transform, "overrides", None) or {}
-        overridden = lazy and set(overrides.get(key) or overrides) - {"mode", *state.values}
-        if not (exact and plain_border and (blend is None or blend.mode in _LINEAR)) or overridden:
+        repeats_border = fill is None and (step.resampler or lazy or not moved.pads)
+        plain_border = repeats_border or (fill == 0 and not lazy)
+        is_linear = blend is None or blend.mode in _LINEAR
+        if not (exact and plain_border and is_linear) or (lazy and self._overrides_more_than_mode(state, key)):
             moved.doubt |= Doubt.ROUGH
         return moved
+
+    def _overrides_more_than_mode(self, state: State, key: Hashable) -> bool:
+        overrides = getattr(self._context.plan.transform, "overrides", None) or {}
+        return bool(set(overrides.get(key) or overrides) - {"mode", *state.values})
 
     def _step_on(self, state: State, key: Hashable, parent_key: Hashable) -> tuple[list[Field], Run] | None:
         """The images that the step reads to make the key, and the real step."""
@@ -204,10 +218,11 @@ class Flow:
         return inputs, self._runner(step, values, names, key, value, alone)
 
     def _computed(self, state: State, key: Hashable, parent_key: Hashable, moves: bool) -> Field | None:
-        """By running the real step."""
+        """The field of a key, found by running the real step."""
         assert state.previous is not None and state.step is not None
         step, old, value = self._context.plan.steps[state.step], state.previous.values[parent_key], state.values[key]
-        if (found := self._step_on(state, key, parent_key)) is None:
+        found = self._step_on(state, key, parent_key)
+        if found is None:
             return None
         inputs, run = found
         if moves and inputs[0].size != size_of(old):
@@ -239,7 +254,7 @@ class Flow:
     def _nearly(
         self, step: PlanStep, key: Hashable, inputs: Sequence[Field], run: Run, old: Value, value: Value
     ) -> Field | None:
-        """A step that only moves or averages values leaves the figures as they are."""
+        """A rough field for a step that only moves or averages values, and so leaves the figures as they are."""
         parent, memo, block = inputs[0], self._context.cache.steps[step.index], BLOCKS[len(old.spatial)]
         if (name := ("treatment", key, old.dtype, _channels(old), block)) not in memo:
 
@@ -269,7 +284,7 @@ class Flow:
         made: Value,
         alone: bool,
     ) -> Run:
-        """The voxels are thinned or nearly the real ones, so paths and ids are replaced as for stand-ins."""
+        """The real step as a function of arrays. They may be thinned, so paths and ids are replaced by aliases."""
         memo = self._context.cache.steps[step.index]
         if ("on voxels", alone) not in memo:
             transform = copy(step.transform) if alone else step.transform
@@ -279,7 +294,7 @@ class Flow:
         callee, identifying = memo["on voxels", alone], identifying_keys(self._context, given)
 
         def directly(painted: dict[Hashable, np.ndarray]) -> object:
-            """MONAI's own steps on values have no state, and need none of the metadata that slows each operation."""
+            """Call one of MONAI's steps on values. It has no state, and needs none of the metadata that slows it."""
             if "copy" not in memo:
                 memo["copy"] = runnable_copy(callee.transform)
             with theirs_suppressed(), quiet(), user_call("monai"), torch._C.DisableTorchFunctionSubclass():
@@ -326,7 +341,7 @@ def on_whole(inputs: Sequence[Field], step: int | None, run: Run, dtype: str, mo
 
 
 def _in_planes(array: np.ndarray) -> np.ndarray:
-    """NumPy is slow to reduce channels that lie interleaved, as those of a colour picture do."""
+    """The array with each channel in one piece. NumPy is slow on interleaved ones, as those of a colour picture."""
     order = sorted(range(4), key=lambda axis: -abs(array.strides[axis]) if array.shape[axis] > 1 else -inf)
     if order[-1] != 0:
         return array
@@ -346,7 +361,7 @@ def _outlines(step: PlanStep, ops: Sequence[Operation]) -> bool:
 
 
 def _around_objects(label: Field, step: int, run: Run, dtype: str) -> Field | None:
-    """The step is run on the box that holds all but the background."""
+    """The field of a step that tidies a label, which is run only on the box that holds all but the background."""
     if prod(label.size) > MOST_WHOLE:
         return None
 
@@ -364,7 +379,7 @@ def _around_objects(label: Field, step: int, run: Run, dtype: str) -> Field | No
 
 
 def _move(old: Value, new: Value) -> maps.Affine | None:
-    """From the new indices to the old."""
+    """The map from the new indices to the old."""
     back = old.grid.place and maps.inverse(old.grid.place)
     move = back and new.grid.place and maps.compose(back, new.grid.place)
     return move if move and maps.inverse(move) else None
@@ -395,6 +410,19 @@ def _added(old: Value, new: Value) -> list[Operation]:
         ops.append(history.op)
         history = history.parent
     return ops
+
+
+def _blend_among(ops: Sequence[Operation]) -> Blend | None:
+    """The interpolation of a move, if it has one."""
+    return next((op for op in ops if isinstance(op, Blend) and op.why != "padding"), None)
+
+
+def _fill_among(ops: Sequence[Operation]) -> float | None:
+    """The value of the voxels that a move adds, if it adds any."""
+    for op in ops:
+        if isinstance(op, Fill):
+            return op.value if isinstance(op.value, int | float) else 0
+    return None
 
 
 def _is_plain(step: PlanStep, key: Hashable, lazy: bool) -> bool:

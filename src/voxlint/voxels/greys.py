@@ -1,4 +1,4 @@
-"""What one step does to an image's greys, from its sample before and after."""
+"""What one step does to an image's intensities, from its sample before and after."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _OUTLIERS = 0.002
 
 
 class Greys(NamedTuple):
-    """Shares of one channel's voxels. They leave out a flat background."""
+    """What a step does to one channel, in shares of its voxels. They leave out a flat background."""
 
     limits: tuple[float, float] = (nan, nan)  # the lowest and the highest value, where the step clips to it
     merged: float = 0.0  # into either of those, or into a commoner value
@@ -25,7 +25,7 @@ class Greys(NamedTuple):
 
 
 def greys(given: np.ndarray, made: np.ndarray, does: Intensity) -> Greys:
-    """``given`` and ``made`` are finite, and hold the same voxels."""
+    """Compare a channel before and after a step. ``given`` and ``made`` are finite, and hold the same voxels."""
     ordered = np.sort(given)
     starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
     commonest = int(np.argmax(np.diff(starts)))

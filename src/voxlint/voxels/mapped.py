@@ -119,7 +119,7 @@ class _Curve:
         self._keep_corners()
 
     def _keep_corners(self) -> None:
-        """Most curves are a few straight pieces, among which a value is found far sooner."""
+        """Drop all values but the corners. Most curves are a few straight pieces, which are far faster to search."""
         known, results = self._known.astype(float), self._results.astype(float)
         rises = np.diff(results) != 0
         pieces = np.where(self._slopes[:-1], -1, 2 * np.cumsum(rises) - rises)  # a line, a flat, or each jump
@@ -132,7 +132,11 @@ class _Curve:
             self._slopes = np.append(slopes, slopes[-1])
 
     def of(self, values: np.ndarray, lean: int) -> np.ndarray:
-        """Between two known values it is a line if it is one elsewhere; else the upper's, or at -1 the lower's."""
+        """What becomes of any values.
+
+        Between two known values the curve is a line if it is one elsewhere. Else it has the upper one's result, or at
+        a ``lean`` of -1 the lower one's.
+        """
         if len(self._known) == 2 and self._slopes[0]:
             line = np.subtract(values, self._known[0], dtype=float)
             line *= self._slopes[0]
@@ -164,7 +168,10 @@ class Tabled(Mapped):
         self._tables: dict[int, _LookupTable] = {}
 
     def start_from(self, sample: np.ndarray) -> None:
-        """The sample lacks the extremes. They count for all values if the step goes by them, whatever their number."""
+        """Build the first table from the step's output on the sample, and from the extremes, which the sample lacks.
+
+        The extremes count for all values if the step goes by them, whatever their number.
+        """
         self.sample, self._tables[0] = sample, _LookupTable(self.given.sample, sample)
         ends, once, twice = self.given.bounds, self._ordered.copy(), self._ordered.copy()
         once[:, [0, -1]] = twice[:, [0, -1]] = twice[:, [1, -2]] = ends
@@ -191,7 +198,7 @@ class Tabled(Mapped):
         self.sample = self.of([self.given.sample])
 
     def _table(self, lean: int) -> _LookupTable:
-        """For an image that is a little darker than the sample, at a ``lean`` of 1, or brighter."""
+        """The table for an image that is a little darker than the sample, at a ``lean`` of 1, or brighter."""
         if lean not in self._tables:
             ranks = np.arange(SAMPLE)
             shift = _ERRORS * np.sqrt(ranks * (SAMPLE - 1 - ranks) / SAMPLE)
@@ -214,7 +221,7 @@ def _samples(inputs: Sequence[Field]) -> list[np.ndarray]:
 
 
 def learnt(inputs: Sequence[Field], step: int | None, run: Run, rank: int, effort: Effort) -> Mapped | None:
-    """Of large images with ``rank`` axes. ``None`` where a voxel's place or neighbours count."""
+    """The field of a step on large images with ``rank`` axes; ``None`` where a voxel's place or neighbours count."""
     block, given = BLOCKS[rank], _samples(inputs)
     order = np.argsort(given[0][0])
     try:
@@ -243,7 +250,8 @@ def learnt(inputs: Sequence[Field], step: int | None, run: Run, rank: int, effor
 
 def minds_objects(run: Run, field: Field, rank: int) -> bool:
     """Whether a label's classes fare otherwise as specks than as large objects, of which a sample holds none."""
-    if len(values := np.unique(field.sample[:, ::16])) > _FEW_VALUES:
+    values = np.unique(field.sample[:, ::16])
+    if len(values) > _FEW_VALUES:
         return False
     classes = np.unique([*values[:2], field.bounds.max()]).astype(values.dtype)
     specks, solids = np.zeros(SAMPLE, np.intp), np.arange(len(classes)).repeat(_SOLID * SAMPLE)

@@ -13,7 +13,7 @@ _REACH = 16  # voxels: a wider kernel is not learnt
 
 
 def kernels_of(run: Run, channels: int, rank: int) -> list[np.ndarray] | None:
-    """One for each axis. ``None`` unless they give what the step gives, with zeros beyond the border."""
+    """The step's kernel for each axis; ``None`` unless they give what it gives, with zeros beyond the border."""
     size = (*[2 * _REACH + 1] * rank, 1, 1)[:3]
     impulse = np.zeros((channels, *size), np.float32)
     impulse[:, size[0] // 2, size[1] // 2, size[2] // 2] = 1
@@ -28,7 +28,7 @@ def kernels_of(run: Run, channels: int, rank: int) -> list[np.ndarray] | None:
 
 
 def _convolved(values: np.ndarray, kernels: Sequence[np.ndarray]) -> np.ndarray:
-    """Without the margins. The thinnest axis comes first, since it loses the most."""
+    """The convolution, without its margins. The thinnest axis comes first, since it loses the most."""
     for axis in sorted(range(3), key=lambda axis: values.shape[axis + 1]):
         lines, kernel = np.moveaxis(values, axis + 1, 0), kernels[axis]
         length = len(lines) - len(kernel) + 1
@@ -40,7 +40,7 @@ def _convolved(values: np.ndarray, kernels: Sequence[np.ndarray]) -> np.ndarray:
 
 
 class Smoothed(Field):
-    """Its sample and its bounds are the parent's."""
+    """A field that is smoothed by one kernel on each axis. Its sample and its bounds are the parent's."""
 
     def __init__(self, parent: Field, step: int, kernels: Sequence[np.ndarray]) -> None:
         super().__init__(parent, step)
@@ -62,7 +62,7 @@ class Smoothed(Field):
         inside = prod(float(each[r : r + n].sum()) for each, r, n in zip(self._kernels, self._radii, self.size))
 
         def near_zeros(values: np.ndarray) -> np.ndarray:
-            """At a corner, only the share ``inside`` of a negative value is left."""
+            """``wanted``, allowing that at a corner only the share ``inside`` of a negative value is left."""
             return or_blended(wanted)(np.maximum(values, inside * values).astype(np.float32))
 
         inner = self.given.region(near_zeros, lean)

@@ -20,7 +20,7 @@ class Treatment(Enum):
 
 
 def treatment(run: Run, shape: tuple[int, ...], dtype: np.dtype) -> Treatment:
-    """``shape`` has channels and three spatial axes."""
+    """Tell whether a step copies values or averages them. ``shape`` has channels and three spatial axes."""
     limits = np.iinfo(dtype) if dtype.kind in "iu" else None
     flat = np.clip(_FLAT, limits.min, limits.max) if limits else np.array(_FLAT)
     values = np.unique([0, *flat, *range(32)]).astype(dtype)

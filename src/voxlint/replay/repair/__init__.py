@@ -82,7 +82,7 @@ def repair(report: Report) -> Repaired:
 
 
 def _is_worth_trying(finding: Finding) -> bool:
-    """A note may be about what its author meant, unless it says that something can raise."""
+    """Whether to make a finding's edits. A note may be about what its author meant, unless something can raise."""
     return bool(finding.edits) and (finding.severity != "note" or finding.raises is not None)
 
 
@@ -97,7 +97,10 @@ def _as_repaired(transform: object) -> Repaired:
 
 
 def _mended(before: _Checked, finding: Finding, again: Callable[[object], Report]) -> _Checked | None:
-    """With the finding's edits, and those of what they bring to light, if then it is gone and nothing is worse."""
+    """The draft with the finding's edits, and those of what they bring to light.
+
+    ``None`` unless the finding is then gone and nothing is worse.
+    """
     now, known, target, edits = before, before.cases(), before.marks(finding), finding.edits
     for _ in range(MOST_IN_A_ROW):
         if not edits or not now.draft.allows(edits):

@@ -14,7 +14,7 @@ _GENERATORS = (np.random.RandomState, np.random.Generator)
 
 
 def working_copy(item: Any, copies: dict[int, Any] | None = None) -> Any:
-    """Steps and their random states are copied. Functions, networks, arrays and other resources are shared."""
+    """A copy with its own steps and random states. Functions, networks, arrays and other resources are shared."""
     copies = {} if copies is None else copies
     kind: Any = type(item)
     if id(item) in copies:

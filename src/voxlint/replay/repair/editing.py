@@ -17,7 +17,7 @@ from voxlint.runtime.copies import parts
 
 
 def identities(pipeline: object) -> set[int]:
-    """Of its steps and containers."""
+    """The ``id`` of each step and container of a pipeline."""
     plan = Plan(pipeline, lambda _: None)
     return {id(part) for step in plan.steps for part in _touched(plan, step)}
 
@@ -87,7 +87,7 @@ class Draft:
 
 
 def _set(transform: object, keys: tuple[Hashable, ...], arguments: Arguments) -> None:
-    """As in a constructor, an argument that is not a tuple holds for all keys."""
+    """Give a step new keys and arguments. As in a constructor, an argument that is not a tuple holds for all keys."""
     per_key = {
         name: entries if len(entries) == len(keys) else entries[:1] * len(keys)
         for name, entries in per_key_arguments(transform).items()
