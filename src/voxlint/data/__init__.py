@@ -1,1 +1,1 @@
-"""Data lists, bundles, data sets and the voxel scan."""
+"""Reads data lists and bundles, and builds the steps that a config or a source file describes."""

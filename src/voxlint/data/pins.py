@@ -36,6 +36,8 @@ _FORMS = (
 
 
 class Pin(NamedTuple):
+    """The releases of MONAI that a project allows."""
+
     newest: Version  # of the releases that it allows
     wording: str  # such as "requirements.txt pins MONAI 0.9.1"
 
@@ -44,7 +46,7 @@ class Pin(NamedTuple):
 
 
 def pin_in(folders: Sequence[Path]) -> Pin | None:
-    """That of the first folder with one. A bundle's metadata gives way to all else: it tells where it was made."""
+    """The pin of the first folder with one. A bundle's metadata comes last, as it only tells where it was made."""
     for patterns in (_FILES, _METADATA):
         for path in (path for folder in folders for pattern in patterns for path in sorted(folder.glob(pattern))):
             if pins := list(_pins(path)):

@@ -31,8 +31,10 @@ def check_splits(
     data: DataList, checked: Iterable[Report] = (), ignore: Iterable[str] = (), voxels: bool = False
 ) -> list[Report]:
     """A report on the list itself, if there is anything to say. Files that ``checked`` has read are not read again."""
-    pairs = list(_pairs(data))
-    inputs = (given for report in (checked if pairs else ()) for case in report.cases for given in case.inputs.values())
+    pairs, ignored = list(_pairs(data)), Ignored(ignore)
+    if not pairs:
+        return []
+    inputs = (given for report in checked for case in report.cases for given in case.inputs.values())
     known = {given.files: given for given in inputs if given.header}
     cohorts = {name: _cohort(data, name, known, voxels) for name in dict.fromkeys(sum(pairs, ()))}
     cases: list[Case] = []
@@ -45,7 +47,6 @@ def check_splits(
         for training, held_out in pairs
         for finding in find_all(Cohorts(cohorts[training], cohorts[held_out]))
     ]
-    ignored = Ignored(ignore)
     kept = [finding for finding in findings if not ignored.covers(finding)]
     subject = Subject(None, [sample for cohort in cohorts.values() for sample in cohort.samples], Batching())
     report = Report(kept, [], cases, subject, title="the data list's splits", ignored=len(findings) - len(kept))
@@ -53,7 +54,7 @@ def check_splits(
 
 
 def _pairs(data: DataList) -> Iterator[tuple[str, str]]:
-    """Within each fold, and against what is held out from all folds."""
+    """Each training section with each held-out one: within its fold, and with what is held out from all folds."""
     roles = {name: purpose_of(name.rpartition("#")[2]) for name in data.sections}
     folds = {name: (name.rpartition("#")[0], *re.findall(r"\d+", name)) for name in data.sections}
     trained = {folds[name] for name in roles if roles[name] == "training"}
@@ -87,7 +88,8 @@ def _input(sample: Sample, key: Hashable, known: Known, voxels: bool) -> Input:
     if files not in known:
         known[files], reader = Input(files, None), FileReader()
         with suppress(Unreadable):
-            known[files] = Input(files, header := reader.header(files))
+            header = reader.header(files)
+            known[files] = Input(files, header)
             if voxels:
                 array = reader.voxels(files)
                 channel = None if header.channel_dim is None else header.channel_dim % array.ndim
@@ -98,7 +100,10 @@ def _input(sample: Sample, key: Hashable, known: Known, voxels: bool) -> Input:
 
 
 def _placed(finding: Finding, start: int, cohort: Cohort) -> Finding:
-    """Training scans without their labels are there to try inference on, and give no score to flatter."""
+    """The finding with its cases numbered through all sections.
+
+    It is a note for training scans without their labels, which are there to try inference on, and give no score.
+    """
     is_trial = len(finding.cases) == len(cohort.cases) and not any(map(is_target_name, cohort.samples[0]))
     return replace(
         finding,

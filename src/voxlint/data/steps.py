@@ -38,7 +38,7 @@ OF_THE_INPUT = ("extra-axis", "no-channel", "wrong-rank", "missing-key")
 
 
 class Unbuildable(Exception):
-    """Its text says why."""
+    """Something cannot be built. The text says why."""
 
 
 @dataclass(eq=False)
@@ -80,7 +80,7 @@ class Construction:
         return getattr(monai.transforms, replacement.name), replacement.arguments(arguments)
 
     def call(self, callee: Any, arguments: dict[str, Any], positional: Sequence[Any] = (), sure: bool = True) -> Any:
-        """Without ``sure``, some values are made up, and their rejection is no fault."""
+        """Call a constructor. Without ``sure``, some values are made up, and their rejection is no fault."""
         from_monai = getattr(callee, "__module__", "").startswith("monai.")
         arguments = self._accepted(callee, arguments, from_monai)
         if self.pin and from_monai and not positional:
@@ -148,8 +148,10 @@ class Construction:
 def stand_ins(value: object) -> Iterator[StandIn]:
     if isinstance(value, StandIn):
         yield value
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
+    elif isinstance(value, dict):
+        yield from stand_ins(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
             yield from stand_ins(item)
 
 

@@ -17,6 +17,8 @@ from voxlint.runtime.errors import obstacle, require_theirs
 
 
 class Kind(NamedTuple):
+    """A file format: how it is recognised, and what MONAI needs to read it."""
+
     name: str
     suffixes: tuple[str, ...]
     signs: tuple[tuple[int, bytes], ...]  # an offset and the bytes found there
@@ -60,11 +62,9 @@ def require_file(path: str) -> None:
         if "\\" in path and os.path.exists(path.replace("\\", "/")):
             cause = "is written with backslashes, which only Windows takes to part folders"
             raise Unreadable(path, cause, fix="write the paths with '/', which every system takes") from None
-        cause = (
-            private(f"is a broken link to {os.readlink(path)}", "is a broken link")
-            if os.path.islink(path)
-            else "does not exist"
-        )
+        cause = "does not exist"
+        if os.path.islink(path):
+            cause = private(f"is a broken link to {os.readlink(path)}", "is a broken link")
         raise Unreadable(path, cause) from None
     except (OSError, ValueError) as error:
         raise Unreadable(path, "cannot be opened" + private(f": {getattr(error, 'strerror', error)}")) from None
@@ -91,11 +91,12 @@ def blaming(path: str, reader: str, opened: bool = False) -> Iterator[None]:
         require_theirs(error)
         if why := obstacle(error):
             raise NotChecked(path, f"was not checked with {reader}: {why}") from None
-        raise (None if opened else _mismatch(path, reader)) or _failure(path, reader, error) from None
+        mismatch = None if opened else _mismatch(path, reader)
+        raise mismatch or _failure(path, reader, error) from None
 
 
 def without_reader(paths: Sequence[str]) -> Unreadable:
-    """No registered reader takes these names."""
+    """The error for files whose names no registered reader takes."""
     return mixed_formats(paths) or _mismatch(paths[0], "") or Unreadable(paths[0], "has no reader in MONAI")
 
 
@@ -129,7 +130,7 @@ def _lost_data_file(path: str, data_file: str) -> Unreadable:
 
 
 def _mismatch(path: str, reader: str) -> Unreadable | None:
-    """Where the file, its name and its reader do not belong together."""
+    """The error for a file whose content, name and reader do not belong together, if they do not."""
     named = kind_by_name(path)
     if os.path.isdir(path):
         if reader in ("", "ITKReader", "PydicomReader") and not named:
@@ -139,9 +140,8 @@ def _mismatch(path: str, reader: str) -> Unreadable | None:
     if found and not found.reader:
         return Unreadable(path, f"is a {found.name}, not the image itself: run 'git lfs pull'")
     if found and (named.name != found.name if named else found is not _DICOM):
-        return Unreadable(
-            path, f"has the wrong extension: it holds {found.name} data ({found.suffixes[zipped and -1]})"
-        )
+        suffix = found.suffixes[-1 if zipped else 0]
+        return Unreadable(path, f"has the wrong extension: it holds {found.name} data ({suffix})")
     kind = named or found
     if kind is None:
         return Unreadable(path, "is in no format that MONAI's installed readers know")

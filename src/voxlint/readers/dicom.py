@@ -63,12 +63,13 @@ def _text(dataset: Dataset, tag: BaseTag) -> str | None:
 
 
 def describe(reader: PydicomReader, path: str, opened: _Slices) -> list[Part]:
-    """MONAI combines slices that have no rows, which costs no memory, and the rows are put back afterwards."""
+    """Have MONAI combine slices that have no rows, which costs no memory, and put the rows back afterwards."""
     copy, data, slices = opened
     if not isinstance(data, list) and "SegmentSequence" in data:
         raise NeedsLoading
     if isinstance(data, list):
-        if not (numbered := [at for at, dataset in enumerate(data) if "InstanceNumber" in dataset]):
+        numbered = [at for at, dataset in enumerate(data) if "InstanceNumber" in dataset]
+        if not numbered:
             raise Unreadable(path, "has no slice with an InstanceNumber, by which MONAI's PydicomReader sorts them")
         first = min(numbered, key=lambda at: data[at].InstanceNumber)  # it gives the metadata
         data[first] = _with_all_tags(data[first])
@@ -76,7 +77,7 @@ def describe(reader: PydicomReader, path: str, opened: _Slices) -> list[Part]:
     alike: dict[Hashable, tuple[Slice, np.ndarray]] = {}
 
     def without_rows(dataset: Dataset, *filename: str) -> np.ndarray:
-        """Slices that are stored alike, as nearly all are, share their description."""
+        """A slice's pixels without rows. Slices that are stored alike, as nearly all are, share their description."""
         element = cast("RawDataElement | None", dataset.get_item(PIXEL_DATA, keep_deferred=True))
         room = element and min(element.length, os.path.getsize(str(dataset.filename)) - element.value_tell)
         form = (room, dataset.file_meta.get("TransferSyntaxUID"), *(_text(dataset, tag) for tag in _ENCODING))
@@ -144,13 +145,13 @@ def _distinct(slices: list[Dataset], name: str) -> list[object]:
 
 
 def _pixel_spacing(dataset: Dataset) -> tuple[float, ...] | None:
-    """Wherever the file's kind keeps it."""
+    """The size of a pixel, from wherever the file's kind keeps it."""
     shared = _item(_item(dataset, "SharedFunctionalGroupsSequence"), "PixelMeasuresSequence")
     return numbers(dataset.get("PixelSpacing") or shared.get("PixelSpacing") or dataset.get("ImagerPixelSpacing"), 2)
 
 
 def _segment_positions(dataset: Dataset) -> list[object]:
-    """Of the frames of the first segment, by which MONAI places all."""
+    """The positions of the first segment's frames, by which MONAI places all."""
     frames = dataset.get("PerFrameFunctionalGroupsSequence") or ()
     segments = [_item(frame, "SegmentIdentificationSequence").get("ReferencedSegmentNumber") for frame in frames]
     own = (frame for frame, segment in zip(frames, segments) if segment == segments[0])
@@ -162,7 +163,7 @@ def _item(dataset: Dataset, sequence: str) -> Dataset:
 
 
 def voxels(reader: PydicomReader, paths: list[str], opened: Sequence[_Slices], narrow: bool) -> np.ndarray | None:
-    """Of series that were described, without parsing them again; ``None`` for single files."""
+    """The voxels of series that were described, without parsing them again; ``None`` for single files."""
     if reader.channel_dim is not None or any(len(slices) < 2 or len(slices[0].shape) > 2 for *_, slices in opened):
         return None
     wide = "float32" if narrow else "float64"
@@ -185,7 +186,11 @@ def _pixels(dataset: Dataset) -> tuple[tuple[int, ...], np.dtype]:
             path, f"needs the package pylibjpeg[all], to decode {private(syntax.name, 'it')}", "pylibjpeg[all]"
         )
     frames, samples = int(dataset.get("NumberOfFrames") or 1), dataset.SamplesPerPixel
-    shape = (*[frames] * (frames > 1), dataset.Rows, dataset.Columns, *[samples] * (samples > 1))
+    shape: tuple[int, ...] = (dataset.Rows, dataset.Columns)
+    if frames > 1:
+        shape = (frames, *shape)
+    if samples > 1:
+        shape = (*shape, samples)
     require_possible(path, shape)
     dtype = pydicom.pixels.utils.pixel_dtype(dataset)
     if not all(shape) or not all(name in dataset for name in ("BitsStored", "PhotometricInterpretation")):

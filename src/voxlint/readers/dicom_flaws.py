@@ -26,14 +26,16 @@ class Tags(NamedTuple):
 
 
 def patient_digest(patient_id: object) -> str:
-    """Empty for what anonymisers write in place of an id."""
+    """A hash of a patient's id; empty for what anonymisers write in place of one."""
     text = str(patient_id or "").strip(" \0")
     return "" if _NOBODY.fullmatch(text) else blake2b(text.encode(errors="replace"), digest_size=12).hexdigest()
 
 
 def numbers(value: object, count: int) -> tuple[float, ...] | None:
     """The first ``count`` of a tag's values, from pydicom or from ITK's text; ``None`` where it has no such."""
-    values = value.split("\\") if isinstance(value, str) else value if isinstance(value, Iterable) else ()
+    values = value.split("\\") if isinstance(value, str) else value
+    if not isinstance(values, Iterable):
+        return None
     try:
         found = tuple(map(float, values))[:count]
     except (TypeError, ValueError):
@@ -52,7 +54,7 @@ def lies_evenly(indices: Sequence[int], positions: Iterable[object]) -> bool:
 
 
 def mixed_planes(orientations: Iterable[object], spacings: Iterable[object]) -> tuple[Flaw, ...]:
-    """From each slice's ImageOrientationPatient and PixelSpacing. A reader takes those of the first for all."""
+    """A flaw if slices differ in ImageOrientationPatient or PixelSpacing. A reader takes the first one's for all."""
     for name, values, count in (("orientation", orientations, 6), ("pixel spacing", spacings, 2)):
         found = np.array([each for value in values if (each := numbers(value, count))])
         if len(found) and np.abs(found - found[0]).max() > _ALIKE * np.abs(found).max():
@@ -61,7 +63,7 @@ def mixed_planes(orientations: Iterable[object], spacings: Iterable[object]) -> 
 
 
 def stacking_flaws(positions: Sequence[object]) -> tuple[Flaw, ...]:
-    """From the ImagePositionPatient of each slice, in the order in which the reader stacks them."""
+    """The flaws in each slice's ImagePositionPatient, given in the order in which the reader stacks them."""
     if len(positions) < 2:
         return ()
     points = _points(positions)
@@ -73,7 +75,8 @@ def stacking_flaws(positions: Sequence[object]) -> tuple[Flaw, ...]:
         return ()  # a series in time
     heights = offsets @ offsets[reach.argmax()] / reach.max()
     steps = np.diff(np.sort(heights))
-    if repeats := int((steps < 1e-2 * steps.max()).sum() if steps.min() < 1e-2 else 0):
+    repeats = int((steps < 1e-2 * steps.max()).sum()) if steps.min() < 1e-2 else 0
+    if repeats:
         return (Flaw("repeats", f"its {len(points)} slices lie at only {len(points) - repeats} positions"),)
     if abs(np.sign(np.diff(heights)).sum()) < len(steps):
         return (Flaw("order", "its InstanceNumbers do not follow the positions of its slices"),)

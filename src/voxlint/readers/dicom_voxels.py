@@ -32,7 +32,7 @@ def slice_of(dataset: pydicom.Dataset, shape: tuple[int, ...], dtype: np.dtype) 
 
 
 def series_voxels(slices: Sequence[Slice], wide: str) -> np.ndarray:
-    """With the slices on the last axis, as MONAI stacks them. It is int16 for as long as that holds every value."""
+    """The slices stacked on the last axis, as by MONAI. The array is int16 for as long as that holds every value."""
     stack = np.empty((len(slices), *slices[0].shape), np.int16)
     for number, each in enumerate(slices):
         pixels = _pixels(each)

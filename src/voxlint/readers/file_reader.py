@@ -42,7 +42,7 @@ class _Load(NamedTuple):
 
 
 class FileReader:
-    """Answers for one ``LoadImage``, or for MONAI's default. Every method raises ``Unreadable`` and nothing else."""
+    """Reads files as one ``LoadImage`` would, or MONAI's default. Its methods raise only ``Unreadable``."""
 
     def __init__(self, loader: LoadImage | None = None) -> None:
         self._given = loader
@@ -61,7 +61,7 @@ class FileReader:
         return FileReader, (self._given,)  # without the last file's metadata
 
     def header(self, files: Files, keep: bool = False) -> Header:
-        """The array as the reader returns it, before ``LoadImage`` casts it or moves its channel axis.
+        """The header of the array as the reader returns it, before ``LoadImage`` casts it or moves its channel axis.
 
         ``keep`` says that ``voxels`` will follow, which then reads nothing a second time.
         """
@@ -107,7 +107,8 @@ class FileReader:
             require_within_limit(part.path, part.header)
             quickly = getattr(format_of(type(reader)), "voxels", lambda *given: None)
             with quiet(), blaming(part.path, type(reader).__name__, opened=True):
-                if (array := quickly(reader, paths, opened, narrow)) is None:
+                array = quickly(reader, paths, opened, narrow)
+                if array is None:
                     array = _monai_voxels(reader, paths)
                 elif not narrow and not array.dtype.names:
                     array = array.astype(part.header.dtype, copy=False)
@@ -156,7 +157,7 @@ class FileReader:
         return [os.fsdecode(file) for file in listed]
 
     def _remembered(self, paths: list[str], keep: bool) -> _Load:
-        """``meta`` usually follows ``header``, and need not read a whole series again."""
+        """Load, and keep the result: ``meta`` usually follows ``header``, and need not read a whole series again."""
         self._last = None
         load = self._load(paths)
         self._last = paths, load if keep else _Load(*load[:2])
@@ -175,9 +176,9 @@ class FileReader:
         return load
 
     def _open(self, paths: list[str]) -> tuple[ImageReader, Callable[[], _Load], bool]:
-        """The last reader registered comes first. Left to itself MONAI goes by name; given a reader, it tries all.
+        """The reader that takes the files, the rest of the load, and whether an earlier reader refused them.
 
-        Returns the reader, the rest of the load, and whether an earlier reader refused the files.
+        The last reader registered comes first. Left to itself MONAI goes by name; given a reader, it tries all.
         """
         loader = self._loader
         failures: dict[str, Unreadable] = {}
@@ -250,7 +251,7 @@ def _with_tags(load: _Load, format: Format, paths: list[str], opened: Sequence[o
 
 
 def _require_sane_size(reader: ImageReader, paths: list[str]) -> None:
-    """Before a subclass loads a file, its base class's format rules out a header that would exhaust the memory."""
+    """Refuse a header that would exhaust the memory, as a reader's base class parses it, before a subclass loads it."""
     base = builtin_base(type(reader))
     format = format_of(base) if base else None
     if base is None or format is None:

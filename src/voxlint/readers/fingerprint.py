@@ -34,7 +34,7 @@ def fingerprint(array: np.ndarray, source: Source) -> bytes:
 
 
 def thumbnail_of(print_: bytes) -> np.ndarray:
-    """Of length 1, so that the product of two is their correlation."""
+    """A fingerprint's block means, as a vector of length 1, so that the product of two is their correlation."""
     means = np.frombuffer(print_[:-GRAIN], np.float16).astype(np.float32)
     return means / np.linalg.norm(means)
 
@@ -64,5 +64,5 @@ def _upright(array: np.ndarray, source: Source) -> np.ndarray:
 
 @cache
 def _spots(rank: int) -> np.ndarray:
-    """Spread over the middle of the field, where the patient is."""
+    """Fixed points, spread over the middle of the field, where the patient is."""
     return np.random.RandomState(0).uniform(0.15, 0.85, (rank, GRAIN))

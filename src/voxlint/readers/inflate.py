@@ -9,7 +9,7 @@ _PIECE = 1 << 18  # bytes that are inflated at once, in a buffer that then stays
 
 
 def inflate_into(array: np.ndarray, path: str, start: int = 0, offset: int = 0) -> int:
-    """From the stream at ``start`` in the file, after ``offset`` inflated bytes. Returns how many it held."""
+    """Fill an array from the stream at ``start`` in a file, after ``offset`` inflated bytes. Returns the bytes read."""
     with open(path, "rb") as file:
         file.seek(start)
         with igzip.open(file) as stream:

@@ -48,7 +48,8 @@ class _Opened(NamedTuple):
 
 def open_file(reader: ITKReader, path: str) -> _Opened:
     """ITK's own reader, stopped once it knows the geometry."""
-    names = (series := _series(reader, path)).names
+    series = _series(reader, path)
+    names = series.names
     if len(names) > 1:
         source = itk.ImageSeriesReader.New(FileNames=names)
     else:
@@ -58,7 +59,9 @@ def open_file(reader: ITKReader, path: str) -> _Opened:
     io = source.GetImageIO() if len(names) == 1 else None
     name = io.GetNameOfClass().removesuffix("ImageIO") if io else "GDCM"
     components = image.GetNumberOfComponentsPerPixel()
-    shape = (*tuple(itk.size(image))[::-1], *[components] * (components > 1))
+    shape = tuple(itk.size(image))[::-1]
+    if components > 1:
+        shape = (*shape, components)
     dtype = _dtype(image)
     if io and name == "Meta":
         _require_meta_data(path, shape, io.GetComponentSize())
@@ -108,7 +111,7 @@ def _slice_tags(path: str) -> _SliceTags:
 
 
 def voxels(reader: ITKReader, paths: list[str], opened: Sequence[_Opened], narrow: bool) -> np.ndarray | None:
-    """ITK's reader goes on from where it was stopped, and so scans no folder again."""
+    """The voxels of one image. ITK's reader goes on from where it was stopped, and so scans no folder again."""
     if len(opened) != 1:
         return None
     opened[0].source.Update()
@@ -134,7 +137,7 @@ def _series(reader: ITKReader, folder: str) -> _Series:
 
 
 def _dtype(image: itk.Image) -> np.dtype:
-    """That of a single voxel of the same type."""
+    """The dtype of an image, told from a single voxel of the same type."""
     voxel = type(image).New()
     voxel.SetRegions([1] * image.GetImageDimension())
     voxel.SetNumberOfComponentsPerPixel(image.GetNumberOfComponentsPerPixel())
@@ -143,7 +146,7 @@ def _dtype(image: itk.Image) -> np.dtype:
 
 
 def _require_meta_data(path: str, shape: tuple[int, ...], itemsize: int) -> None:
-    """ITK does not tell where a MetaImage keeps its voxels, so the header's text is searched for that."""
+    """Raise unless a MetaImage's data holds its voxels. ITK does not tell where that is, so the header is searched."""
     with open(path, "rb") as file:
         text = file.read(1 << 16)
     fields = {}

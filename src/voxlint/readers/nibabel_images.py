@@ -41,7 +41,7 @@ def describe(reader: NibabelReader, path: str, image: SpatialImage) -> list[Part
 
 
 def voxels(reader: NibabelReader, paths: list[str], opened: Sequence[SpatialImage], narrow: bool) -> np.ndarray:
-    """The images are opened anew, since ``describe`` has replaced their data."""
+    """The voxels of the images, which are opened anew, since ``describe`` has replaced their data."""
     images = [open_file(reader, path) for path in paths]
     return _as_read(reader, paths, images, [_stored_voxels(cast(ArrayProxy, image.dataobj)) for image in images])[0]
 

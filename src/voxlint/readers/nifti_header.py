@@ -27,21 +27,10 @@ _HALF_TURN = 3 * 2.0**-23  # nibabel takes a quaternion's real part as zero when
 
 def quick_header(path: str) -> Header | None:
     """What a plain ``NibabelReader`` gives for a sound and ordinary .nii or .nii.gz; ``None`` for any other file."""
-    zipped = path.endswith(".nii.gz")
-    if not (zipped or path.endswith(".nii")) or path[: -7 if zipped else -4][-1:] in "./\\":
+    start = _read_start(path)
+    if start is None:
         return None
-    try:
-        file = os.open(path, _OPEN)
-        try:
-            raw = os.read(file, _PREFIX)
-            size = os.lseek(file, -4, os.SEEK_END) + 4
-            if zipped:
-                inflated_size = int.from_bytes(os.read(file, 4), "little")
-                raw = zlib.decompressobj(31).decompress(raw, _LENGTH)
-        finally:
-            os.close(file)
-    except (OSError, ValueError, zlib.error):
-        return None
+    raw, size, inflated_size = start
     if raw[:4] != b"\x5c\x01\0\0" or raw[344:349] != b"n+1\0\0":
         return None
     fields = _LAYOUT(raw)
@@ -54,7 +43,11 @@ def quick_header(path: str) -> Header | None:
         return None
     dtype, itemsize = _TYPES[code]
     end = int(offset) + prod(shape) * itemsize
-    if (end & 0xFFFFFFFF != inflated_size or end > size * MAX_DEFLATE_RATIO) if zipped else end > size:
+    if inflated_size is None:
+        is_whole = end <= size
+    else:
+        is_whole = end & 0xFFFFFFFF == inflated_size and end <= size * MAX_DEFLATE_RATIO
+    if not is_whole:
         return None
     if (slope != 1.0 or intercept != 0.0) and slope and isfinite(slope):
         if not isfinite(intercept):
@@ -63,6 +56,25 @@ def quick_header(path: str) -> Header | None:
     zooms = (abs(dx) or 1.0, abs(dy) or 1.0, abs(dz) or 1.0, dt)
     affine = _affine(raw, rank, zooms, qfac, qform_code, sform_code) if isfinite(dx + dy + dz + dt) else None
     return Header(shape, dtype, affine, -1 if rank > 3 else None, "nifti") if affine else None
+
+
+def _read_start(path: str) -> tuple[bytes, int, int | None] | None:
+    """A file's first bytes, inflated; its size; and if it is gzipped, the inflated size that its trailer states."""
+    zipped = path.endswith(".nii.gz")
+    if not (zipped or path.endswith(".nii")) or path[: -7 if zipped else -4][-1:] in "./\\":
+        return None
+    try:
+        file = os.open(path, _OPEN)
+        try:
+            raw = os.read(file, _PREFIX)
+            size = os.lseek(file, -4, os.SEEK_END) + 4
+            if not zipped:
+                return raw, size, None
+            return zlib.decompressobj(31).decompress(raw, _LENGTH), size, int.from_bytes(os.read(file, 4), "little")
+        finally:
+            os.close(file)
+    except (OSError, ValueError, zlib.error):
+        return None
 
 
 def _affine(
@@ -83,7 +95,7 @@ def _affine(
 
 
 def _agrees(affine: Affine, zooms: tuple[float, ...], rank: int) -> bool:
-    """MONAI measures the columns of the leading ``rank`` x ``rank`` block, so in 4D the origin is one of them."""
+    """Whether an affine fits ``pixdim``. MONAI measures the leading ``rank`` columns, so in 4D the origin is one."""
     a, b, c, d, e, f, g, h, i, j, k, m = affine
     x, y, z, t = zooms
     if rank == 2:

@@ -77,7 +77,7 @@ def voxels(reader: NrrdReader, paths: list[str], opened: Sequence[_NrrdHeader], 
 
 
 def _looks_whole(fields: Meta, stored: str, start: int) -> bool:
-    """pynrrd wants exactly as many voxels as the header says. Raises where there surely are too few."""
+    """Whether there are exactly as many voxels as the header says, as pynrrd wants. Raises if surely too few."""
     shape, itemsize = fields["sizes"], _determine_datatype(fields).itemsize
     if fields["encoding"] == "raw":
         room = os.path.getsize(stored) - start

@@ -59,7 +59,8 @@ def voxels(
         content = isal_zlib.decompress(content, -15, member.file_size)
     if isal_zlib.crc32(content) != member.CRC:
         raise zipfile.BadZipFile("Bad CRC-32")
-    shape, is_fortran, dtype = _header(stream := BytesIO(content))
+    stream = BytesIO(content)
+    shape, is_fortran, dtype = _header(stream)
     return np.ndarray(shape, dtype, content, stream.tell(), order="F" if is_fortran else "C")
 
 
@@ -97,10 +98,11 @@ def _members(path: str, archive: zipfile.ZipFile, keys: tuple[str, ...] | None) 
     members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
     if not members:
         raise Unreadable(path, "holds no arrays")
-    if keys is None and _BY_NUMBER:
-        keys = tuple(f"arr_{number}" for number in range(len(members)))
-    for key in members if keys is None else keys:
-        if (member := members.get(str(key).removesuffix(".npy"))) is None:
+    if keys is None:
+        keys = tuple(f"arr_{number}" for number in range(len(members))) if _BY_NUMBER else tuple(members)
+    for key in keys:
+        member = members.get(str(key).removesuffix(".npy"))
+        if member is None:
             raise Unreadable(path, f"has no array {key!r}" + private(f", only {', '.join(map(repr, members))}"))
         yield member
 

@@ -22,6 +22,8 @@ _APART = "load each file under a key of its own, bring them onto one grid with R
 
 
 class Part(NamedTuple):
+    """One array of a load, without its voxels."""
+
     path: str
     header: Header
     meta: Meta  # as the reader gives it; empty where only the header was parsed
@@ -47,7 +49,7 @@ def cpu_copy(reader: ImageReader) -> ImageReader:
 
 
 def part_of(path: str, data: tuple[np.ndarray, Meta], format: str, transposed: bool = False) -> Part:
-    """From what a reader's ``get_data`` returned."""
+    """Describe what a reader's ``get_data`` returned."""
     array, meta = data
     channel = meta.get("original_channel_dim")
     header = Header(
@@ -64,7 +66,7 @@ def part_of(path: str, data: tuple[np.ndarray, Meta], format: str, transposed: b
 
 
 def stacked(parts: Sequence[Part]) -> Part:
-    """MONAI joins files along their channel axis, or along a new first one, and keeps the first file's metadata."""
+    """The parts joined as MONAI does: along their channel axis or a new first one, with the first one's metadata."""
     first = parts[0]
     if len(parts) == 1:
         return first

@@ -47,7 +47,7 @@ def describe(reader: PILReader, path: str, opened: tuple[_BlankPicture, bool]) -
 
 
 def seems_truncated(path: str) -> bool:
-    """For another reader's picture, which Pillow may not know."""
+    """Whether the file of another reader is a truncated picture. Pillow may not know its format."""
     with suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(path) as picture:
         return picture.format in _KNOWN and not _looks_whole(path, picture)
     return False

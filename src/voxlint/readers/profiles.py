@@ -17,6 +17,8 @@ MOST_SAMPLED = 250_000
 
 
 class Profile(NamedTuple):
+    """A summary of an array's values, and whether they are classes."""
+
     summary: VoxelSummary
     is_label: bool
     is_blurred: bool = False  # a label that was interpolated before it was saved
@@ -58,7 +60,7 @@ def profile_of(array: np.ndarray) -> Profile:
 
 
 def _is_compressed_mask(array: np.ndarray) -> bool:
-    """JPEG leaves greys close to black and to white, and next to none between."""
+    """Whether it is a mask saved as JPEG, which leaves values close to black and white, and next to none between."""
     values = array.ravel(order="K")[:: max(1, array.size // MOST_SAMPLED) | 1]
     is_ringed = ((values > 0) & (values < 32)).any() and ((values > 223) & (values < 255)).any()
     return bool(
@@ -67,7 +69,7 @@ def _is_compressed_mask(array: np.ndarray) -> bool:
 
 
 def voxels_of(source: Source) -> np.ndarray | None:
-    """Raises ``Unreadable`` for a damaged file."""
+    """The voxels of a source, where it has any. Raises ``Unreadable`` for a damaged file."""
     if source.reader is not None:
         return np.asarray(source.reader.voxels(source.given, narrow=True))
     if source.given is None or source.header.format == "spec":

@@ -47,7 +47,7 @@ def copy_of(reader: ImageReader, path: str) -> ImageReader:
 
 
 def load(reader: ImageReader, paths: list[str]) -> Callable[[], tuple[np.ndarray, Meta]]:
-    """``reader.read`` on a copy. The result is called for the array and its metadata."""
+    """Run ``reader.read`` on a copy. The result is called for the array and its metadata."""
     for path in paths:
         refuse_pickles(path, getattr(reader, "npz_keys", None))
     name = type(reader).__name__

@@ -35,7 +35,7 @@ class Format(Protocol):
 
 
 def builtin_name(kind: type) -> str | None:
-    """``None`` for a user's reader, subclasses included."""
+    """The name of one of MONAI's readers; ``None`` for a user's reader, subclasses included."""
     return kind.__name__ if kind.__module__ == "monai.data.image_reader" and kind.__name__ in _MODULES else None
 
 

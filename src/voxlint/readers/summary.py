@@ -12,7 +12,7 @@ from voxlint.model.header import MAX_CLASSES, VoxelSummary
 
 _CHUNK = 1 << 18  # voxels
 _GLANCE = 1 << 12  # voxels that are enough to tell most images from label maps
-_LARGE = 1 << 20  # voxels from which the greys of a noisy image are not worth counting
+_LARGE = 1 << 20  # voxels from which the intensities of a noisy image are not worth counting
 _NOISY_CLASSES = 32
 
 
@@ -53,7 +53,7 @@ def _chunks(array: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _count(chunk: np.ndarray, is_large: bool) -> dict[float, int] | None:
-    """Counts runs, not voxels: a label map has few. ``None`` where there are too many values."""
+    """The count of each value, or ``None`` if there are too many. It counts runs, of which a label map has few."""
     changes = chunk[1:] != chunk[:-1]
     changing = np.count_nonzero(changes) / chunk.size
     if is_large and changing > 1 / 4 and _glance(chunk) > _NOISY_CLASSES:

@@ -27,6 +27,7 @@ from voxlint.rules.non_transforms import DICTIONARY_TRANSFORM, array_transform_r
 
 
 def find_rule(transform: object) -> Rule | None:
+    """The rule for a transform, or for a thing that stands in a pipeline by mistake; ``None`` if it must be probed."""
     original, given = (transform.original, "array") if isinstance(transform, OverOneKey) else (transform, "dictionary")
     found = class_rule(type(original))  # type: ignore[arg-type]
     if found and found.takes in (given, "either"):

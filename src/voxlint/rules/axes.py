@@ -16,7 +16,7 @@ from voxlint.model.event import Raises, Unsupported
 from voxlint.model.grid import OFFSET
 from voxlint.model.observations import ExtraAxis, NotAnalysed, StepRaises, UnstatedChannel, WrongRank
 from voxlint.model.size import FILE, UNSURE, Span, highest, lowest, origin_of, show, span, typical
-from voxlint.model.value import ANY, MOST_CHANNELS, SHAPE_ONLY, UNKNOWN, UNSTATED, Value
+from voxlint.model.value import ANY, MOST_CHANNELS, SHAPE_ONLY, UNKNOWN, UNSTATED, Source, Value
 
 
 def _axis(value: Value, given: int) -> int:
@@ -32,9 +32,7 @@ def channel_first(
     """MONAI's ``EnsureChannelFirst``, which acts on its argument or the metadata, and never on the shape."""
     if value.original_channel_dim == ANY:
         return value._replace(original_channel_dim=0)
-    channel_dim = (
-        value.original_channel_dim if given is None else None if given == "no_channel" or given != given else given
-    )
+    channel_dim = _channel_dim_for(value, given)
     if channel_dim == UNSTATED or (given is None and value.kind != "meta"):
         if not strict:
             return value
@@ -53,11 +51,7 @@ def channel_first(
     moved = moved.as_meta()._replace(original_channel_dim=channel_dim)
     if channel is None or first == channel or not value.is_image or value.source is None:
         return moved
-    guessed = value.source.header.format in SHAPE_ONLY or value.source.header.format == "spec"
-    # A stack of slices or frames becomes a volume; three or four planes are more likely colours.
-    stack = first is None and len(axes) == 3 and (guessed or typical(value.shape[channel]) > MOST_CHANNELS)
-    if given is not None and value.shape[channel] != 1 and (stack or (guessed and first is not None)):
-        # The user knows better than a guess from the shape.
+    if given is not None and _overrules_guess(value, value.source, channel, first):
         size = tuple(n for axis, n in enumerate(value.usual_shape) if axis != first)
         return moved._replace(
             grid=moved.grid._replace(place=grid.place, stale=grid.stale), source=value.source._replace(size=size)
@@ -66,6 +60,24 @@ def channel_first(
         return value.as_meta()._replace(original_channel_dim=channel_dim)
     context.note(ExtraAxis("doubled" if first is None else "moved", value.shape, moved.shape), "warning", key)
     return moved._replace(grid=moved.grid._replace(place=None))
+
+
+def _channel_dim_for(value: Value, given: int | str | None) -> int | str | None:
+    """The axis that MONAI takes for channels: its argument, or else the metadata's; ``None`` for no channel."""
+    if given is None:
+        return value.original_channel_dim
+    return None if given == "no_channel" or given != given else given
+
+
+def _overrules_guess(value: Value, source: Source, channel: int, named: int | None) -> bool:
+    """Whether the axis that the user has named is more to be trusted than ``channel``, if that was only guessed."""
+    if value.shape[channel] == 1:
+        return False
+    guessed = source.header.format in SHAPE_ONLY or source.header.format == "spec"
+    if named is not None:
+        return guessed
+    # A stack of slices or frames becomes a volume; three or four planes are more likely colours.
+    return len(value.shape) == 3 and (guessed or typical(value.shape[channel]) > MOST_CHANNELS)
 
 
 @rule("EnsureChannelFirst", Trait.PUTS_CHANNEL_FIRST, resizes=True)
@@ -168,11 +180,13 @@ def split(transform: SplitDim, context: Context) -> None:
         if as_list:
             context.write(key, part)
             continue
-        names = context.step.option("output_postfixes")
-        if names is None and isinstance(count, Span):
-            context.give_up("the number of keys that it makes is not known")
-            continue
-        names = [f"{key}_{name}" for name in (range(lowest(count)) if names is None else names)]
+        postfixes = context.step.option("output_postfixes")
+        if postfixes is None:
+            if isinstance(count, Span):
+                context.give_up("the number of keys that it makes is not known")
+                continue
+            postfixes = range(count)
+        names = [f"{key}_{postfix}" for postfix in postfixes]
         if not lowest(count) <= len(names) <= highest(count) or any(name in context.values for name in names):
             raise Unsupported
         for name in names:

@@ -29,6 +29,8 @@ class Border(NamedTuple):
 
 
 class Padder(NamedTuple):
+    """A step's arguments for padding: a mode for each key, and the keyword arguments that all share."""
+
     modes: Sequence[str]
     options: Mapping[str, object]
 
@@ -70,9 +72,8 @@ def padded(context: Context, key: Hashable, value: Value, mode: str, padder: Pad
     if error := error_at(lowest):
         context.may_fail(origin_of(size for size, _ in border.room), failure(error))
     if mode == "constant":
-        return filled(
-            context, key, value.history, dict(frozen).get("value", dict(frozen).get("constant_values", 0)), border
-        )
+        given = dict(frozen)
+        return filled(context, key, value.history, given.get("value", given.get("constant_values", 0)), border)
     if mode in ("mean", "linear_ramp", "median", "empty"):
         return value.history.then(Blend(context.index, key, str(mode), "padding"))
     return value.history

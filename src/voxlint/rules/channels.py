@@ -15,7 +15,7 @@ from voxlint.model.value import SHAPE_ONLY, UNKNOWN, Value
 def note_missing_channel(
     context: Context, key: Hashable, value: Value, rank: int | None = None, gentle: bool = False
 ) -> None:
-    """The step takes the first axis for channels, and it is not."""
+    """Record that the step takes the first axis for channels, and that it holds none."""
     if not value.is_image or value.source is None:
         return
     others = (context.before.values[other] for other in context.step.keys if other in context.before.values)
@@ -31,7 +31,7 @@ def note_missing_channel(
 
 
 def fail_on(context: Context, failure: Raises, key: Hashable, value: Value) -> None:
-    """A wrong rank in an image without a leading channel axis is put down to that."""
+    """Record a failure on one key. A wrong rank in an image without a leading channel axis is put down to that."""
     if isinstance(failure.what, WrongRank) and value.channel != 0 and value.is_image:
         failure.what = NoChannel(value.shape, value.channel)
     elif isinstance(failure.what, WrongRank | StepRaises):
@@ -40,7 +40,7 @@ def fail_on(context: Context, failure: Raises, key: Hashable, value: Value) -> N
 
 
 def blame_missing_channels(context: Context, recorded: int) -> None:
-    """For a spatial step that was probed, as on a grey picture. Its events start at ``recorded``."""
+    """Blame the errors of a probed spatial step on a missing channel axis. Its events start at ``recorded``."""
     for key in context.step.keys:
         value = context.before.values.get(key, UNKNOWN)
         if not value.is_image or value.channel == 0:

@@ -81,11 +81,8 @@ def crop(cropper: Crop, context: Context) -> None:
     if type(cropper) is CenterSpatialCrop:
         regrid(context, lambda grid, _: centre_cropped(grid, cropper.roi_size), rank=rank_of(cropper.roi_size))
     elif type(cropper) is CenterScaleCrop:
-        regrid(
-            context,
-            lambda grid, _: centred(grid, scaled(grid.size, cropper.roi_scale)),
-            rank=rank_of(cropper.roi_scale),
-        )
+        scale = cropper.roi_scale
+        regrid(context, lambda grid, _: centred(grid, scaled(grid.size, scale)), rank=rank_of(scale))
     elif type(cropper) is SpatialCrop and not context.step.option("_has_str_roi"):
         regrid(context, lambda grid, _: _sliced(grid, cropper.slices), rank=len(cropper.slices))
     else:
@@ -110,7 +107,12 @@ def _slice_length(size: Size, part: slice) -> Size:
         return len(range(*part.indices(size)))
     if start < 0 and stop is not None and stop >= 0:
         raise Unsupported  # shrinks as the image grows
-    kept = at_most(size, -start) if start < 0 else size if stop is None or stop < 0 else at_most(size, stop)
+    if start < 0:
+        kept = at_most(size, -start)
+    elif stop is None or stop < 0:
+        kept = size
+    else:
+        kept = at_most(size, stop)
     dropped = max(start, 0) - min(stop or 0, 0)
     return at_least(mapped(kept, (-dropped).__add__), 0)
 
@@ -123,9 +125,8 @@ def crop_foreground(cropper: CropForeground, context: Context) -> None:
         raise Unsupported  # it gives a triple, or looks at voxels that are out of date
     coordinates = UNKNOWN
     if source.is_array:
-        if not is_library(getattr(cropper.select_fn, "__module__", None)) and _fails_to_select(
-            context, cropper.select_fn, source
-        ):
+        is_own = not is_library(getattr(cropper.select_fn, "__module__", None))
+        if is_own and _fails_to_select(context, cropper.select_fn, source):
             raise Unsupported  # real voxels may do better
         change = _foreground(cropper, source, context)
         for key in step.keys:
@@ -190,7 +191,7 @@ def _foreground(cropper: CropForeground, source: Value, context: Context) -> Cal
 
 
 def _one_of(grid: Grid, boxes: Sequence[Box], step: int) -> GridChange:
-    """Each edge is that of either box."""
+    """A crop to one known box, or to any box that takes each edge from either of two."""
     starts, ends = list(zip(*(box.starts for box in boxes))), list(zip(*(box.ends for box in boxes)))
     widest = _known_box(grid, list(map(min, starts)), list(map(max, ends)))
     if len(boxes) == 1:

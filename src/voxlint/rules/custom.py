@@ -92,9 +92,12 @@ def _size(size: Any, step: int, axis: int) -> Size:
 def _reshaped(context: Context, value: Value, shape: Shape, moves: bool) -> Value:
     changed = value.shaped(shape)
     if len(shape) != len(value.shape):
-        channel = (
-            0 if shape[1:] == value.spatial else None if shape == value.spatial else guess_channel(changed.usual_shape)
-        )
+        if shape[1:] == value.spatial:
+            channel = 0
+        elif shape == value.spatial:
+            channel = None
+        else:
+            channel = guess_channel(changed.usual_shape)
         changed = changed._replace(channel=channel)
     if not moves and changed.spatial == value.spatial:
         return changed
@@ -102,7 +105,7 @@ def _reshaped(context: Context, value: Value, shape: Shape, moves: bool) -> Valu
 
 
 def _move(context: Context) -> Hashable:
-    """Steps of one class and one set of arguments that draw nothing move their keys alike."""
+    """A name for the step's move, which steps of one class and one set of arguments share unless they draw."""
     transform = context.step.original
 
     def arguments(of: object) -> str:

@@ -41,6 +41,8 @@ Values = Mapping[Hashable, Value]
 
 
 class Behaviour(NamedTuple):
+    """What the dry run must know of a class of transforms beforehand."""
+
     kind: Literal["intensity", "relabel", "convert"]
     creates: bool = False  # it may add keys
     counts: bool = False  # the length of its outputs hangs on voxel values
@@ -74,13 +76,15 @@ class _DryRun(NamedTuple):
 
 
 def dry_run(context: Context, behaviour: Behaviour, values: Values, sides: Values) -> None:
+    """Trace a step as its dry run shows. ``values`` are those of its keys, and ``sides`` others that it reads."""
     given = {**sides, **values}
     known = {key: value for key, value in given.items() if value.kind != "unknown"}
     if len(known) < len(given):
         context.unseen_keys = context.unseen_keys or behaviour.creates
         if behaviour.creates or any(key not in known for key in sides):
-            for key in values if behaviour.kind == "relabel" else ():
-                context.write(key, UNKNOWN)
+            if behaviour.kind == "relabel":
+                for key in values:
+                    context.write(key, UNKNOWN)
             return
     if known.keys().isdisjoint(values):
         context.writes += values
@@ -182,7 +186,7 @@ def _prepare(
 
 
 def _fingerprint(item: object) -> Hashable:
-    """Equal for transforms that are configured alike. Raises ``Unsupported`` where they hold arrays or user code."""
+    """A key that transforms share if configured alike. Raises ``Unsupported`` where they hold arrays or user code."""
     if item is None or isinstance(item, str | int | float | torch.dtype | np.dtype | type | torch.device):
         return (type(item), item)
     if isinstance(item, list | tuple):
@@ -271,18 +275,7 @@ def _on_grid(before: tuple[int, ...], after: tuple[int, ...], parent: Value) -> 
 
 def _value(context: Context, behaviour: Behaviour, output: _DryResult, parent: Value, op: Operation | None) -> Value:
     if not output.kind:
-        if parent.kind == "object" and type(output.held) is type(parent.literal) and output.key == output.parent:
-            return parent if isinstance(parent.literal, str | PathLike | int | float | Spec) else literal(output.held)
-        if isinstance(parent.literal, Spec):
-            return parent
-        made = from_object(context, output.key, output.held, context.index)
-        if behaviour.counts:
-            return _counted(context, output, made)
-        if made.is_image and parent.is_image:
-            raise Unsupported  # on another grid than its input, as after broadcasting
-        if made.source is not None:
-            return made._replace(source=made.source._replace(given=parent.literal))
-        return made._replace(dtype="stand-in") if parent.is_image and not isinstance(output.held, dict) else made
+        return _off_grid_value(context, behaviour, output, parent)
     if behaviour.kind == "intensity" and output.channels is not None and output.channels >= SMALL:
         raise Unsupported  # it was broadcast along another key's axis, which the stand-in has shrunk
     value = parent.transformed(
@@ -304,6 +297,22 @@ def _value(context: Context, behaviour: Behaviour, output: _DryResult, parent: V
     elif output.channels is not None:
         value = value._replace(lead=output.channels)
     return value
+
+
+def _off_grid_value(context: Context, behaviour: Behaviour, output: _DryResult, parent: Value) -> Value:
+    """The value of an output that is no array on its input's grid, such as a number, a list or a table."""
+    if parent.kind == "object" and type(output.held) is type(parent.literal) and output.key == output.parent:
+        return parent if isinstance(parent.literal, str | PathLike | int | float | Spec) else literal(output.held)
+    if isinstance(parent.literal, Spec):
+        return parent
+    made = from_object(context, output.key, output.held, context.index)
+    if behaviour.counts:
+        return _counted(context, output, made)
+    if made.is_image and parent.is_image:
+        raise Unsupported  # on another grid than its input, as after broadcasting
+    if made.source is not None:
+        return made._replace(source=made.source._replace(given=parent.literal))
+    return made._replace(dtype="stand-in") if parent.is_image and not isinstance(output.held, dict) else made
 
 
 def _counted(context: Context, output: _DryResult, made: Value) -> Value:

@@ -60,8 +60,9 @@ def foreground_boxes(context: Context, value: Value, cropper: CropForeground) ->
 
 
 def _found(context: Context, value: Value, cropper: CropForeground) -> list[Region]:
-    """From samples where they settle the box, and else from the whole image."""
-    for effort in Effort if prod(value.grid.usual) <= MOST_WHOLE else [Effort.SAMPLE]:
+    """The foreground's region: from samples where they settle it, and else from the whole image."""
+    efforts = list(Effort) if prod(value.grid.usual) <= MOST_WHOLE else [Effort.SAMPLE]
+    for effort in efforts:
         field = Flow(context, effort).field(context.before, source_key(context.step))
         if field is None or field.doubt & (Doubt.ROUGH | Doubt.DRAWN):
             continue
@@ -110,7 +111,8 @@ def _with_margins(region: Region, size: Sequence[int], cropper: CropForeground) 
 
 
 def _really(context: Context, cropper: CropForeground) -> list[Box]:
-    if (image := really_given(context)) is None:
+    image = really_given(context)
+    if image is None:
         return []
     try:
         with user_call():

@@ -34,6 +34,8 @@ KEEP_SIZE = "set keep_size=True, or fix the size of <> afterwards"
 
 
 class GridChange(NamedTuple):
+    """What a spatial step does to one grid."""
+
     grid: Grid
     move: Affine = IDENTITY
     resamples: bool = False  # MONAI looks at the mode
@@ -213,7 +215,8 @@ def _applied(
     if context.lazy:
         _require_voxels(context, key, value.grid.size, made.resized_to)
         move, blamed = value.pending or Pending()
-        blamed = context.index if blamed is None and (made.mixes or (resampler and context.scope.example)) else blamed
+        if blamed is None and (made.mixes or (resampler and context.scope.example)):
+            blamed = context.index
         history = filled(context, key, value.history, 0, made.border) if made.border and padder else value.history
         moved = value.transformed(made.grid, value.tensor_dtype, history)
         return moved._replace(pending=Pending(compose(move, made.move), blamed))
@@ -236,9 +239,8 @@ def _resampled(
     unseen = context.scope.example and (made.resamples or family != "interpolate" or not _was_sized(context, key))
     if not made.resamples and not unseen:
         return value.history
-    mode, padding, corners, dtype, smoothing = context.remembered("sampling", lambda: _samplings(context.step))[
-        position
-    ]
+    samplings = context.remembered("sampling", lambda: _samplings(context.step))
+    mode, padding, corners, dtype, smoothing = samplings[position]
     if made.resamples:
         if isinstance(mode, int) and 0 in value.grid.size:
             raise Unsupported  # SciPy's splines accept an empty image, by order and padding

@@ -62,7 +62,7 @@ def _traced(context: Context, transform: Invertd, key: Hashable) -> tuple[Grid, 
 
 
 def _recorded(original: Value) -> tuple[Grid, str | int | None] | None:
-    """The same, from the record that a ``MetaTensor`` in the sample carries."""
+    """The original grid and the smoothest mode, from the record that a ``MetaTensor`` in the sample carries."""
     if original.source is None or original.source.header.format != "memory":
         return None
     records = getattr(original.source.given, "applied_operations", ())
@@ -74,7 +74,8 @@ def _recorded(original: Value) -> tuple[Grid, str | int | None] | None:
 
 def _modes(record: object) -> Iterator[str | int]:
     if isinstance(record, Mapping):
-        yield from [record["mode"]] if "mode" in record else ()
+        if "mode" in record:
+            yield record["mode"]
         record = list(record.values())
     if isinstance(record, list):
         for inner in record:

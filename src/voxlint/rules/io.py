@@ -67,7 +67,7 @@ def load(loader: LoadImage, context: Context) -> None:
 
 
 def _is_header_transformed(context: Context) -> bool:
-    """A container applies each step to both entries of a pair, and few take a dictionary."""
+    """Whether a later step would be applied to the header too. Containers map over pairs, and few steps take one."""
     later = [step for step in context.plan.steps[context.index + 1 :] if step.keys == context.step.keys]
     maps = all(getattr(part, "map_items", True) for part in parts(context.plan.transform))
     working = (step for step in takewhile(lambda step: step.rule, later) if not step.has(Trait.CONVERTS))
@@ -129,7 +129,7 @@ def _spec_header(specs: Sequence[Spec]) -> Header:
 
 @rule("SaveImage WriteFileMappingd")
 def save(transform: object, context: Context) -> None:
-    """Never run, since it writes."""
+    """Read the keys of a step that writes files, which is never run."""
     for _, key in context.present():
         if context.read(key).is_file:
             context.read_array(key)
@@ -152,4 +152,4 @@ def observe(transform: object, context: Context) -> None:
 @rule("ApplyPending", Trait.APPLIES_PENDING)
 @rule("Mark RandMark RangePush RandRangePush RangePop RandRangePop")
 def annotate(transform: object, context: Context) -> None:
-    """Markers, for a lazy container or for the NVTX profiler."""
+    """Do nothing: these steps are markers, for a lazy container or for the NVTX profiler."""

@@ -13,6 +13,7 @@ from monai.transforms import ConcatItemsd, CopyItemsd, DeleteItemsd, FlattenSubK
 
 from voxlint.engine.context import Context
 from voxlint.engine.intake import from_object
+from voxlint.engine.plan import PlanStep
 from voxlint.engine.registry import rule
 from voxlint.engine.traits import Facts, Trait
 from voxlint.model.affine import from_matrix, to_matrix
@@ -56,7 +57,7 @@ class _HeldItem:
 
 @rule("DeleteItemsd FlattenSubKeysd", resizes=True)
 def rearrange(transform: DeleteItemsd | FlattenSubKeysd, context: Context) -> None:
-    """These look at keys alone, so the real transform can say what it does."""
+    """Ask the real transform what becomes of the entries, since these look at keys alone."""
     named = {str(key).split(getattr(transform, "sep", "\0"))[0] for key in transform.keys}
     nested = hasattr(transform, "sub_keys") or named != set(transform.keys)
     data: dict[Hashable, object] = {key: _HeldItem(value) for key, value in context.values.items()}
@@ -163,14 +164,15 @@ def _records(context: Context, key: Hashable) -> list[Value]:
         records = [{"axes": None}]
     elif any(0 < step.chance < 1 and step.resampler != "grid" for step in steps):  # a skipped step records less
         records = [{"class": ""}, {}]
-    elif drawn := [
-        step.index
-        for step in steps
-        if step.within or step.facts.motion.zooms or (step.resampler == "grid" and step.facts.motion.planar_angle)
-    ]:
+    elif drawn := [step.index for step in steps if _record_varies(step)]:
         return [literal([])._replace(batched=(Leaf((), "list", "list", (span(0, None, UNSURE, drawn[0], 0, 2),)),))]
     lists = ([{"extra_info": record}] for record in records)
     return [literal(held)._replace(batched=leaves(held)) for held in lists] or [UNKNOWN]
+
+
+def _record_varies(step: PlanStep) -> bool:
+    motion = step.facts.motion
+    return bool(step.within or motion.zooms or (step.resampler == "grid" and motion.planar_angle))
 
 
 @rule("ToMetaTensord")

@@ -24,7 +24,7 @@ def _register(
     *traits: Trait,
     options: tuple[str, ...] = (),
 ) -> None:
-    """``options`` are those that it looks for among its ``**kwargs``."""
+    """Register a dry run for steps on labels. ``options`` are those that they look for among their ``**kwargs``."""
 
     def facts(given: Transform) -> Facts:
         swallowed = tuple(name for name in given.kwargs if name not in options) if options else ()

@@ -44,7 +44,8 @@ def apply_pending(
 
 def stored_grid(state: State, key: Hashable) -> Grid:
     """The grid of the voxels as they are, which some steps look at although moves are pending."""
-    return next(value.grid for earlier in state.trail() if not (value := earlier.values.get(key, UNKNOWN)).pending)
+    values = (earlier.values.get(key, UNKNOWN) for earlier in state.trail())
+    return next(value.grid for value in values if not value.pending)
 
 
 def _pile(state: State, key: Hashable) -> list[State]:

@@ -53,20 +53,20 @@ def match(transform: object, context: Context) -> None:
 
     regrid(context, change, inspect=inspect)
     for key in context.writes:
-        if (value := context.values[key]).is_array:  # it takes the other's metadata, after its affine
-            counted_as_3d = value.grid.counted_as_3d if context.lazy else is_miscounted(value)
-            channel_dim = (
-                value.original_channel_dim
-                if other.kind != "meta" or (context.lazy and other.original_channel_dim == UNSTATED)
-                else other.original_channel_dim
-            )
-            context.values[key] = _with_smear(context, key, value)._replace(
-                grid=value.grid._replace(counted_as_3d=counted_as_3d), original_channel_dim=channel_dim
-            )
+        value = context.values[key]
+        if not value.is_array:
+            continue
+        # It takes the other's metadata, after its affine.
+        counted_as_3d = value.grid.counted_as_3d if context.lazy else is_miscounted(value)
+        keeps_own = other.kind != "meta" or (context.lazy and other.original_channel_dim == UNSTATED)
+        context.values[key] = _with_smear(context, key, value)._replace(
+            grid=value.grid._replace(counted_as_3d=counted_as_3d),
+            original_channel_dim=value.original_channel_dim if keeps_own else other.original_channel_dim,
+        )
 
 
 def _with_smear(context: Context, key: Hashable, value: Value) -> Value:
-    """Where the new grid reaches beyond the old, all modes of padding but zeros repeat the old one's voxels."""
+    """The value with a ``Smear`` if its new grid reaches beyond the old, where all paddings but zeros repeat voxels."""
     before, padding = context.before.values[key], context.step.argument("padding_mode", key)
     if context.lazy:
         overrides = context.plan.holders(context.step)[-1].transform.overrides or {}

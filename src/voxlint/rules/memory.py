@@ -20,9 +20,10 @@ _OUTPUT, _GRID = 4, 8  # bytes for each channel of a voxel, and for each coordin
 
 
 def note_huge(context: Context, key: Hashable, value: Value, made: Grid) -> None:
-    """Counts the least that the step holds at once, for the least size that it can give."""
+    """Record a resampling beyond the memory, by the least that it holds at once for the least size that it can give."""
     size = tuple(map(lowest, made.size))
-    if (voxels := prod(size)) < _FEW_VOXELS:
+    voxels = prod(size)
+    if voxels < _FEW_VOXELS:
         return
     grid = 0 if context.step.resampler == "interpolate" else _GRID * len(size)
     needed = voxels * (_OUTPUT * lowest(value.lead or 1) + grid)

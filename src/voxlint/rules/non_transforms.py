@@ -26,7 +26,7 @@ def non_transform_rule(transform: object) -> Rule | None:
 
 
 def array_transform_rule(transform: object) -> Rule | None:
-    """For one of MONAI's that is handed a dictionary."""
+    """The rule for one of MONAI's array transforms that is handed a dictionary."""
     cls = type(transform)
     if cls.__module__.startswith("monai.transforms") and not isinstance(transform, MapTransform):
         takes_code = cls.__name__ in ("Lambda", "RandLambda", "Identity", "RandIdentity", "SimulateDelay")
@@ -49,7 +49,7 @@ def _not_callable(transform: object, context: Context) -> None:
 
 
 def _array_transform(transform: object, context: Context) -> None:
-    """A few of them, such as ``ToTensor``, do accept a dictionary."""
+    """Fail as the array transform does on a dictionary. A few, such as ``ToTensor``, accept one, and are probed."""
     if context.step.name.startswith("SaveImage"):
         error: BaseException | None = AttributeError("'dict' object has no attribute 'shape'")
     else:

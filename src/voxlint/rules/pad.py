@@ -57,7 +57,7 @@ def pad(padder: Pad | ResizeWithPadOrCrop, context: Context) -> None:
 
 
 def _grown(grid: Grid, size: Shape, method: str, total: Callable[[int, int], int], sure: bool) -> GridChange:
-    """``total`` gives the padding of an axis of some size, both sides together."""
+    """The change to a padded size. ``total`` gives the padding of an axis of some size, both sides together."""
     if size == grid.size:
         return GridChange(grid)
     symmetric = method == "symmetric"
@@ -100,7 +100,10 @@ def _bordered(grid: Grid, given: tuple[int, ...]) -> GridChange:
         raise wrong_rank(f"Unsupported spatial_border length: {len(widths)}", len(widths))
     if not any(widths):
         return GridChange(grid)
-    sides = list(zip(widths[::2], widths[1::2]) if len(widths) == 2 * rank else zip(*[(widths * rank)[:rank]] * 2))
+    if len(widths) == 2 * rank:
+        sides = list(zip(widths[::2], widths[1::2]))
+    else:
+        sides = [(width, width) for width in (widths * rank)[:rank]]
     size = tuple(mapped(n, sum(pair).__add__) for n, pair in zip(grid.size, sides))
     move = translation([-before for before, _ in sides])
     room = tuple((n, lambda _, pair=pair: max(pair)) for n, pair in zip(grid.size, sides))

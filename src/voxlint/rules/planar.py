@@ -1,4 +1,4 @@
-"""From 1.6, MONAI counts the spatial axes of an image apart from its shape, and miscounts in 2D.
+"""The errors that come of how MONAI, from 1.6, counts the spatial axes of a 2D image apart from its shape.
 
 A lazy step that does not fire leaves a 4x4 matrix among the 3x3 ones, and their product raises. The exception is an
 image that was loaded without a channel axis, and still has none or has been assigned a 4x4 affine: it counts as 3D.
@@ -27,7 +27,7 @@ def is_miscounted(value: Value) -> bool:
 
 
 def require_equal_counts(context: Context, key: Hashable, first: Value, value: Value) -> None:
-    """``Spacingd`` compares the sizes and voxel sizes of its keys, which raises unless they have as many entries."""
+    """Fail where ``Spacingd`` compares the sizes and voxel sizes of two keys, and they differ in their length."""
     text = "ValueError: operands could not be broadcast together with shapes (3,) (2,)"
     if not first.kind == value.kind == "meta" or first.grid == value.grid:
         return
@@ -72,12 +72,14 @@ def _mixes_ranks(outcomes: Sequence[tuple[PlanStep, bool, bool]]) -> bool:
         own = {rank for rank, possible in ((2, fires and ranked), (3, skips)) if possible}
         if any(mine != other for mine in own for other in earlier):
             return True
-        earlier = own | ((earlier or {2}) if fires and not ranked else set())
+        if fires and not ranked:
+            own |= earlier or {2}
+        earlier = own
     return False
 
 
 def _may_only_reorder(step: PlanStep, skips: bool) -> bool:
-    """Moves that need no interpolation leave a 3x3 affine, so that some draws give one and others do not."""
+    """Whether only some draws of the step need no interpolation. Those leave a 3x3 affine, and the others do not."""
     return bool(step.facts.motion.zooms) or (skips and not step.resampler)
 
 
@@ -87,6 +89,7 @@ def _outcomes(step: PlanStep, state: State, surely: bool = False) -> tuple[bool,
         given = (state.previous.values.get(key, UNKNOWN) for key in step.keys)
         size = next(value.grid.size for value in given if value.is_array)
         wanted = sizes_or(step.array_transform.spatial_size, size)
-        if size != wanted if surely else surely_differ(size, wanted):
+        resizes = size != wanted if surely else surely_differ(size, wanted)
+        if resizes:
             return True, False
     return step.chance > 0, step.chance < 1

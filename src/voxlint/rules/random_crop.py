@@ -117,19 +117,16 @@ def _drawn_patch(context: Context, cropper: RandSpatialCrop, guide: Grid) -> Sha
     if type(cropper) is RandSpatialCrop or inverted:
         text = "ValueError: min ROI size is larger than max ROI size"
         require_fit(context, smallest, largest, Raises(CropTooLarge(smallest, largest), text))
-    return tuple(
-        low
-        if low == high
-        else span(
-            lowest(low),
-            highest(high),
-            DRAW | (origin_of((low, high)) & FILE),
-            context.index,
-            (axis, smallest, largest),  # one seed draws alike only if all axes are alike
-            max(typical(low), (typical(low) + typical(high)) // 2),
-        )
-        for axis, (low, high) in enumerate(zip(smallest, largest))
-    )
+    patch = []
+    for axis, (low, high) in enumerate(zip(smallest, largest)):
+        if low == high:
+            patch.append(low)
+            continue
+        origin = DRAW | (origin_of((low, high)) & FILE)
+        identity = (axis, smallest, largest)  # one seed draws alike only if all axes are alike
+        usual = max(typical(low), (typical(low) + typical(high)) // 2)
+        patch.append(span(lowest(low), highest(high), origin, context.index, identity, usual))
+    return tuple(patch)
 
 
 def require_fit(context: Context, patch: Shape, size: Shape, failure: Raises) -> None:
@@ -177,7 +174,7 @@ def random_crop(cropper: RandSpatialCrop, context: Context) -> None:
 
 @rule("RandSpatialCropSamples", Trait.SPATIAL, Trait.CROPS, facts=_patch_facts, resizes=True)
 def random_crops(transform: RandSpatialCropSamples, context: Context) -> None:
-    """Each key draws for itself, from one seed."""
+    """Cut a list of random patches. Each key draws for itself, from one seed."""
     cropper = transform.cropper
     regrid(context, lambda grid, _: _anywhere(context, cropper, grid, grid), rank=_rank(cropper))
     context.patches += (_count(transform),)
@@ -220,9 +217,10 @@ def label_crops(cropper: RandCropByPosNegLabel | RandCropByLabelClasses, context
 
 
 def index_keys(crop: PlanStep) -> list[Hashable]:
-    """Those from which a crop takes its centres, if the dictionary holds them all."""
-    by_class = hasattr(crop.transform, "indices_key")
-    return [crop.option(name) for name in (["indices_key"] if by_class else ["fg_indices_key", "bg_indices_key"])]
+    """The keys from which a crop takes its centres, if the dictionary holds them all."""
+    if hasattr(crop.transform, "indices_key"):
+        return [crop.option("indices_key")]
+    return [crop.option("fg_indices_key"), crop.option("bg_indices_key")]
 
 
 def _note_stale_indices(context: Context, key: Hashable, indices: Hashable) -> None:
@@ -244,7 +242,7 @@ def _require_same_voxels(context: Context, key: Hashable, label: Value, image_ke
 
 
 def _require_location(context: Context, key: Hashable, image_key: Hashable, threshold: float) -> None:
-    """A patch is centred on the label, or else on a voxel of the image above the threshold."""
+    """Raise if a patch can be centred neither on the label, nor on a voxel of the image above the threshold."""
 
     def exceeds(name: Hashable, limit: float) -> bool:
         field = Flow(context).field(context.before, name)
@@ -274,7 +272,7 @@ def _check_classes(context: Context, cropper: RandCropByLabelClasses, key: Hasha
 
 
 def _draws_background(cropper: RandCropByPosNegLabel | RandCropByLabelClasses, label: Value) -> bool:
-    """Only then do patches surely reach the edge."""
+    """Whether patches are centred on the background too. Only then do they surely reach the edge."""
     if hasattr(cropper, "ratios"):
         return label.lead == 1 and (cropper.ratios is None or cropper.ratios[0] > 0)
     return bool(cropper.pos_ratio < 1)

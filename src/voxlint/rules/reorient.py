@@ -27,7 +27,9 @@ _SQUARE_FIRST = "turn only axes of equal length, with spatial_axes, or make the 
 
 def _reordered(grid: Grid, axes: Sequence[int], flipped: Sequence[bool], draw: int | None = None) -> GridChange:
     move = reordering(axes, flipped, grid.usual)
-    uncertainty = SIGNS if draw is not None else OFFSET if origin_of(grid.size) else CERTAIN
+    uncertainty = OFFSET if origin_of(grid.size) else CERTAIN
+    if draw is not None:
+        uncertainty = SIGNS
     return GridChange(grid.moved(tuple([grid.size[axis] for axis in axes]), move, uncertainty, draw=draw), move)
 
 

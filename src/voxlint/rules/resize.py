@@ -78,7 +78,10 @@ def _resized(
 
 
 def _stretch(old: Shape, new: Shape, trim: int) -> tuple[float, float]:
-    """``trim`` is 1 where the corners are aligned, so that the gaps between voxels count."""
+    """Bounds on how far the voxel size strays from the typical run's.
+
+    ``trim`` is 1 where the corners are aligned, so that the gaps between voxels count.
+    """
     pairs = [(o, n, (typical(o) - trim) / max(typical(n) - trim, 1)) for o, n in zip(old, new) if o != n]
     if not pairs:
         return RIGID

@@ -48,7 +48,7 @@ Rows = Sequence[Sequence[float]]
 
 
 def note_lost_geometry(context: Context, key: Hashable, value: Value, needs: str) -> None:
-    """The step reads the ``needs`` ("spacing" or "orientation") from an affine that may not describe the voxels."""
+    """Record that the step reads its ``needs``, "spacing" or "orientation", from an affine that is not the voxels'."""
     grid, source = value.grid, value.source
     if source is None or (grid.stale is None and source.header.located) or value.channel != 0:
         return
@@ -68,9 +68,11 @@ def note_lost_geometry(context: Context, key: Hashable, value: Value, needs: str
         shown = [maps.axcodes(actual, rank), maps.axcodes(grid.affine, rank)]
         wrong = shown[0] != shown[1] and rank == len(source.size)
     if wrong or (lost and context.scope.example and value.original_channel_dim == "unstated"):
-        why: Literal["stated", "lost", "stale"] = (
-            "stated" if source.header.format == "memory" and grid.affine == grid.place else "lost" if lost else "stale"
-        )
+        why: Literal["stated", "lost", "stale"]
+        if source.header.format == "memory" and grid.affine == grid.place:
+            why = "stated"
+        else:
+            why = "lost" if lost else "stale"
         at = context.index if why == "stated" else grid.stale
         context.note(LostGeometry(needs=needs, why=why, actual=shown[0], believed=shown[1]), "warning", key, at=at)
 
@@ -95,7 +97,10 @@ def respace(transform: Spacing, context: Context) -> None:
         return seen[0][0].kind != "meta"  # then even equal keys can end unequal
 
     def takes_first_size() -> bool:
-        """MONAI compares each ``MetaTensor`` with the first, and lets its last answer stand for other arrays."""
+        """Whether the key gets the size of the first one.
+
+        MONAI compares each ``MetaTensor`` with the first, and lets its last answer stand for other arrays.
+        """
         compared = [pair for pair in seen if pair[0].kind == "meta"]
         if not same_shape or len(compared) < 2:
             return False
@@ -156,7 +161,7 @@ def _near(grid: Grid, other: Grid, rank: int) -> bool:
 
 
 def onto(grid: Grid, size: Shape, move: Affine) -> GridChange:
-    """MONAI does not resample where the new grid is nearly the old."""
+    """The change onto a new grid. MONAI does not resample where that is nearly the old one."""
     if size == grid.size and grid.stretch is RIGID and all(abs(a - b) <= TOLERANCE for a, b in zip(move, IDENTITY)):
         return GridChange(grid)
     mixes = grid.stretch is not RIGID or not lands_on_voxels(move)
@@ -178,7 +183,7 @@ def _target_spacing(
 
 
 def _index_map(affine: Affine, target: Sequence[float], diagonal: bool) -> Rows:
-    """From old indices to new. MONAI keeps the rotation and drops the shear, which leaves the Cholesky factor."""
+    """The map from old indices to new. MONAI keeps the rotation and drops the shear, leaving the Cholesky factor."""
     a, b, c, _, e, f, g, _, i, j, k, _ = affine
     x, y, z = (*target, 1.0)[:3]
     if not abs(maps.determinant(affine)) > 1e-7 * prod(maps.spacing(affine)):
@@ -196,19 +201,12 @@ def _index_map(affine: Affine, target: Sequence[float], diagonal: bool) -> Rows:
 def _respaced(
     context: Context, grid: Grid, target: Sequence[float], diagonal: bool, whole_voxels: bool
 ) -> tuple[Shape, Affine]:
-    """MONAI's ``zoom_affine`` and ``compute_shape_offset`` in closed form."""
+    """The new size and the move: MONAI's ``zoom_affine`` and ``compute_shape_offset`` in closed form."""
     rank, usual = len(grid.size), grid.usual
     affine = maps.flattened(grid.affine, rank)
     rows = _index_map(affine, target, diagonal)
     trim = 0 if whole_voxels else 1
-    (p, q, r), (s, t, u), (v, w, x) = rows
-    upright = not (q or r or s or u or v or w) and p > 0 and t > 0 and x > 0
-    if upright:
-        extents = [scale * (n - trim) + trim for scale, n in zip((p, t, x), usual)]
-        move: Affine | None = (1 / p, 0.0, 0.0, 0.0, 0.0, 1 / t, 0.0, 0.0, 0.0, 0.0, 1 / x, 0.0)
-    else:
-        extents = [sum(abs(scale) * (n - trim) for scale, n in zip(row, usual)) + trim for row in rows[:rank]]
-        move = maps.inverse((p, q, r, 0.0, s, t, u, 0.0, v, w, x, 0.0))
+    extents, move, upright = _extents(rows, usual, trim)
     size = [round(extent) for extent in extents]
     near = 1e-4 if grid.uncertainty == AXES else 1e-9  # random turns are drawn in float32
     tied = [axis for axis, extent in enumerate(extents) if abs(extent % 1 - 0.5) < near]
@@ -225,8 +223,7 @@ def _respaced(
     sizes: list[Size] = list(size)
     stretch = WILD if diagonal and grid.uncertainty == AXES else grid.stretch
     if stretch is not RIGID or origin_of(grid.size):
-        is_fixed = stretch is RIGID and not origin_of(grid.size) & FILE and not (diagonal and grid.uncertainty >= SIGNS)
-        if is_fixed and all(abs(a - b) < 1e-9 for a, b in zip(move, IDENTITY)):
+        if stretch is RIGID and _never_moves(grid, move, diagonal):
             return grid.size, move
         sizes = [_bounds(context, grid, stretch, rows[axis], axis, trim, size[axis]) for axis in range(rank)]
     for axis in unsettled:  # such a tie falls as rounding errors have it
@@ -234,6 +231,23 @@ def _respaced(
             below = int(extents[axis])
             sizes[axis] = span(below, below + 1, UNSURE | DRAW, context.index, extents[axis], size[axis])
     return tuple(sizes), move
+
+
+def _extents(rows: Rows, size: Sequence[int], trim: int) -> tuple[list[float], Affine | None, bool]:
+    """The new sizes before rounding, the move without its offset, and whether each axis is only scaled."""
+    (p, q, r), (s, t, u), (v, w, x) = rows
+    if not (q or r or s or u or v or w) and p > 0 and t > 0 and x > 0:
+        extents = [scale * (n - trim) + trim for scale, n in zip((p, t, x), size)]
+        return extents, (1 / p, 0.0, 0.0, 0.0, 0.0, 1 / t, 0.0, 0.0, 0.0, 0.0, 1 / x, 0.0), True
+    extents = [sum(abs(scale) * (n - trim) for scale, n in zip(row, size)) + trim for row in rows[: len(size)]]
+    return extents, maps.inverse((p, q, r, 0.0, s, t, u, 0.0, v, w, x, 0.0)), False
+
+
+def _never_moves(grid: Grid, move: Affine, diagonal: bool) -> bool:
+    """Whether a grid of fixed voxel size stays as it is in every run, and not only in the typical one."""
+    if origin_of(grid.size) & FILE or (diagonal and grid.uncertainty >= SIGNS):
+        return False
+    return all(abs(a - b) < 1e-9 for a, b in zip(move, IDENTITY))
 
 
 def _as_monai_rounds(
@@ -260,16 +274,12 @@ def _first_voxel(rows: Rows, back: Affine, old: Sequence[int], new: Sequence[int
 def _bounds(
     context: Context, grid: Grid, stretch: tuple[float, float], row: Sequence[float], axis: int, trim: int, usual: int
 ) -> Size:
+    """The range of one new axis, where the old sizes or the voxel size vary. ``row`` maps the old indices to it."""
     used = [(abs(scale), n) for scale, n in zip(row, grid.size) if abs(scale) > 1e-12]
     along = [old for old, scale in enumerate(row[: len(grid.size)]) if abs(scale) > 1e-12]
     stated = grid.stated_stretch(along[0]) if len(along) == 1 and stretch is grid.stretch else None
     stretch = RIGID if stated == RIGID else stated or stretch
-    low = stretch[0] * sum(scale * (max(lowest(n), 1) - trim) for scale, n in used) + trim
-    high = (
-        stretch[1] * sum(scale * max(highest(n) - trim, trim - lowest(n)) for scale, n in used) + trim
-        if stretch != WILD
-        else WILD[1]
-    )
+    low, high = _extent_range(used, stretch, trim)
     spans = [n for scale, n in used if isinstance(n, Span) and scale > 1e-4]
     if not spans and stretch is RIGID and round(low) == round(high):
         return usual
@@ -284,6 +294,13 @@ def _bounds(
     if smallest == bound:
         return smallest
     step = spans[0].step if spans else context.index
-    return Span(
-        smallest, bound, usual, origin, step, hash((axis, *spans, usual)), bool(spans) and all(n.capped for n in spans)
-    )
+    capped = bool(spans) and all(n.capped for n in spans)
+    return Span(smallest, bound, usual, origin, step, hash((axis, *spans, usual)), capped)
+
+
+def _extent_range(used: Sequence[tuple[float, Size]], stretch: tuple[float, float], trim: int) -> tuple[float, float]:
+    """The least and the greatest size, before rounding, of an axis that sums these old sizes with these factors."""
+    low = stretch[0] * sum(scale * (max(lowest(n), 1) - trim) for scale, n in used) + trim
+    if stretch == WILD:
+        return low, WILD[1]
+    return low, stretch[1] * sum(scale * max(highest(n) - trim, trim - lowest(n)) for scale, n in used) + trim

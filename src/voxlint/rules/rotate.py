@@ -37,12 +37,15 @@ from voxlint.rules.sampling import lands_on_voxels
 
 
 def turned(grid: Grid, size: Shape, linear: Affine, draw: int | None = None, rigid: bool = True) -> GridChange:
-    """Resampled about the centre by ``linear``. ``rigid`` says that no draw scales or shears."""
+    """The change that resamples about the centre by ``linear``. ``rigid`` says that no draw scales or shears."""
     move = maps.about_centres(linear, grid.usual, tuple(map(typical, size)))
     if size == grid.size and linear == IDENTITY:
         return GridChange(grid, resamples=True)
     varies = origin_of(grid.size)
-    moved = grid.moved(size, move, AXES if draw is not None else OFFSET if varies else CERTAIN, draw=draw)
+    uncertainty = OFFSET if varies else CERTAIN
+    if draw is not None:
+        uncertainty = AXES
+    moved = grid.moved(size, move, uncertainty, draw=draw)
     mixes_axes = sum(abs(entry) > 1e-9 for entry in linear[:3] + linear[4:7] + linear[8:11]) > 3
     if mixes_axes and (grid.stretch is not RIGID or grid.uncertainty >= SIGNS):  # their lengths or their signs vary
         moved = moved.uncertain(AXES)
@@ -98,11 +101,10 @@ def rotate(transform: Rotate, context: Context) -> None:
             failure.what = WrongRank(2 if rank == 3 else 3)
             raise
         order = getattr(transform, "rotate_order", "XYZ")
-        linear = (
-            maps.rotation(angles, rank)
-            if order == "XYZ"
-            else maps.from_matrix(create_rotate(rank, angles, rotate_order=order))
-        )
+        if order == "XYZ":
+            linear = maps.rotation(angles, rank)
+        else:
+            linear = maps.from_matrix(create_rotate(rank, angles, rotate_order=order))
         return turned(grid, grid.size if transform.keep_size else _enclosing(grid.size, linear), linear)
 
     regrid(context, change)

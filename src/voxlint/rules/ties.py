@@ -1,4 +1,4 @@
-"""Where ``Spacing`` rounds exactly half a voxel, the last bits of MONAI's affine decide the size."""
+"""Tells how ``Spacing`` rounds exactly half a voxel, where the last bits of MONAI's affine decide the size."""
 
 from __future__ import annotations
 

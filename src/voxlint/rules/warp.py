@@ -68,12 +68,12 @@ def affine(transform: monai.transforms.Affine, context: Context) -> None:
 
 
 def _ranges(given: Sequence[Any]) -> tuple[float | Ends | None, ...]:
-    """With a tuple for each pair of ends, which may be given as an array."""
+    """The ranges with a tuple for each pair of ends, which may be given as an array."""
     return tuple(as_tuple(ends) if issequenceiterable(ends) else ends for ends in given)
 
 
 def _drawn(ranges: Sequence[float | Ends | None]) -> list[float]:
-    """MONAI leaves out the entries that are ``None``, so that later ones move forward."""
+    """A typical draw from each range. MONAI leaves out entries that are ``None``, so that later ones move forward."""
     pairs = [ends if isinstance(ends, tuple) else (-ends, ends) for ends in _ranges(ranges) if ends is not None]
     if any(len(ends) != 2 for ends in pairs):
         raise Unsupported
@@ -105,7 +105,7 @@ def _random_affine_facts(affine: RandAffine) -> Facts:
 
 
 def _shared_size(context: Context, grid: Grid, spatial_size: PerAxis) -> Shape:
-    """All keys are sampled through the first key's grid."""
+    """The size that a key gets. All keys are sampled through the first key's grid."""
     first = leading_grid(context)
     same_rank(grid, first)
     own = sizes_or(spatial_size, grid.size)
@@ -121,7 +121,7 @@ def affine_randomly(transform: RandAffine, context: Context) -> None:
         return as_recorded(turned(grid, size, linear, None if linear == IDENTITY else context.index, rigid), grid)
 
     def as_recorded(made: GridChange, grid: Grid) -> GridChange:
-        """The affine is written for the size that the key would get alone."""
+        """The change as MONAI records it, whose affine is written for the size that the key would get alone."""
         alike = made.grid.size == sizes_or(transform.spatial_size, grid.size)
         return made if alike else made._replace(grid=made.grid.uncertain(OFFSET))
 
@@ -141,7 +141,7 @@ def affine_randomly(transform: RandAffine, context: Context) -> None:
 
 
 def _warped(context: Context, grid: Grid, size: Shape, warp: Hashable) -> GridChange:
-    """Elastic steps leave the affine as it was."""
+    """The change of an elastic step, which leaves the affine as it was."""
     move = IDENTITY if size == grid.size else maps.about_centres(IDENTITY, grid.usual, tuple(map(typical, size)))
     halfway = any(entry % 1 for entry in move)
     return GridChange(grid.displaced(size, move, context.index, warp), move, True, warp is not None or halfway)

@@ -41,7 +41,7 @@ def remembered(ask: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
 
 
 def take_new() -> Tables:
-    """Those since the last call."""
+    """The answers that were added since the last call."""
     counts = {name: len(table) - _handed_back.get(name, 0) for name, table in TABLES.items()}
     _handed_back.update({name: len(table) for name, table in TABLES.items()})
     return {name: dict(islice(reversed(TABLES[name].items()), count)) for name, count in counts.items() if count > 0}

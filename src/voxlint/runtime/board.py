@@ -14,6 +14,8 @@ _BETWEEN_CALLS = b"\n"
 
 
 class Board:
+    """The call that a worker is in, in a file that both sides map into memory."""
+
     def __init__(self, scratch: Path, create: bool = False) -> None:
         with open(scratch / "board", "w+b" if create else "r+b") as file:
             file.truncate(_REFUSED + 1)
@@ -28,9 +30,10 @@ class Board:
     def read(self) -> tuple[int, CallSite]:
         """A number that changes with each post, and the last site."""
         serial, check, case, real, text = _LAYOUT.unpack_from(self._bytes)
+        if text == _BETWEEN_CALLS or not serial:
+            return serial, CallSite(check, None, case, real)
         name = text.decode(errors="replace")
-        part = None if text == _BETWEEN_CALLS or not serial else int(name) if name.isdigit() else name
-        return serial, CallSite(check, part, case, real)
+        return serial, CallSite(check, int(name) if name.isdigit() else name, case, real)
 
     @property
     def refused(self) -> bool:

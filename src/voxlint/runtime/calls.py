@@ -67,14 +67,14 @@ def present_check() -> int:
 
 
 def in_inspection(number: int) -> None:
-    """Keeps the incidents of one pipeline or data set from those of another in the same job."""
+    """Keep the incidents of one pipeline or data set from those of another in the same job."""
     if _post is not None:
         at_case(_post.site.case, _post.site.check - _post.site.check % _INSPECTIONS + number)
 
 
 @contextmanager
 def separate_job() -> Iterator[None]:
-    """The same for jobs that a worker starts, and so runs itself."""
+    """Keep apart the incidents of a job that a worker starts, and so runs itself."""
     assert _post is not None
     outer, _post.jobs = _post.site, _post.jobs + 1
     at_case(NO_CASE, _post.jobs * _INSPECTIONS)
@@ -85,19 +85,21 @@ def separate_job() -> Iterator[None]:
 
 
 def known_incidents(check: int | None = None) -> list[Incident]:
-    """Those that earlier workers met in a check; by default in the present one."""
+    """The incidents that earlier workers met in a check; by default in the present one."""
     check = present_check() if check is None else check
     return [old for old in _post.incidents.known if old.site.check == check] if _post else []
 
 
 def learn_of(incidents: Iterable[Incident]) -> None:
-    """Those that other workers met."""
+    """Tell this worker of the incidents that other workers met."""
     if _post is not None:
         _post.incidents.known += [new for new in incidents if new not in _post.incidents.known]
 
 
 class user_call:
-    """Raises ``Stalled`` where this call has ended a worker before, and ``SideEffect`` where it fails for a refusal.
+    """The context in which the user's code is called, so that the supervisor can time it and name it.
+
+    Raises ``Stalled`` where this call has ended a worker before, and ``SideEffect`` where it fails for a refusal.
 
     Args:
         part: the code that is called.

@@ -58,7 +58,7 @@ def _here(job: object, task: Task, is_wanted: Callable[[], bool] = lambda: True)
 
 
 class Crew(Generic[Job]):
-    """Where ``isolate`` is set, nothing of the job runs in the caller.
+    """Runs the tasks of one job. Where ``isolate`` is set, nothing of the job runs in the caller.
 
     The lead keeps the job, and whatever it has learnt, from one task to the next. It is this process where that is
     harmless: for MONAI's own steps, or in a worker.
@@ -85,7 +85,7 @@ class Crew(Generic[Job]):
         return list(self._incidents.known)
 
     def call(self, function: Callable[..., Result], *arguments: object) -> Result:
-        """``function(job, *arguments)`` on the lead."""
+        """Run ``function(job, *arguments)`` on the lead."""
         if self._lead is None:
             return function(self._job, *arguments)
         (result,) = self._lead.run(Task(partial(_once, function, arguments), [NO_CASE]))
@@ -100,7 +100,7 @@ class Crew(Generic[Job]):
     def on_cores(
         self, work: Callable[[Job, Cases], Iterator[Result]], own: Cases, shares: Sequence[Cases], light: bool = False
     ) -> Iterator[Result | Lost]:
-        """The lead's ``own`` cases, and the ``shares`` beside them. Without a fork, MONAI's steps run on threads.
+        """Run the ``own`` cases on the lead, and the ``shares`` beside it. Without a fork, MONAI's steps use threads.
 
         ``light`` work cannot crash a process, so this one takes shares too, in place of one worker.
         """
@@ -112,7 +112,7 @@ class Crew(Generic[Job]):
 
     def _on_threads(self, own: Iterator[object], tasks: Sequence[Task], helps: bool) -> Iterator[Any]:
         ended, idle, in_workers = threading.Event(), SimpleQueue[Worker](), can_fork()
-        count = max(min(cores(), len(tasks)) - helps, 1)
+        count = max(min(cores(), len(tasks)) - int(helps), 1)
 
         def is_wanted() -> bool:
             return not ended.is_set()
@@ -135,7 +135,8 @@ class Crew(Generic[Job]):
             futures = [pool.submit(run, task) for task in tasks]
             yield from own
             taken: dict[int, list[Any]] = {}
-            unclaimed = (number for number in range(count, len(tasks) * helps) if futures[number].cancel())
+            spares = range(count, len(tasks)) if helps else range(0)  # which this process may take
+            unclaimed = (number for number in spares if futures[number].cancel())
             for number, future in enumerate(futures):
                 while not future.done() and (spare := next(unclaimed, None)) is not None:
                     taken[spare] = list(_here(self._job, tasks[spare]))
@@ -149,7 +150,10 @@ class Crew(Generic[Job]):
         executor: Executor,
         narrowed: Callable[[Cases], Job],
     ) -> Iterator[Result | Lost]:
-        """``narrowed`` gives the job with no more than some cases need."""
+        """Run the ``own`` cases on the lead, and the ``shares`` on an executor.
+
+        ``narrowed`` gives the job with no more than some cases need.
+        """
         futures: list[Future[Any]] = []
 
         def submit(cases: Cases) -> Future[Any]:
@@ -170,8 +174,10 @@ class Crew(Generic[Job]):
                     yield from worker.run(Task(work, cases))
             except Exception as error:
                 for case in cases:
-                    lost = [Lost(f"made the executor raise {type(error).__name__}")]
-                    yield from results([case], submit([case]), tries - 1) if tries else lost
+                    if tries:
+                        yield from results([case], submit([case]), tries - 1)
+                    else:
+                        yield Lost(f"made the executor raise {type(error).__name__}")
             else:
                 self._incidents.known += incidents
                 yield from found

@@ -12,7 +12,10 @@ from pathlib import Path
 
 @contextmanager
 def importable(folder: Path, enter: bool = False) -> Iterator[None]:
-    """``enter`` also makes it the working directory. Its modules are forgotten afterwards, as bundles share names."""
+    """Put a folder on the import path; ``enter`` also makes it the working directory.
+
+    Its modules are forgotten afterwards, as bundles share names.
+    """
     path, directory, caching, before = list(sys.path), os.getcwd(), sys.dont_write_bytecode, set(sys.modules)
     sys.path.insert(0, str(folder))
     sys.dont_write_bytecode = True

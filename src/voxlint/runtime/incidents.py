@@ -22,6 +22,8 @@ class CallSite(NamedTuple):
 
 
 class Incident(NamedTuple):
+    """A call that ended its worker."""
+
     site: CallSite
     kind: Literal["hang", "crash", "memory", "refused"]  # the last: a write was refused, and a crash came of it
     cause: str  # follows the code's name in a sentence: "does not return within 20 s"
@@ -32,7 +34,7 @@ class Stalled(Exception):
 
 
 class Incidents:
-    """Those of one check. A worker is handed them, so that it gets past the calls that ended the last one."""
+    """The incidents of one check. A worker is handed them, so that it gets past the calls that ended the last one."""
 
     def __init__(self, known: Iterable[Incident] = ()) -> None:
         self.known = list(known)
@@ -41,7 +43,7 @@ class Incidents:
         return [old for old in self.known if old.site[:2] == site[:2] and old.site.real == site.real]
 
     def require_callable(self, site: CallSite) -> None:
-        """One incident rules out all stand-ins, but only one real case."""
+        """Raise ``Stalled`` if an incident rules this call out. One rules out all stand-ins, but only one real case."""
         for incident in self.known:
             if incident.kind == "refused" and incident.site[:2] == site[:2]:
                 raise Stalled(incident.cause)
@@ -54,7 +56,7 @@ class Incidents:
             raise Stalled(f"was no longer called after {len(earlier)} cases in which it hung or crashed")
 
     def time_limit(self, site: CallSite, timeout: float, slowest: float) -> float:
-        """The shares add up to less than ``timeout``, which leaves time to start the workers."""
+        """The seconds that a call may take. The limits add up to less than ``timeout``, so workers can be started."""
         if site.part is None:  # voxlint's own work, which only a lock that was inherited can block
             return 20 * timeout
         if not site.real:

@@ -15,7 +15,7 @@ _MAP_FIXED, _MAP_NORESERVE, _MREMAP_TO = 0x10, 0x4000, 3
 
 
 def cut_off(kept: Collection[int]) -> list[int]:
-    """Gives the descriptors that can no longer be written to. What was readable on disk stays so."""
+    """Cut this process off, and give the descriptors that can no longer be written to. What was readable stays so."""
     files = {}
     for descriptor in map(int, os.listdir("/proc/self/fd")):
         with suppress(OSError):  # that of the listing itself
@@ -66,7 +66,7 @@ def _libc_call(name: str, *arguments: int) -> int:
 
 
 def _remap(start: int, length: int, path: str, inode: int, offset: int) -> bool:
-    """The same file, copied page by page as it is written to."""
+    """Map the same file in its place, to be copied page by page as it is written to. False where that fails."""
     try:
         status = os.stat(path)
         if status.st_ino != inode or not stat.S_ISREG(status.st_mode):
@@ -80,7 +80,7 @@ def _remap(start: int, length: int, path: str, inode: int, offset: int) -> bool:
 
 
 def _replace_by_copy(start: int, length: int) -> None:
-    """For memory whose file is gone, or that never had one."""
+    """Replace a mapping by a private copy, for memory whose file is gone, or that never had one."""
     copy = _libc_call("mmap", 0, length, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
     if copy == -1:
         raise MemoryError("there is no room for a private copy of shared memory")

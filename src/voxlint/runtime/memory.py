@@ -12,7 +12,7 @@ LARGEST_CONSTANT = 64 << 20  # bytes that working out one value in source may ta
 
 
 def limit_resources() -> None:
-    """Code that hoards memory meets ``MemoryError``, or else is the first process that the kernel kills."""
+    """Make code that hoards memory meet ``MemoryError``, or else be the first process that the kernel kills."""
     import resource  # which Windows lacks
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -23,7 +23,7 @@ def limit_resources() -> None:
 
 @contextmanager
 def room_for_a_constant() -> Iterator[None]:
-    """Within it, a huge array is refused at once, before any of it is allocated."""
+    """A context in which a huge array is refused at once, before any of it is allocated."""
     if sys.platform != "linux":
         yield
         return

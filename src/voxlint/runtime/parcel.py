@@ -104,7 +104,7 @@ class _JobPickler(cloudpickle.Pickler):
 
 
 def pack_job(job: object) -> bytes:
-    """The user's own modules travel as they are now, since importing them again would run their scripts."""
+    """Pickle a job. The user's own modules travel as they are now, since importing them again would run them."""
     packed = io.BytesIO()
     with _packing, ExitStack() as restore:
         chosen = cloudpickle.list_registry_pickle_by_value()

@@ -1,4 +1,4 @@
-"""A fork has none of the threads of a pool that the caller has used, so work sent to it would wait for ever."""
+"""Renews the caller's thread and process pools in a fork, which has none of their threads and would wait for ever."""
 
 from __future__ import annotations
 

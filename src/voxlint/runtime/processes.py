@@ -44,11 +44,13 @@ class ForkRefused(Exception):
 
 
 def can_fork() -> bool:
-    """``VOXLINT_WORKER=portable`` gives Linux the worker of other systems."""
+    """Whether workers are forked. ``VOXLINT_WORKER=portable`` gives Linux the worker of other systems."""
     return sys.platform == "linux" and os.environ.get("VOXLINT_WORKER") != "portable" and os.path.isdir("/proc/self")
 
 
 class Forked:
+    """A worker process that is a fork of this one, locked by the kernel."""
+
     def __init__(self, job: object, scratch: Path, board: Board, incidents: Sequence[Incident]) -> None:
         self._scratch, self._board = scratch, board
         self._listener: int | None = None
@@ -70,7 +72,7 @@ class Forked:
         self._connection.send_bytes(message)
 
     def receive(self, seconds: float) -> bytes | None:
-        """``None`` if nothing has come yet. Raises ``EOFError`` once the process is gone."""
+        """The next message, or ``None`` if none has come yet. Raises ``EOFError`` once the process is gone."""
         events = dict(self._waiting.poll(1000 * seconds))
         if self._connection.fileno() in events:
             if self._socket is None:
@@ -109,7 +111,7 @@ class Forked:
 
 
 def _fork() -> int:
-    """The child collects no inherited object, which might flush or delete its file before the lock is on."""
+    """Fork. The child collects no inherited object, which might flush or delete its file before the lock is on."""
     with _forking:
         collects = gc.isenabled()
         gc.disable()
@@ -150,6 +152,8 @@ def _forked(job: object, scratch: Path, incidents: Sequence[Incident], channel: 
 
 
 class Spawned:
+    """A worker process that is a fresh interpreter, to which the job is pickled."""
+
     refused_at: CallSite | None = None  # which its supervisor never learns
 
     def __init__(self, job: object, scratch: Path, board: Board, incidents: Sequence[Incident]) -> None:

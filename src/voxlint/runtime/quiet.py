@@ -25,7 +25,7 @@ class _QuietThread:
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """Unlike ``warnings.catch_warnings``, this adds and removes only its own filter, so threads may overlap."""
+    """Silence this thread. Unlike ``catch_warnings``, it touches only its own filter, so threads may overlap."""
     thread = _QuietThread()
     filters: Any = warnings.filters
     entry = ("ignore", thread, Warning, None, 0)

@@ -40,7 +40,7 @@ class Generators:
                 generator.draw()
 
     def have_drawn(self) -> bool:
-        """Since ``seed``. Asking draws from them."""
+        """Whether any generator has been drawn from since ``seed``. Asking draws from them."""
         found = self._next()
         if self._seed not in self._untouched:
             self.seed(self._seed)
@@ -63,7 +63,7 @@ def _generator(part: object) -> _Generator | None:
 
 
 def free_global_generators() -> None:
-    """Another thread may have held their locks at the moment of the fork, and it is not there to release them."""
+    """Replace the global generators in a fork. Another thread may have held their locks, and cannot release them."""
     if hasattr(np.random, "set_bit_generator"):
         np.random.set_bit_generator(np.random.MT19937(0))
     Randomizable.R = np.random.RandomState(0)

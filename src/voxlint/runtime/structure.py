@@ -117,7 +117,7 @@ def is_reversed(held: object) -> bool:
 
 
 def array_kind(held: object) -> Any:
-    """ "meta", "tensor" or "array"; ``None`` for anything but an array of numbers."""
+    """The kind of an array: "meta", "tensor" or "array"; ``None`` for anything but an array of numbers."""
     if isinstance(held, torch.Tensor):
         return "meta" if isinstance(held, MetaTensor) else "tensor"
     return "array" if isinstance(held, np.ndarray) and held.dtype.kind in "biufc" else None

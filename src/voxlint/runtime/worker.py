@@ -28,7 +28,7 @@ SECONDS_TO_SPAWN = (300,)
 
 
 class Lost(NamedTuple):
-    """In place of the result for a case on which the worker ended outside any call of the user's code."""
+    """Takes the place of the result for a case on which the worker ended outside any call of the user's code."""
 
     cause: str
 
@@ -49,7 +49,7 @@ class _Ended(Exception):
 
 
 class Worker:
-    """Starts on first use. ``is_wanted`` lets another thread end it."""
+    """The supervisor's handle on one worker, which starts on first use. ``is_wanted`` lets another thread end it."""
 
     def __init__(
         self, job: object, incidents: Incidents, timeout: float, is_wanted: Callable[[], bool] = lambda: True
@@ -139,7 +139,7 @@ class Worker:
         raise Abandoned
 
     def close(self) -> int:
-        """Gives the exit status."""
+        """End the process, remove its scratch folder, and give its exit status."""
         with _ctrl_c_deferred():
             process, scratch, self._process, self._scratch = self._process, self._scratch, None, None
             try:
@@ -152,7 +152,7 @@ class Worker:
 
 @contextmanager
 def _ctrl_c_deferred() -> Iterator[None]:
-    """The hooks of a fork would swallow it, and a process that is half started or half ended would be left."""
+    """Hold Ctrl-C back. The hooks of a fork would swallow it, and a half started or half ended process would stay."""
     handler, pressed = signal.getsignal(signal.SIGINT), []
     if current_thread() is not main_thread() or not callable(handler):
         yield

@@ -23,7 +23,10 @@ MANY_FILES = 20  # with pipelines
 
 @dataclass
 class SourceCheck:
-    """A pipeline is a call of ``Compose``. It has a report for each way of building it that shows something new."""
+    """The result of checking source files.
+
+    A pipeline is a call of ``Compose``. It has a report for each way of building it that shows something new.
+    """
 
     files: int
     faults: Sequence[str]  # of files and cells that cannot be read, where that is no finding
@@ -57,9 +60,12 @@ def check_sources(targets: Sequence[Path], options: CheckOptions) -> SourceCheck
                 reasons.update(dict.fromkeys(pipeline.sites, why))
             if report is not None:
                 new = _new(report, pipeline.place.location, said)
-                result.reports += [new] * bool(new.findings or not pipeline.sites <= checked)
-                in_part |= pipeline.sites if not report.complete else set()
-            checked |= pipeline.sites if traced else set()
+                if new.findings or not pipeline.sites <= checked:
+                    result.reports.append(new)
+                if not report.complete:
+                    in_part |= pipeline.sites
+            if traced:
+                checked |= pipeline.sites
     checked &= reading.sites.keys()
     result.checked, result.in_part = len(checked), len(checked & in_part)
     for site, location in reading.sites.items():
@@ -70,7 +76,7 @@ def check_sources(targets: Sequence[Path], options: CheckOptions) -> SourceCheck
 
 
 def _read(targets: Sequence[Path]) -> SourceReading:
-    """A large project is read in another process, while this one imports MONAI, which takes about as long."""
+    """Read the files. A large project is read in another process while this one imports MONAI, which takes as long."""
     if sys.platform == "linux" and "torch" not in sys.modules and _is_large(targets):
         with ProcessPoolExecutor(1, get_context("fork")) as pool:
             reading = pool.submit(read_sources, targets)
@@ -87,7 +93,7 @@ def _is_large(targets: Sequence[Path]) -> bool:
 
 
 def _new(report: Report, location: str, said: set[Hashable]) -> Report:
-    """Without what has been said of the same lines, which several pipelines may share."""
+    """The report without what has been said of the same lines, which several pipelines may share."""
     marks = [
         (finding.code, finding.severity, location if finding.step is None else report.steps[finding.step].location)
         for finding in report.findings

@@ -38,10 +38,10 @@ class Place(NamedTuple):
 
 
 class SourceFile:
-    """A notebook's lines are numbered through all its code cells."""
+    """A Python file or a notebook, whose lines are numbered through all its code cells."""
 
     def __init__(self, path: Path, start: Path | None = None) -> None:
-        """Its name is its path from ``start``, or from the working folder."""
+        """Read the file. Its name is its path from ``start``, or from the working folder."""
         start = start or Path.cwd()
         self.path, self.name = path, (path.relative_to(start) if path.is_relative_to(start) else path).as_posix()
         self.faults: list[str] = []  # why it cannot be read, and comments that have no effect
@@ -60,7 +60,7 @@ class SourceFile:
 
     @cached_property
     def tree(self) -> ast.Module:
-        """Without the cells that do not parse."""
+        """Its syntax tree, without the cells that do not parse."""
         body: list[ast.stmt] = []
         parts: Sequence[NotebookCell | None] = self.cells or (None,)
         for cell in parts:
@@ -73,7 +73,7 @@ class SourceFile:
 
     @property
     def imports_monai(self) -> bool:
-        """Told from its text, so that it need not parse."""
+        """Whether it imports MONAI. That is told from its text, so that it need not parse."""
         return bool(re.search(r"^\s*(from|import)\s+([\w.]+\s*,\s*)*monai\b", self.text, re.MULTILINE))
 
     def location(self, line: int) -> str:
@@ -85,7 +85,7 @@ class SourceFile:
         return f"{self.name}:{cell.json_line + within * cell.line_by_line} (cell {cell.number}, line {within})"
 
     def place(self, call: ast.Call) -> Place:
-        """A comment inside a container belongs to the step on that line."""
+        """Where a call stands, with what its comments ignore. One inside a container belongs to that line's step."""
         lines = self._lines[call.lineno - 1 : call.end_lineno]
         given = (*call.args, *(keyword.value for keyword in call.keywords))
         if any(isinstance(item, ast.Call) for each in given if isinstance(each, ast.List) for item in each.elts):
@@ -110,9 +110,11 @@ class SourceFile:
         def asks(node: ast.AST | None) -> bool:
             return node is not None and bool(_FALLBACK.search(ast.unparse(node)))
 
+        if not _FALLBACK.search(self.text):
+            return []
         return [
             node
-            for node in (ast.walk(self.tree) if _FALLBACK.search(self.text) else ())
+            for node in ast.walk(self.tree)
             if (isinstance(node, ast.Try) and any(asks(handler.type) for handler in node.handlers))
             or (isinstance(node, ast.If | ast.IfExp) and asks(node.test))
         ]
@@ -122,7 +124,8 @@ class SourceFile:
             return entry == "*" or bool(entry and Ignored(entry))
         except ValueError as error:
             fault = f"{self.location(line)} has a comment without effect: {error}"
-            self.faults += [fault] * (fault not in self.faults)
+            if fault not in self.faults:
+                self.faults.append(fault)
             return False
 
     def place_at(self, line: int) -> Place:
@@ -136,8 +139,16 @@ class SourceFile:
 
 
 def source_paths(targets: Sequence[Path]) -> list[Path]:
-    """Files are taken as they are named. In folders, what git ignores, hidden folders and environments are left out."""
-    found = (path for target in targets for path in (_below(target, SUFFIXES) if target.is_dir() else [target]))
+    """The source files among the targets and below them.
+
+    Files are taken as they are named. In folders, what git ignores, hidden folders and environments are left out.
+    """
+    found: list[Path] = []
+    for target in targets:
+        if target.is_dir():
+            found += _below(target, SUFFIXES)
+        else:
+            found.append(target)
     return list({path.resolve(): path for path in found}.values())
 
 
@@ -187,7 +198,7 @@ def _rules(folder: Path) -> _Rules:
 
 
 def _is_pattern(line: str) -> bool:
-    """Git passes over a malformed line."""
+    """Whether git takes a line of ``.gitignore``. It passes over a malformed one."""
     try:
         GitIgnoreSpec.from_lines([line])
     except (ValueError, re.error):
@@ -198,7 +209,8 @@ def _is_pattern(line: str) -> bool:
 def _is_ignored(path: Path, rules: _Rules) -> bool:
     for folder, spec in reversed(rules):
         if path != folder and path.is_relative_to(folder):
-            verdict = spec.check_file(path.relative_to(folder).as_posix() + "/" * path.is_dir()).include
+            name = path.relative_to(folder).as_posix()
+            verdict = spec.check_file(f"{name}/" if path.is_dir() else name).include
             if verdict is not None:
                 return verdict
     return False

@@ -33,7 +33,10 @@ class NotebookCell(NamedTuple):
 
 
 def _mend(lines: list[str], at: int) -> bool:
-    """Only lines that Python rejects are taken for magics, since a continued expression may start with ``%`` too."""
+    """Replace one magic by Python; false if there is none.
+
+    Only lines that Python rejects are taken for magics, since a continued expression may start with ``%`` too.
+    """
     magics = [index for index, line in enumerate(lines) if _MAGIC.match(line)]
     if not magics:
         return False
@@ -50,11 +53,12 @@ def _mend(lines: list[str], at: int) -> bool:
 
 
 def code_cells(document: str) -> list[NotebookCell]:
-    """Raises ``ValueError`` for what is no notebook. One in another language has no cells."""
+    """A notebook's cells of Python, if that is its language. Raises ``ValueError`` for what is no notebook."""
     notebook = json.loads(document)
     starts, line, position = [], 1, 0
     for match in re.finditer(r'\n[ \t]*"source": (\[\r?\n)?', document):
-        line += document.count("\n", position, position := match.start() + 1)
+        line += document.count("\n", position, match.start() + 1)
+        position = match.start() + 1
         starts.append((line, bool(match[1])))
     cells, first_line = [], 1
     try:

@@ -33,7 +33,7 @@ _STYLES: tuple[tuple[Any, Style], ...] = (
 
 
 def style_of(collate_fn: Callable[..., object] | None) -> Style:
-    """MONAI's collates flatten one list of patches, and torch's does not. A ``"custom"`` one has to be run."""
+    """The kind of a collate. MONAI's flatten one list of patches, torch's does not, and a custom one must be run."""
     while isinstance(collate_fn, partial):
         collate_fn = collate_fn.func
     for known, style in _STYLES:
@@ -66,7 +66,8 @@ def stand_in_failure(collate_fn: Callable[..., object] | None, layouts: Sequence
         error = collate_error(collate_fn, true_size, real=False)
     if error is None:
         return None
-    return obstacle(error) or (error_text if style_of(collate_fn) == "custom" else public_error_text)(error)
+    describe = error_text if style_of(collate_fn) == "custom" else public_error_text
+    return obstacle(error) or describe(error)
 
 
 def needs_equal_sizes(batching: Batching) -> bool:

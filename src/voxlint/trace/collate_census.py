@@ -16,7 +16,7 @@ Trait = TypeVar("Trait", bound=Hashable)
 
 
 class Census:
-    """Distinct layouts are numbered, and every question is answered in those numbers."""
+    """An index of the cases by the layout of their items. Distinct layouts are numbered, and answers are numbers."""
 
     def __init__(self, outputs: Iterable[tuple[int, Sequence[Layout]]]) -> None:
         members: dict[Layout, list[int]] = {}
@@ -63,11 +63,11 @@ class Census:
         return groups
 
     def ranked(self, groups: dict[Trait, list[int]]) -> list[Trait]:
-        """The commonest first. Ties go by the trait itself, so that the order of the cases has no say."""
+        """The traits, commonest first. Ties go by the trait itself, so that the order of the cases has no say."""
         return sorted(groups, key=lambda trait: (-self.count(groups[trait]), repr(trait)))
 
     def chance_of_mixing(self, groups: Iterable[Sequence[int]], batch_size: int) -> float:
-        """That a batch drawn without replacement holds cases of more than one group."""
+        """The chance that a batch drawn without replacement holds cases of more than one group."""
         counts = [self.count(numbers) for numbers in groups]
         total = sum(counts)
         drawn = min(batch_size, total)
@@ -90,7 +90,7 @@ class Census:
                     yield place
 
     def _spell_out(self, place: Place) -> None:
-        """A long list omits the elements that are like its first. Add one back where another case lists it."""
+        """Add back an element that a long list omits for being like its first, where another case lists it."""
         first = (*place[:-1], 0)
         for number in sorted(set(self.holders(place[:-1])) - set(self.holders(place))):
             for leaf in self.layouts[number].leaves:

@@ -26,6 +26,8 @@ _LISTS = (list, tuple, range, np.ndarray, torch.Tensor)
 
 
 class DatasetPipeline(NamedTuple):
+    """The samples of a data set, and the one pipeline that makes its items from them."""
+
     transform: Any
     samples: Sequence[Any]
     arrays: bool = False  # each sample is the one value of an array pipeline
@@ -50,7 +52,7 @@ def takes_arrays(transform: object) -> bool | None:
 
 
 def pipeline_of(dataset: object, reseeded: bool = False) -> DatasetPipeline | None:
-    """``None`` where items are made by code that is not MONAI's plain way.
+    """The pipeline of a data set; ``None`` where items are made by code that is not MONAI's plain way.
 
     ``reseeded`` says that a loader's workers seed the data sets in a list alike, whatever their generators hold now.
     """
@@ -97,16 +99,14 @@ def _listed(samples: Any) -> DatasetPipeline | None:
 def _followed_by(pipeline: DatasetPipeline, *steps: object) -> DatasetPipeline | None:
     chain = [step for step in (pipeline.transform, *steps) if step is not None]
     added = [inner for step in steps if step is not None for inner in flatten(step)]
-    if (pipeline.is_zipped and added) or (
-        pipeline.arrays and added and not is_array_pipeline(chain, pipeline.samples[0])
-    ):
+    if added and (pipeline.is_zipped or (pipeline.arrays and not is_array_pipeline(chain, pipeline.samples[0]))):
         return None
     is_whole = len(chain) == 1 and isinstance(chain[0], Compose)
     return pipeline._replace(transform=chain[0] if is_whole else composed(chain, _lazy=None))
 
 
 def is_array_pipeline(transform: object, sample: object) -> bool:
-    """Of one that is given no dictionary. The user's code may come first, and make one of an id or a row."""
+    """Whether a pipeline that is given no dictionary takes arrays. User code may come first, and make one of an id."""
     is_mapped = isinstance(sample, list | tuple)
     return not is_mapped and (takes_arrays(flatten(transform)[:1]) is not None or bool(takes_arrays(transform)))
 
@@ -178,12 +178,11 @@ def _as_crop(patch_iter: Any, arrays: bool) -> Any:
     """The crop that gives any one of a grid's patches, which are no larger than their image."""
     if type(patch_iter) is not (data.PatchIter if arrays else data.PatchIterd):
         return None
-    size = [length or -1 for length in (patch_iter if arrays else patch_iter.patch_iter).patch_size[1:]]
-    crop = (
-        RandSpatialCrop(size, random_size=False)
-        if arrays
-        else RandSpatialCropd(patch_iter.keys, size, random_size=False)
-    )
+    if arrays:
+        crop = RandSpatialCrop([length or -1 for length in patch_iter.patch_size[1:]], random_size=False)
+    else:
+        size = [length or -1 for length in patch_iter.patch_iter.patch_size[1:]]
+        crop = RandSpatialCropd(patch_iter.keys, size, random_size=False)
     crop.voxlint_name = type(patch_iter).__name__
     return crop
 

@@ -24,7 +24,7 @@ def placeholder_sample(
 
 
 def _named_first(steps: Sequence[PlanStep], keys: Sequence[Hashable]) -> list[Hashable]:
-    """Where nothing is loaded: the keys that the caller or the first step names."""
+    """The keys that the caller or the first step names, for a pipeline that loads nothing."""
     found = [key for key in keys if named_role(key) == "label" or any(key in step.keys for step in steps)]
     return found or next((list(step.keys) for step in steps if step.keys), [])
 

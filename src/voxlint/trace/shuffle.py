@@ -24,6 +24,8 @@ class Draws(NamedTuple):
 
 
 class Shuffle(NamedTuple):
+    """The orders in which one container is traced."""
+
     orders: list[tuple[Node, ...]]  # each is traced
     others: list[Node]  # where there are too many orders: steps that keep sizes, traced before and after the rest
     optional: bool  # a draw may leave out any of the others
@@ -63,5 +65,9 @@ def _steps(node: Node) -> Iterable[PlanStep]:
 
 
 def may_resize(step: PlanStep, by_affine: bool = False) -> bool:
-    """Where sizes follow the affine or moves pile up, any step that changes it counts: those that can be lazy."""
+    """Whether a step can change a size.
+
+    ``by_affine`` says that sizes follow the affine or that moves pile up. Then any step that changes the affine counts:
+    those that can be lazy.
+    """
     return step.rule is None or step.rule.resizes(step.array_transform) or (by_affine and step.lazy_capable)

@@ -10,7 +10,7 @@ from voxlint.model.store import Store
 
 
 def store_of(dataset: data.Dataset, earlier: object) -> Store | None:
-    """``earlier`` is the pipeline of the data set that this one reads, if it reads one."""
+    """The cache of a data set, if it has one. ``earlier`` is the pipeline of a data set that this one reads."""
     if not getattr(dataset, "cache_num", 0) and getattr(dataset, "cache_dir", None) is None:
         return None
     steps = list(dataset.transform.transforms)
@@ -18,7 +18,8 @@ def store_of(dataset: data.Dataset, earlier: object) -> Store | None:
         at for at, step in enumerate(steps) if isinstance(step, RandomizableTrait) or not isinstance(step, Transform)
     )
     end = int(dataset.cache_n_trans) if isinstance(dataset, data.CacheNTransDataset) else next(fresh, len(steps))
-    store = Store(type(dataset).__name__, len(flatten([earlier] * (earlier is not None) + steps[:end])))
+    cached = steps[:end] if earlier is None else [earlier, *steps[:end]]
+    store = Store(type(dataset).__name__, len(flatten(cached)))
     if isinstance(dataset, data.CacheDataset):
         whole = dataset.cache_num >= len(dataset.data) or isinstance(dataset, data.SmartCacheDataset)
         whole = whole or (dataset.hash_as_key and dataset.set_rate >= 1 and dataset.set_num >= len(dataset.data))

@@ -33,6 +33,8 @@ MAX_NESTED_ORDERS = 1024  # of shuffles within each other, which multiply
 
 
 class Trace(NamedTuple):
+    """One case, traced through a plan."""
+
     context: Context
     start: State
     ends: list[State]  # one for each structure that the draws can give
@@ -81,7 +83,7 @@ def _container(
 def _finished(
     context: Context, nodes: Sequence[Node], states: list[State], setting: _Setting, contained: bool = True
 ) -> list[State]:
-    """A container applies what is pending at its end; a lone transform does not."""
+    """Trace some nodes in turn. A container applies what is pending at its end; a lone transform does not."""
     store = context.plan.store
     for node in nodes:
         if isinstance(node, Container):
@@ -99,7 +101,7 @@ def _finished(
 
 
 def _stored(state: State, store: Store) -> State:
-    """As a cache gives it back."""
+    """The state as a cache gives it back."""
     values = dict(state.values)
     for key, value in state.values.items():
         if store.contiguous and value.batched == AS_REVERSED:
@@ -174,19 +176,21 @@ def _shuffled(context: Context, node: Container, states: list[State], setting: _
 
 
 def _by_subsets(context: Context, node: Container, states: list[State], setting: _Setting, step: int) -> list[State]:
-    """Every order at the cost of every subset: orders that have run the same steps so far are joined."""
+    """Trace every order at the cost of every subset: orders that have run the same steps so far are joined."""
     children, fewest, most, repeats = draws_of(node)
     inner = setting._replace(orders=max(1, setting.orders // MAX_ORDERS))
-    level, ends = {frozenset[Node](): states}, [] if fewest else list(states)
+    level = {frozenset[Node](): states}
+    ends = [] if fewest else list(states)
     for count in range(1, most + 1):
         reached: dict[frozenset[Node], list[State]] = {}
         for done, given in level.items():
-            for child in (child for child in children if child not in done):
-                reached.setdefault(done if repeats else done | {child}, []).extend(
-                    _finished(context, [child], given, inner)
-                )
+            for child in children:
+                if child not in done:
+                    subset = done if repeats else done | {child}
+                    reached.setdefault(subset, []).extend(_finished(context, [child], given, inner))
         level = {done: _joined(context, found, step, node, setting) for done, found in reached.items()}
-        ends += [state for found in level.values() for state in found] if count >= fewest else []
+        if count >= fewest:
+            ends += [state for found in level.values() for state in found]
     return _joined(context, ends, step, node, setting) if ends else states
 
 

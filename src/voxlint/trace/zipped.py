@@ -39,7 +39,7 @@ class _Node(NamedTuple):
 
 
 def seeds_by_place(transform: object, place: tuple[int, ...] = ()) -> dict[int, Hashable]:
-    """After ``set_random_state``, which gives the n-th random step of a container its n-th number."""
+    """The seeds after ``set_random_state``, which gives the n-th random step of a container its n-th number."""
     if not isinstance(transform, Randomizable):
         return {}
     random = [step for step in getattr(transform, "transforms", ()) if isinstance(step, Randomizable)]
@@ -50,7 +50,7 @@ def seeds_by_place(transform: object, place: tuple[int, ...] = ()) -> dict[int, 
 
 
 def seeds_by_state(transform: object) -> dict[int, Hashable]:
-    """As its generators stand now."""
+    """The seeds as the pipeline's generators stand now."""
     return {id(part): state_of(part.R) for part in parts(transform) if isinstance(part, Randomizable)}
 
 
@@ -60,14 +60,14 @@ def state_of(generator: Any) -> Hashable:
 
 
 def composed(steps: Sequence[object], like: Compose | None = None, **fields: object) -> Compose:
-    """Built without ``Compose.__init__``, which would reseed the steps."""
+    """A ``Compose`` of the steps, built without its constructor, which would reseed them."""
     made = Compose.__new__(type(like) if like is not None else Compose)
     vars(made).update(vars(Compose() if like is None else like), transforms=tuple(steps), **fields)
     return made
 
 
 def zipped(columns: Sequence[ZippedPipeline]) -> Compose | None:
-    """``None`` where a pipeline gives several arrays, or they are not equally lazy."""
+    """The array pipelines as one; ``None`` where one gives several arrays, or they are not equally lazy."""
     steps = [step for column in columns for step in flatten(column.transform)]
     if any(isinstance(step, MultiSampleTrait) or getattr(step, "image_only", True) is False for step in steps):
         return None
@@ -91,7 +91,7 @@ def _nodes(transform: Any, column: ZippedPipeline) -> list[_Node]:
 
 
 def _merged(ours: Sequence[_Node], theirs: Sequence[_Node]) -> list[_Node]:
-    """Each pipeline keeps its order."""
+    """Two pipelines as one, in which steps that draw alike are joined. Each keeps its order."""
     for place, node in enumerate(ours):
         at = next((at for at, other in enumerate(theirs) if _draw_alike(node, other)), None)
         if at is None:
@@ -105,7 +105,7 @@ def _merged(ours: Sequence[_Node], theirs: Sequence[_Node]) -> list[_Node]:
 
 
 def _in_turns(ours: Sequence[_Node], theirs: Sequence[_Node]) -> list[_Node]:
-    """So that both values are loaded before either moves."""
+    """The steps of two pipelines alternately, so that both values are loaded before either moves."""
     return [node for pair in zip_longest(ours, theirs) for node in pair if node is not None]
 
 
@@ -119,7 +119,7 @@ def _draw_alike(one: _Node, other: _Node) -> bool:
 
 
 def _alike(one: Any, other: Any, left_out: frozenset[str] = _OWN_TO_A_KEY) -> bool:
-    """Without calling the user's code."""
+    """Whether two steps, or two of their arguments, are equal. None of the user's code is called."""
     if one is other or type(one) is not type(other):
         return one is other
     if isinstance(one, np.ndarray | torch.Tensor):
@@ -154,9 +154,11 @@ def _left_by_calls(kind: type) -> frozenset[str]:
 
 
 def _built(nodes: Sequence[_Node]) -> list[Any]:
-    return [
-        node.transform
-        if node.children is None
-        else composed([composed(_built(child), _lazy=None) for child in node.children], node.transform, overrides=None)
-        for node in nodes
-    ]
+    steps = []
+    for node in nodes:
+        if node.children is None:
+            steps.append(node.transform)
+        else:
+            branches = [composed(_built(child), _lazy=None) for child in node.children]
+            steps.append(composed(branches, node.transform, overrides=None))
+    return steps

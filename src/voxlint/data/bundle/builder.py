@@ -37,6 +37,8 @@ _locator = cache(ComponentLocator)
 
 
 class ComponentBuilder:
+    """Builds the entries of one config, each once, and collects the faults in them."""
+
     def __init__(self, config: Config) -> None:
         self.config = config
         self.defects: list[tuple[str, Finding]] = []  # with the id of the entry at fault
@@ -104,9 +106,9 @@ class ComponentBuilder:
         if name in self.config.nodes:
             return self._value(name)
         near = get_close_matches(name, [known for known in self.config.nodes if known != config_id], 1, 0.85)
-        fix = (
-            f"did you mean '@{written(near[0])}'?" if near else "define it, or check the config with the one that does"
-        )
+        fix = "define it, or check the config with the one that does"
+        if near:
+            fix = f"did you mean '@{written(near[0])}'?"
         self._report(config_id, broken(f"'@{written(name)}' is not defined", fix))
         raise Unbuildable(WRONG)
 
@@ -126,18 +128,16 @@ class ComponentBuilder:
             if not no_such_name and not isinstance(error, SyntaxError | NameError):
                 raise Unbuildable(reason(error)) from None
             message = f"the expression {private(f'{written(text):.80} ')}fails"
-            self._report(
-                config_id,
-                broken(
-                    message, "correct it, or add the $import that it needs; each binds one name only", error_text(error)
-                ),
-            )
+            fix = "correct it, or add the $import that it needs; each binds one name only"
+            self._report(config_id, broken(message, fix, error_text(error)))
             raise Unbuildable(WRONG) from None
 
     def _step(self, config_id: str, node: dict[str, Any]) -> Any:
         try:
             disabled = self._value(f"{config_id}{SEPARATOR}_disabled_") if "_disabled_" in node else False
-            if disabled.strip().lower() == "true" if isinstance(disabled, str) else disabled:
+            if isinstance(disabled, str):
+                disabled = disabled.strip().lower() == "true"
+            if disabled:
                 return None
             return self._component(config_id, node)
         except Unbuildable as error:
@@ -153,7 +153,8 @@ class ComponentBuilder:
     def _component(self, config_id: str, node: dict[str, Any]) -> Any:
         name = class_name(node)
         mode = self._value(f"{config_id}{SEPARATOR}_mode_") if "_mode_" in node else "default"
-        if mode not in (modes := [known.value for known in CompInitMode]):
+        modes = [known.value for known in CompInitMode]
+        if mode not in modes:
             fix = "write 'callable'" if mode == "partial" else f"MONAI knows {quoted(modes)}"
             self._report(config_id, broken(f"{name} has a _mode_ that MONAI {monai.__version__} does not know", fix))
             raise Unbuildable(WRONG)
@@ -166,10 +167,8 @@ class ComponentBuilder:
         construction = Construction(name, crc32(config_id.encode()), pin=self._pin)
         try:
             if callee is None:
-                module, advice = (
-                    str(node["_target_"]).rpartition(".")[0],
-                    "give its full path, such as scripts.module.Class",
-                )
+                module = str(node["_target_"]).rpartition(".")[0]
+                advice = "give its full path, such as scripts.module.Class"
                 callee, arguments = construction.replaced(module, arguments, advice)
             if not (isinstance(callee, type) and issubclass(callee, monai.transforms.Compose)):
                 for stand_in in stand_ins(list(arguments.values())):
@@ -210,7 +209,7 @@ class ComponentBuilder:
 
 
 def _pin_of(config: Config) -> Pin | None:
-    """That of the bundle's folder, or of the repository that holds it."""
+    """The pin of the bundle's folder, or of the repository that holds it."""
     root = config.nodes.get("bundle_root")
     if not (isinstance(root, str) and config.layers[0].name):
         return None

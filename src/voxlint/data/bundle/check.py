@@ -50,6 +50,8 @@ _FILE_LISTS = ("Dataset", "CacheDataset", "PersistentDataset", "SmartCacheDatase
 
 @dataclass(frozen=True)
 class Built:
+    """One of a config's pipelines, with the transform and the batching that were built for it."""
+
     pipeline: Pipeline
     builder: ComponentBuilder
     transform: Any
@@ -71,7 +73,7 @@ class Built:
 
     @property
     def form(self) -> tuple[bool, bool]:
-        """Equal for pipelines that can be compared."""
+        """What two pipelines must agree in to be compared."""
         return self.takes_arrays, self.pipeline.of_labels
 
     def samples(self, data: DataList | None) -> list[object] | None:
@@ -273,7 +275,7 @@ def _build(pipeline: Pipeline, builder: ComponentBuilder, batch_size: int | None
     source = pipeline.config.needs(f"{pipeline.dataset}{SEPARATOR}data")
     lists_files = items in _FILE_LISTS and not any("Dataset" in class_name(nodes[needed]) for needed in source)
     loads = lists_files or any(map(loads_files, names))
-    unchecked = ("whether the masks stay aligned with their images",) * pipeline.of_labels
+    unchecked = ("whether the masks stay aligned with their images",) if pipeline.of_labels else ()
     try:
         if not loads and batch_size is None:
             raise Unbuildable("the keys, axes and sizes of the items are up to the data set")
@@ -335,8 +337,8 @@ def _compared(
 
 
 def _where_labels_are_unused(finding: Finding, report: Report) -> Finding:
-    """Classes may differ from those of training where no metric takes them for the network's channels."""
-    roles = {role.name if (role := report.roles.get(key)) else None for key in finding.keys}
+    """The finding, as a note if it is about classes. They may differ from training's where no metric reads them."""
+    roles = {report.roles[key].name if key in report.roles else None for key in finding.keys}
     is_of_labels = finding.code == "preprocessing-mismatch" and roles == {"label"}
     return replace(finding, severity="note") if is_of_labels else finding
 

@@ -41,7 +41,7 @@ def read_layer(path: Path) -> Layer:
             content = require_bounded(ConfigParser.load_config_file(path))
     except Exception as error:
         require_theirs(error)
-        syntax = "it is not valid JSON: " * isinstance(error, json.JSONDecodeError)
+        syntax = "it is not valid JSON: " if isinstance(error, json.JSONDecodeError) else ""
         raise ValueError(f"cannot read the config {path}: {syntax}{' '.join(str(error).split())}") from None
     if content is None:
         raise ValueError(f"the config {path} is empty")
@@ -132,7 +132,7 @@ class Config:
         return list(found)
 
     def fingerprint(self, config_id: str) -> str:
-        """Equal for entries that build the same thing, whichever files they come from."""
+        """A text that entries share if they build the same thing, whichever files they come from."""
         nodes = ((needed, self.nodes[needed]) for needed in self.needs(config_id))
         values = [(name.rpartition(SEPARATOR)[2], node) for name, node in nodes if not isinstance(node, dict | list)]
         return json.dumps(values, default=str)

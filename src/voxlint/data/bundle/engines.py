@@ -66,7 +66,7 @@ class Engine:
         return tuple(map(self.config.fingerprint, self.ids.values()))
 
     def build(self, builder: ComponentBuilder) -> Parts:
-        """A part that cannot be built is left out, and so is all that it would feed."""
+        """Build the parts. One that cannot be built is left out, and so is all that it would feed."""
         built: dict[str, Any] = {}
         for part, config_id in self.ids.items():
             try:
@@ -74,7 +74,7 @@ class Engine:
                     build = {"network": _network, "metric": _metric}.get(part, _part)
                     built[part] = build(builder, config_id)
             except Unbuildable as reason:
-                rest = " and what follows it" * (part not in ("loss", "metric"))
+                rest = "" if part in ("loss", "metric") else " and what follows it"
                 self.unchecked.append(Gap(f"the {TITLES[part]}{rest}, as {reason}"))
                 break
         return Parts(**built)
@@ -93,19 +93,23 @@ def engine_of(pipeline: Pipeline) -> Engine:
     engines = [config_id for config_id, node in nodes.items() if class_name(node) and any(map(node.get, _LOADERS))]
     sections = [pipeline.loader.rpartition(SEPARATOR)[0], ""]
     if engines:
-        sections = [e for e in engines if pipeline.loader in (config.follow(f"{e}{SEPARATOR}{n}") for n in _LOADERS)][
-            :1
-        ]
+        sections = [engine for engine in engines if pipeline.loader in _loaders_of(config, engine)][:1]
         node = nodes[sections[0]] if sections else {}
         if node and (class_name(node) not in _PLAIN_ENGINES or any(map(node.get, _OWN_WAYS))):
             why = f"the network, since this {class_name(node)} feeds it in its own way"
             return Engine(config, unchecked=[Gap(why)], has_own_ways=True)
+    if not pipeline.loader:
+        return Engine(config)
     found: dict[Part, str] = {}
-    for part in _WANTED[pipeline.split] if pipeline.loader else ():
+    for part in _WANTED[pipeline.split]:
         ids = (f"{section}{SEPARATOR}{name}".removeprefix(SEPARATOR) for section in sections for name in _IDS[part])
         if config_id := next((config_id for config_id in ids if nodes.get(config_id)), None):
             found[part] = _unmoved(config, config.follow(config_id))
     return Engine(config, found if "network" in found else {})
+
+
+def _loaders_of(config: Config, engine: str) -> list[str]:
+    return [config.follow(f"{engine}{SEPARATOR}{name}") for name in _LOADERS]
 
 
 def _part(builder: ComponentBuilder, config_id: str, networks: bool = False) -> Any:
@@ -131,7 +135,7 @@ def _unmoved(config: Config, config_id: str) -> str:
 
 
 def _network(builder: ComponentBuilder, config_id: str) -> torch.nn.Module:
-    """It gets no weights, unless its constructor computes with tensors."""
+    """Build a network. It gets no weights, unless its constructor computes with tensors."""
     network = None
     with suppress(Unbuildable), torch.device("meta"):
         network = _part(ComponentBuilder(builder.config), config_id, networks=True)

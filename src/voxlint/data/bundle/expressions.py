@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -43,14 +43,17 @@ def no_networks() -> Iterator[None]:
 
 
 class ConfigExpressions:
+    """Evaluates the expressions of one config, with the imports that it declares."""
+
     def __init__(self, entries: Iterable[Any]) -> None:
         self._imports: dict[str, list[str]] = {}  # by the name that they bind
         written = (entry[1:] for entry in entries if isinstance(entry, str) and entry.startswith(("$import", "$from")))
         for text in (*_DEFAULT_IMPORTS, *written):
             with suppress(SyntaxError):
                 statement = ast.parse(text).body[0]
-                for alias in statement.names[:1] if isinstance(statement, ast.Import | ast.ImportFrom) else ():
-                    statement.names = [alias]  # type: ignore[attr-defined]  # MONAI binds only the first
+                if isinstance(statement, ast.Import | ast.ImportFrom):
+                    alias = statement.names[0]
+                    statement.names = [alias]  # MONAI binds only the first
                     name = alias.asname or alias.name.partition(".")[0]
                     self._imports.setdefault(name, []).append(ast.unparse(statement))
 
@@ -60,7 +63,7 @@ class ConfigExpressions:
         scope: dict[str, Any] = {"_refs": values}
         for name in {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}:
             for statement in self._imports.get(name, ()):
-                with suppress(*((ImportError,) if name in scope else ())):  # "import a.b" after "import a"
+                with suppress(ImportError) if name in scope else nullcontext():  # "import a.b" after "import a"
                     call_out(exec, statement, scope)
         for node in ast.walk(tree):
             named = _named(node.func if isinstance(node, ast.Call) else node, scope)

@@ -16,6 +16,8 @@ _BASES = ("train", "inference")  # the files that the bundle specification says 
 
 
 class Bundle(NamedTuple):
+    """The config files of a bundle, read but not yet merged."""
+
     root: Path
     chosen: Sequence[Sequence[Layer]]  # the files to check: one each, or a stack that the user gave
     siblings: Sequence[Layer]  # what an overlay may go on top of
@@ -37,7 +39,8 @@ def split_target(target: str) -> tuple[str, str]:
 
 def open_bundle(name: str) -> Bundle:
     """Read a folder, a config file, or several files with commas between them."""
-    paths = [Path(part).expanduser() for part in ([name] if Path(name).exists() else name.split(","))]
+    names = [name] if Path(name).exists() else name.split(",")
+    paths = [Path(each).expanduser() for each in names]
     for path in paths:
         if not path.exists():
             raise ValueError(f"{path} does not exist")

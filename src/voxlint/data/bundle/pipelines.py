@@ -15,6 +15,8 @@ _CONTAINERS = ("Compose", "OneOf", "SomeOf", "RandomOrder")
 
 @dataclass(frozen=True)
 class Pipeline:
+    """A pipeline in a config, by its id and by those of its data set and its loader."""
+
     config: Config
     id: str
     dataset: str = ""

@@ -37,6 +37,8 @@ def purpose_of(name: str) -> Purpose | None:
 
 @dataclass(frozen=True)
 class DataList:
+    """The cases of a data list, by section."""
+
     sections: Sections  # a list without sections has one, named ""
     root: Path  # what relative paths start from
     loose_names: bool = False  # column names match the pipeline's keys in any letter case
@@ -63,7 +65,8 @@ class DataList:
                 seen.update(map(repr, entries))
             for entry in entries:
                 case = {}
-                for key, value in entry.items() if isinstance(entry, Mapping) else [(lone_key, entry)]:
+                fields = entry if isinstance(entry, Mapping) else {lone_key: entry}
+                for key, value in fields.items():
                     key = key if key in named else spelling.get(str(key).casefold(), key)
                     if key in named or not (purpose == "inference" and is_file_entry(value)):
                         case[key] = located(value, root, key in named)

@@ -101,7 +101,7 @@ def _is_records(node: object) -> bool:
 
 
 def _is_columns(node: Any) -> bool:
-    """``{"image": [...], "label": [...]}``."""
+    """Whether it has one list for each key, as ``{"image": [...], "label": [...]}``."""
     return (
         _is_case(node)
         and not any(map(_is_split, node))

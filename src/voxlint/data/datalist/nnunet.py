@@ -68,7 +68,7 @@ def scan(folder: Path, description: Mapping[str, Any]) -> Sections:
 
 
 def _holds_channels(path: Path, count: int) -> bool:
-    """A colour picture is one file, ``CASE_0000.png``, though each of its channels is named."""
+    """Whether one file holds all channels, as a colour picture ``CASE_0000.png`` does, though each one is named."""
     from voxlint.readers import FileReader
 
     try:

@@ -95,7 +95,7 @@ def _is_file(cell: str) -> bool:
 
 
 def _is_path(cell: str) -> bool:
-    """A file, or what may be the folder of a DICOM series. Dates and "n/a" are neither."""
+    """Whether a cell names a file, or what may be the folder of a DICOM series. Dates and "n/a" are neither."""
     looks_nested = ("/" in cell or "\\" in cell) and cell.lower() not in _MISSING and any(map(str.isalpha, cell))
     return looks_nested or _is_file(cell)
 

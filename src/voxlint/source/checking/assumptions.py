@@ -41,12 +41,14 @@ _IMMATERIAL = r"dir|folder|path|postfix|_ext$|^reader$|^writer$|log|seed|^lazy$|
 
 
 class Assumptions:
+    """One of the two sets of made-up values."""
+
     def __init__(self, second: bool) -> None:
         self._second = second
         self._order: dict[str, int] = {}
 
     def value(self, unknown: str, parameter: Parameter, whole: bool) -> object:
-        """For the unknown of that name, as the ``whole`` argument or as one of its items. Raises ``Unbuildable``."""
+        """A value for the unknown of that name, as the ``whole`` argument or as an item. Raises ``Unbuildable``."""
         name, annotation = parameter.name, str(parameter.annotation)
         optional = whole and parameter.default is not Parameter.empty
         if optional and re.search(_IMMATERIAL, name):
@@ -69,7 +71,7 @@ class Assumptions:
 
 
 def unknown_value(name: str) -> str:
-    """The name may quote a path."""
+    """The phrase for an unknown. Its name is private, since it may quote a path."""
     return f"{private(name.lstrip('*')[:60], 'a value')}, which only a run would give"
 
 
@@ -81,4 +83,6 @@ def _like(parameter: Parameter) -> tuple[float, float, float] | None:
     if type(parameter.default) in (int, float):
         return parameter.default, parameter.default + 1, 0
     annotation = str(parameter.annotation)
-    return (0.5, 1.0, 0) if "float" in annotation else (1, 2, 0) if "int" in annotation else None
+    if "float" in annotation:
+        return 0.5, 1.0, 0
+    return (1, 2, 0) if "int" in annotation else None

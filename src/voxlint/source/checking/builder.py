@@ -44,14 +44,14 @@ class BuildFault(NamedTuple):
 
 
 class _Missing(Unbuildable):
-    """A value that is not known."""
+    """Something cannot be built, because it needs a value that is not known."""
 
     def __init__(self, name: str) -> None:
         super().__init__(f"it needs {unknown_value(name)}")
 
 
 class _Namespace:
-    """Code that asks for what is not known is not analysed."""
+    """Parsed arguments or other settings, as far as they are known. Code that asks for others is not analysed."""
 
     def __getattr__(self, name: str) -> object:
         if name.startswith("_") or name in ("keys", "voxlint_name", "voxlint_unknown"):
@@ -60,7 +60,7 @@ class _Namespace:
 
 
 class _Unavailable:
-    """Stands for a name that a definition uses, perhaps only in a part that never runs."""
+    """Takes the place of a value that could not be built, which a definition may use only where it never runs."""
 
     def __init__(self, why: str) -> None:
         self._why = why
@@ -81,6 +81,8 @@ for _use in ("add", "sub", "mul", "truediv", "floordiv", "radd", "rsub", "rmul",
 
 
 class SourceBuilder:
+    """Builds the recipes of one pipeline, each once, and records the faults and the made-up values."""
+
     def __init__(self, assumptions: Assumptions, pin: Pin | None = None) -> None:
         self.faults: list[BuildFault] = []
         self.assumed: dict[int, list[str]] = {}  # the parameters that got made-up values, by the id of the step
@@ -94,7 +96,7 @@ class SourceBuilder:
         return self._places.get(id(step), (None, None))[1]
 
     def step(self, recipe: Term) -> object:
-        """A transform, or a stand-in for it."""
+        """The transform for a recipe, or a placeholder where it cannot be built."""
         try:
             with no_networks():
                 return self.value(recipe)
@@ -115,7 +117,7 @@ class SourceBuilder:
         return ()
 
     def value(self, recipe: Term) -> Any:
-        """Raises ``Unbuildable``."""
+        """The real object for a recipe. Raises ``Unbuildable``."""
         if isinstance(recipe, list | tuple):
             return type(recipe)(map(self.value, recipe))
         if isinstance(recipe, dict):
@@ -132,7 +134,8 @@ class SourceBuilder:
                 return getattr(self.value(recipe.owner), recipe.name)
             raise _Missing(describe(recipe))
         if isinstance(recipe, Record):
-            vars(namespace := _Namespace()).update(self.value(recipe.attributes))
+            namespace = _Namespace()
+            vars(namespace).update(self.value(recipe.attributes))
             return namespace
         if not isinstance(recipe, Call | Definition):
             return recipe
@@ -141,7 +144,8 @@ class SourceBuilder:
                 self._built[recipe] = self._call(recipe) if isinstance(recipe, Call) else self._define(recipe)
             except Unbuildable as error:
                 self._built[recipe] = error
-        if isinstance(built := self._built[recipe], Unbuildable):
+        built = self._built[recipe]
+        if isinstance(built, Unbuildable):
             raise built
         return built
 
@@ -176,7 +180,8 @@ class SourceBuilder:
             made = self._construct(call, construction)
         finally:
             self.faults += [BuildFault(finding, call.place) for finding in construction.faults if call.place]
-        self.unchecked += filter(None, [construction.unchecked])
+        if construction.unchecked:
+            self.unchecked.append(construction.unchecked)
         if call.place:
             self._places[id(made)] = made, call.place
         return made
@@ -218,7 +223,7 @@ class SourceBuilder:
     def _arguments(
         self, callee: Callable[..., object], args: list[Term], kwargs: dict[str, Term]
     ) -> tuple[dict[str, object], list[object], list[str]]:
-        """By name as far as that goes, those that remain, and the names of those that were made up."""
+        """The arguments that can be passed by name, those that cannot, and the names of those that were made up."""
         parameters = _parameters(callee)
         names = [name for name, each in parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
         if any(isinstance(each, Unknown) and each.name.startswith("*") for each in args):
@@ -229,7 +234,8 @@ class SourceBuilder:
         named, assumed = dict[str, object](), list[str]()
         for name, recipe in kwargs.items():
             if is_container and name == "transforms" and recipe is not None:
-                named[name] = [self.step(each) for each in (recipe if isinstance(recipe, list | tuple) else [recipe])]
+                steps = recipe if isinstance(recipe, list | tuple) else [recipe]
+                named[name] = [self.step(each) for each in steps]
             elif name == "device":
                 named[name] = None if recipe is None else "cpu"
             else:
@@ -249,7 +255,8 @@ class SourceBuilder:
                 value = self._assumptions.value(describe(recipe), parameter, whole)
             except Unbuildable as unknown:
                 raise unknown if isinstance(error, _Missing) else error from None
-            assumed += [parameter.name] * (parameter.name not in assumed)
+            if parameter.name not in assumed:
+                assumed.append(parameter.name)
             return value
 
 

@@ -27,6 +27,8 @@ from voxlint.source.reading.pipelines import SourcePipeline
 
 
 class Verdict(NamedTuple):
+    """The result of checking one pipeline."""
+
     report: Report | None
     obstacles: Sequence[tuple[str, str]]  # the location of each step that was not analysed, and why
     traced: bool  # some step was analysed
@@ -55,6 +57,8 @@ def _gist(finding: Finding) -> Hashable:
 
 
 class _Try:
+    """One check of a pipeline, with one set of made-up values."""
+
     def __init__(self, pipeline: SourcePipeline, options: CheckOptions, assumptions: Assumptions) -> None:
         self._pipeline, self._options, self._builder = pipeline, options, SourceBuilder(assumptions, pipeline.pin)
         self._transform = self._builder.step(pipeline.recipe)
@@ -107,13 +111,13 @@ class _Try:
         return replace(finding, step=step, keys=keys, raises=raises, details=details)
 
     def _holds(self, finding: Finding) -> bool:
-        """Where no file is loaded, the input is a guess, which the first step on each key may reject."""
+        """Whether a finding stands. If no file is loaded the input is a guess, which a key's first step may reject."""
         earlier = {key for step in self._steps[: finding.step] for key in step.keys}
         rejects_input = finding.code == "step-raises" and (not finding.step or not earlier >= set(finding.keys))
         return self._loads or not (finding.code in OF_THE_INPUT or rejects_input)
 
     def _past_gaps(self) -> list[Finding]:
-        """Nothing is known of a key after a step that was not analysed, but a label is still not to be interpolated."""
+        """The interpolated labels after a step that was not analysed, though nothing else is known of a key there."""
         gaps = [step for step, shown in zip(self._steps, self._report.steps) if shown.basis == "unknown"]
         keys = named_keys(self._transform)
         later = self._steps[gaps[0].index + 1 :] if gaps else []
@@ -174,5 +178,7 @@ class _Try:
         return Verdict(report, obstacles, traced)
 
     def _is_ignored(self, finding: Finding) -> bool:
-        places = [self._pipeline.place, *([] if finding.step is None else [self._places[finding.step]])]
+        places = [self._pipeline.place]
+        if finding.step is not None:
+            places.append(self._places[finding.step])
         return Ignored(self._options.ignore).covers(finding) or any(place.hides(finding) for place in places)

@@ -40,6 +40,8 @@ DEEPEST = 12  # calls within calls
 
 
 class Evaluator(Statements):
+    """Evaluates a project's code along one path, and records the pipelines and loaders that it makes."""
+
     def __init__(self, project: Project, path: CodePath) -> None:
         self.project, self.path, self.steps_left = project, path, MOST_STEPS
         self.defined = {}
@@ -118,7 +120,9 @@ class Evaluator(Statements):
         if isinstance(owner, Instance) and (name in owner.attributes or name == "__dict__"):
             return owner.attributes.get(name, owner.attributes)
         instance = owner.instance if isinstance(owner, Super) else owner
-        kind = instance if isinstance(instance, Class) else instance.call.callee if instance.call else None
+        kind: Term = instance
+        if not isinstance(instance, Class):
+            kind = instance.call.callee if instance.call else None
         try:
             if kind is None:
                 raise KeyError(name)
@@ -152,6 +156,10 @@ class Evaluator(Statements):
             return args[0]
         if isinstance(callee, Unknown):
             return Unknown(f"{callee.name}({', '.join(map(describe, args[:2]))})")
+        return self._record(callee, args, kwargs, node, scope)
+
+    def _record(self, callee: Term, args: list[Term], kwargs: dict[str, Term], node: ast.Call, scope: Bindings) -> Term:
+        """Record a call of a class or of a library, and follow the few whose result bears on a pipeline."""
         call = Call(callee, snapshot(args), snapshot(kwargs))
         if call.kind[:1].isupper() or isinstance(callee, Class):
             call.place = scope.file.place(node)
@@ -167,8 +175,8 @@ class Evaluator(Statements):
             parts = args if callee.last == "chain" else self.items(call.argument(0, ""))
             return [item for part in parts for item in self.items(part)]
         elif callee.last == "Fire" or (callee.name.startswith("torch.") and callee.last == "spawn"):
-            started = call.argument(0, "fn")
-            if isinstance(started, Function) and isinstance(given := kwargs.get("args"), tuple):
+            started, given = call.argument(0, "fn"), kwargs.get("args")
+            if isinstance(started, Function) and isinstance(given, tuple):
                 return self.enter(started, [0, *given], {})
         return library_result(call, self.project.folders(scope.file))
 
@@ -194,10 +202,8 @@ class Evaluator(Statements):
         self, name: str, args: list[Term], kwargs: dict[str, Term], node: ast.Call, scope: Bindings
     ) -> Term:
         first = args[0] if args else None
-        if name == "super" and scope.function and scope.function.owner:
-            frame = next(each for each in scope.chain() if not each.parent or each.parent.function != scope.function)
-            if isinstance(receiver := next(iter(frame.names.values()), None), Instance):
-                return Super(receiver, scope.function.owner)
+        if name == "super" and (found := _super_in(scope)):
+            return found
         if name == "vars" and isinstance(first, Instance):
             return first.attributes
         if name == "sum" and len(args) == 2 and isinstance(args[1], list):
@@ -207,11 +213,17 @@ class Evaluator(Statements):
         if name == "filter" and len(args) == 2 and first is None and not isinstance(args[1], OPAQUE):
             return [item for item in self.items(args[1]) if self.path.truth(item)]
         if name in ("getattr", "hasattr", "setattr") and len(args) > 1 and isinstance(args[1], str):
-            if name == "setattr":
-                return self.store(first, args[1], args[-1])
-            found = self.attribute(first, args[1])
-            return found if name == "getattr" else found if isinstance(found, Unknown | Member | Imported) else True
+            return self._call_on_attribute(name, first, args[1], args[-1])
         return call_builtin(name, args, kwargs)
+
+    def _call_on_attribute(self, builtin: str, owner: Term, name: str, value: Term) -> Term:
+        """``getattr``, ``hasattr`` or ``setattr``, of which only the last uses ``value``."""
+        if builtin == "setattr":
+            return self.store(owner, name, value)
+        found = self.attribute(owner, name)
+        if builtin == "getattr" or isinstance(found, Unknown | Member | Imported):
+            return found
+        return True
 
     def instantiate(self, kind: Class, call: Call, given: bool = True) -> Instance:
         instance = self.instances[kind] = Instance("self", call)
@@ -275,8 +287,17 @@ class Evaluator(Statements):
             scope.names[form.kwarg.arg] = kwargs
 
 
+def _super_in(scope: Bindings) -> Super | None:
+    """What ``super()`` gives in a method whose receiver is known."""
+    if not (scope.function and scope.function.owner):
+        return None
+    frame = next(each for each in scope.chain() if not each.parent or each.parent.function != scope.function)
+    receiver = next(iter(frame.names.values()), None)
+    return Super(receiver, scope.function.owner) if isinstance(receiver, Instance) else None
+
+
 def _fields(kind: Class) -> list[str]:
-    """Those of a data class or the like."""
+    """The fields of a data class or the like."""
     classes = [each for each in kind.lineage() if isinstance(each, Class)]
     statements = (statement for each in reversed(classes) for statement in each.node.body)
     return list(dict.fromkeys(last_name(each.target) for each in statements if isinstance(each, ast.AnnAssign)))

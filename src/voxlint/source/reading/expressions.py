@@ -34,6 +34,8 @@ class OutOfSteps(Exception):
 
 
 class Expressions(ABC):
+    """The part of the evaluator for expressions. Each kind of node has a method of its name in lower case."""
+
     path: CodePath
     steps_left: int
     defined: dict[ast.AST, Function | Class]
@@ -82,7 +84,8 @@ class Expressions(ABC):
 
     def _list(self, node: ast.List | ast.Tuple | ast.Set | ast.Call, scope: Bindings) -> list[Term]:
         items = []
-        for each in node.args if isinstance(node, ast.Call) else node.elts:
+        entries = node.args if isinstance(node, ast.Call) else node.elts
+        for each in entries:
             if isinstance(each, ast.Starred):
                 items += self.items(self.evaluate(each.value, scope))
             else:
@@ -128,7 +131,8 @@ class Expressions(ABC):
 
     def _boolop(self, node: ast.BoolOp, scope: Bindings) -> Term:
         for each in node.values[:-1]:
-            if self.path.truth(value := self.evaluate(each, scope)) == isinstance(node.op, ast.Or):
+            value = self.evaluate(each, scope)
+            if self.path.truth(value) == isinstance(node.op, ast.Or):
                 return value
         return self.evaluate(node.values[-1], scope)
 
@@ -181,7 +185,8 @@ class Expressions(ABC):
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
             self._assume(node.operand, not truth, scope)
         elif isinstance(node, ast.BoolOp):
-            for each in node.values if truth == isinstance(node.op, ast.And) else node.values[:1]:
+            deciding = node.values if truth == isinstance(node.op, ast.And) else node.values[:1]
+            for each in deciding:
                 if self.test(each, scope, truth) != truth:
                     self._assume(each, truth, scope)
         elif isinstance(node, ast.Compare):
@@ -226,7 +231,8 @@ class Expressions(ABC):
     _yieldfrom = _yield
 
     def _namedexpr(self, node: ast.NamedExpr, scope: Bindings) -> Term:
-        self.assign(node.target, value := self.evaluate(node.value, scope), scope)
+        value = self.evaluate(node.value, scope)
+        self.assign(node.target, value, scope)
         return value
 
     def _listcomp(self, node: ast.ListComp, scope: Bindings) -> Term:
@@ -237,11 +243,8 @@ class Expressions(ABC):
     def _dictcomp(self, node: ast.DictComp, scope: Bindings) -> Term:
         rounds = self._rounds(node.generators, scope)
         pairs = [(self.evaluate(node.key, inner), self.evaluate(node.value, inner)) for inner in rounds]
-        return (
-            dict(pairs)
-            if is_plain([key for key, _ in pairs]) and all(k.__hash__ for k, _ in pairs)
-            else Unknown("a dict")
-        )
+        keys = [key for key, _ in pairs]
+        return dict(pairs) if is_plain(keys) and all(key.__hash__ for key in keys) else Unknown("a dict")
 
     def _rounds(self, generators: Sequence[ast.comprehension], scope: Bindings) -> Iterator[Bindings]:
         if not generators:
@@ -274,7 +277,8 @@ class Expressions(ABC):
         if isinstance(owner, Unknown) and isinstance(key, str):
             self.path.values[f"{owner.name}.{key}"] = value
         elif isinstance(owner, Call) and key == "transforms" and owner.kind == "Compose":
-            owner.args[:1], _ = [value], owner.kwargs.pop(key, None)
+            owner.args[:1] = [value]
+            owner.kwargs.pop(key, None)
         elif isinstance(owner, Call) and key == "transform":
             owner.kwargs[key] = value
         elif isinstance(owner, Call):
@@ -296,7 +300,8 @@ def _unpacked(value: Term, targets: Sequence[ast.expr]) -> Sequence[Term]:
         star = next((index for index, each in enumerate(targets) if isinstance(each, ast.Starred)), None)
         if star is None and len(value) == len(targets):
             return value
-        if star is not None and (end := len(value) - len(targets) + star + 1) >= star:
+        if star is not None and len(value) >= len(targets) - 1:
+            end = len(value) - len(targets) + star + 1
             return [*value[:star], list(value[star:end]), *value[end:]]
     if isinstance(value, Call | Member | Imported):
         return [operate(ast.Subscript, value, index) for index in range(len(targets))]

@@ -61,7 +61,9 @@ def _path(term: Term) -> Path | None:
     """The file that a path, an open file or its text stands for."""
     if isinstance(term, Member):
         owner = _path(term.owner)
-        return owner and (owner.parent if term.name == "parent" else owner if term.name in _SAME_FILE else None)
+        if owner and term.name == "parent":
+            return owner.parent
+        return owner if term.name in _SAME_FILE else None
     if not isinstance(term, Call):
         return Path(term) if isinstance(term, str) else None
     if isinstance(term.callee, Member):
@@ -86,7 +88,7 @@ def _config(name: Path | None, folders: list[Path]) -> Term:
 
 
 def _without_references(value: Term) -> Term:
-    """Config systems fill in such strings as ``${size}`` and ``@size``."""
+    """A config with unknowns for the strings that config systems fill in, such as ``${size}`` and ``@size``."""
     if isinstance(value, list):
         return list(map(_without_references, value))
     if isinstance(value, dict):

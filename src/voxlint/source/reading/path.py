@@ -13,13 +13,15 @@ from voxlint.source.reading.terms import OPAQUE, Call, Imported, Member, Term, U
 
 @dataclass
 class CodePath:
+    """The answers that one evaluation gives to conditions which only a run could decide."""
+
     lean: bool = True  # the answer to a condition that cannot be known
     goal: Site | None = None  # a call to be reached, whatever the conditions around it say
     answers: dict[str, bool] = field(default_factory=dict)
     values: dict[str, Term] = field(default_factory=dict)  # of the unknowns that were taken to equal something
 
     def truth(self, term: Term, wish: bool | None = None) -> bool:
-        """One unknown gets one answer."""
+        """Whether a term counts as true. One unknown always gets the same answer."""
         if not is_open(term):
             return isinstance(term, OPAQUE) or bool(term)
         return self.answers.setdefault(describe(term), self.lean if wish is None else wish)

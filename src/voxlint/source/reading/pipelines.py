@@ -31,6 +31,8 @@ class LoaderRecipe(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SourcePipeline:
+    """A pipeline as it was read from source, with all that is needed to build and check it."""
+
     recipe: Call
     place: Place
     name: str
@@ -70,14 +72,15 @@ def pipelines_of(evaluator: Evaluator) -> list[SourcePipeline]:
 
 
 def calls_in(term: Term) -> Iterator[Call]:
-    """Those of a pipeline's containers and steps."""
+    """The calls that make a pipeline's containers and steps."""
     term = term.base if isinstance(term, Instance) else term
     if isinstance(term, list | tuple):
         for each in term:
             yield from calls_in(each)
     elif isinstance(term, Call):
         yield term
-        yield from calls_in(term.argument(0, "transforms")) if term.kind in _CONTAINERS else ()
+        if term.kind in _CONTAINERS:
+            yield from calls_in(term.argument(0, "transforms"))
 
 
 def _fed(evaluator: Evaluator, dataset: Term, names: list[str], depth: int) -> Iterator[tuple[Call, list[str]]]:
@@ -115,7 +118,7 @@ def _batching(loader: Call) -> list[Term]:
 
 
 def _purpose(call: Call, names: list[str], scope: Bindings) -> Purpose | None:
-    """The pipeline's own name says most, unless it serves both purposes."""
+    """What a pipeline is for, by the names around it. Its own name says most, unless it serves both purposes."""
     functions = [each.function.name for each in scope.chain() if each.function]
     for group in (call.names, names, [name for name in functions if "transform" in name.lower()]):
         if said := {purpose for name in group if (purpose := purpose_of(name))}:
@@ -126,7 +129,10 @@ def _purpose(call: Call, names: list[str], scope: Bindings) -> Purpose | None:
 def _training(
     pipeline: SourcePipeline, found: list[SourcePipeline], steps: Mapping[SourcePipeline, set[str]]
 ) -> SourcePipeline | None:
-    """That of the same file with most steps in common; of several, the last one before it or the first one after."""
+    """The training pipeline to compare with: that of the same file with most steps in common.
+
+    Of several, it is the last one before this pipeline, or else the first one after.
+    """
     if pipeline.purpose not in ("validation", "inference"):
         return None
     position, file = found.index(pipeline), pipeline.place.location.rpartition(":")[0]

@@ -70,7 +70,9 @@ def operate(node: type, *operands: Term) -> Term:
 
 def _too_large(name: str, left: Term, right: Term) -> bool:
     def extent(value: Term) -> int:
-        return value.bit_length() if isinstance(value, int) else len(value) if hasattr(value, "__len__") else 0
+        if isinstance(value, int):
+            return value.bit_length()
+        return len(value) if hasattr(value, "__len__") else 0
 
     if name == "pow":
         return isinstance(right, int) and extent(left) * right > LONGEST
@@ -85,7 +87,8 @@ def call_builtin(name: str, args: list[Term], kwargs: dict[str, Term]) -> Term:
     if name in ("list", "tuple", "int", "float") and len(args) == 1 and isinstance(args[0], Unknown):
         return args[0]
     if name == "isinstance" and len(args) == 2 and not isinstance(args[0], OPAQUE):
-        kinds = [_TYPES.get(getattr(kind, "last", "")) for kind in (args[1] if type(args[1]) is tuple else args[1:])]
+        named = args[1] if type(args[1]) is tuple else args[1:]
+        kinds = [_TYPES.get(getattr(kind, "last", "")) for kind in named]
         return any(kind and isinstance(args[0], kind) for kind in kinds) or (False if all(kinds) else unknown)
     if name in _ARRANGING and not any(isinstance(each, OPAQUE) for each in args):
         return _attempt(getattr(builtins, name), args, kwargs, unknown)

@@ -29,8 +29,10 @@ class Site(NamedTuple):
 
 
 class Project:
+    """The files that are checked, and the modules that they can import from the same project."""
+
     def __init__(self, paths: Sequence[Path], tops: Sequence[Path]) -> None:
-        """Modules are looked for at and below ``tops``, and up to the root of their repository."""
+        """Read ``paths``. Modules are looked for at and below ``tops``, and up to the root of their repository."""
         self._files: dict[str, SourceFile | None] = {}
         self._stems: dict[tuple[Path, str], str | None] = {}
         self._folders: dict[SourceFile, list[Path]] = {}
@@ -85,7 +87,7 @@ class Project:
             yield from sorted(found, key=lambda folder: os.path.relpath(folder, file.path).count(".."))
 
     def _users(self) -> list[SourceFile]:
-        """Told from the words of import lines, which may give too many."""
+        """The files with a pipeline and those that import one, told from import lines, which may give too many."""
         users = list(self.sites)
         others = [file for file in self.files if file and file not in self.sites] if users else []
         words = {file: set(re.findall(r"\w+", " ".join(_IMPORT_LINE.findall(file.text)))) for file in others}

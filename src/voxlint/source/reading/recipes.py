@@ -51,6 +51,8 @@ class Record:
 
 
 class Recipes:
+    """Makes the recipes for the terms of one evaluation, each once."""
+
     def __init__(self, evaluator: Evaluator) -> None:
         self._evaluator = evaluator
         self._made: dict[int, tuple[Term, Term]] = {}
@@ -111,12 +113,12 @@ def _is_name(node: ast.AST, name: str) -> bool:
 
 def _acts_on_samples(kind: Class) -> bool:
     """Whether it is a step, a reader or the like, and not a trainer or a data module that happens to hold settings."""
-    return any(
-        "__call__" in each.scope.names or "forward" in each.scope.names
-        if isinstance(each, Class)
-        else isinstance(each, Imported) and ("transforms" in each.name or each.last.endswith("Reader"))
-        for each in kind.lineage()
-    )
+    for each in kind.lineage():
+        if isinstance(each, Class) and ("__call__" in each.scope.names or "forward" in each.scope.names):
+            return True
+        if isinstance(each, Imported) and ("transforms" in each.name or each.last.endswith("Reader")):
+            return True
+    return False
 
 
 @lru_cache(maxsize=512)
@@ -140,7 +142,7 @@ def _outside_names(table: symtable.SymbolTable) -> Iterator[str]:
 
 
 def fingerprint(recipe: Term) -> str:
-    """The same for recipes that build the same thing, wherever they are written."""
+    """A text that recipes share if they build the same thing, wherever they are written."""
     if isinstance(recipe, Call):
         return f"{fingerprint(recipe.callee)}({fingerprint(recipe.args)}, {fingerprint(recipe.kwargs)})"
     if isinstance(recipe, Definition):

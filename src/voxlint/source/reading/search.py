@@ -28,6 +28,8 @@ _FIRST_HOOKS = ("prepare_data", "setup")  # Lightning calls these before it asks
 
 @dataclass
 class SourceReading:
+    """All that was found by reading a project."""
+
     files: int
     pipelines: list[SourcePipeline] = field(default_factory=list)
     sites: dict[str, str] = field(default_factory=dict)  # the location of each call of MONAI's Compose
@@ -38,7 +40,8 @@ class SourceReading:
     def add_faults_of(self, file: SourceFile) -> None:
         self.faults += file.faults
         self.has_unread_files |= bool(file.faults and not file.text)
-        for location, cause in file.unparsed if file.tree else ():
+        _ = file.tree  # parsing fills ``unparsed``
+        for location, cause in file.unparsed:
             if file.imports_monai:
                 self.unparsed.append(syntax_error.finding(location, cause))
             else:
@@ -67,10 +70,14 @@ def read_sources(targets: Sequence[Path]) -> SourceReading:
 
 
 def _in_use(pipelines: list[SourcePipeline]) -> list[SourcePipeline]:
-    """A program that only tests may build the training pipeline too, from settings that it would fail on."""
+    """The pipelines without idle twins of those that feed a loader.
+
+    A program that only tests may build the training pipeline too, from settings that it would fail on.
+    """
     fed: dict[Place, list[SourcePipeline]] = {}
-    for each in (each for each in pipelines if each.loader):
-        fed.setdefault(each.place, []).append(each)
+    for each in pipelines:
+        if each.loader:
+            fed.setdefault(each.place, []).append(each)
 
     def is_idle(pipeline: SourcePipeline) -> bool:
         used = {call.place for other in fed.get(pipeline.place, ()) for call in calls_in(other.recipe)}
@@ -123,10 +130,8 @@ class _Search:
         with suppress(OutOfSteps, RecursionError):
             for pipeline in pipelines_of(evaluator):
                 training = pipeline.training and pipeline.training.recipe
-                identity, location = (
-                    fingerprint([pipeline.place, pipeline.recipe, pipeline.loader, training]),
-                    pipeline.place.location,
-                )
+                identity = fingerprint([pipeline.place, pipeline.recipe, pipeline.loader, training])
+                location = pipeline.place.location
                 has_room = self._variants[location] < MOST_VARIANTS * (4 if needed else 1)
                 if identity not in self._seen and has_room and pipeline.sites & own.keys():
                     self._seen.add(identity)
@@ -155,7 +160,7 @@ def _instance(evaluator: Evaluator, kind: Class) -> object:
 
 
 def _call_hooks(evaluator: Evaluator) -> None:
-    """A framework calls some methods of the objects that it is given."""
+    """Call the methods that a framework would call on the objects that it is given."""
     for kind in list(evaluator.instances):
         members = (member for each in kind.lineage() if isinstance(each, Class) for member in each.scope.names.values())
         methods = {each.name: each for each in reversed(list(members)) if isinstance(each, Function) and each.owner}

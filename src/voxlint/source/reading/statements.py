@@ -24,6 +24,8 @@ class Exit(NamedTuple):
 
 
 class Statements(Expressions):
+    """The part of the evaluator for statements. Each kind of node has a method ``_run_<its name>``."""
+
     project: Project
 
     def run(self, block: Sequence[ast.stmt], scope: Bindings) -> Exit | None:
@@ -55,10 +57,10 @@ class Statements(Expressions):
 
     def _run_delete(self, node: ast.Delete, scope: Bindings) -> None:
         for target in node.targets:
-            if isinstance(target, ast.Subscript) and isinstance(
-                held := self.evaluate(target.value, scope), list | dict
-            ):
-                call_method(held, "__delitem__", [self.evaluate(target.slice, scope)], {})
+            if isinstance(target, ast.Subscript):
+                held = self.evaluate(target.value, scope)
+                if isinstance(held, list | dict):
+                    call_method(held, "__delitem__", [self.evaluate(target.slice, scope)], {})
 
     def _run_return(self, node: ast.Return, scope: Bindings) -> Exit:
         return Exit(ast.Return, node.value and self.evaluate(node.value, scope))
@@ -101,17 +103,19 @@ class Statements(Expressions):
     def _run_for(self, node: ast.For | ast.While, scope: Bindings) -> Exit | None:
         source = self.evaluate(node.iter, scope) if isinstance(node, ast.For) else Unknown("a round")
         unknown = Unknown(f"*{describe(source)}")
-        items = self.items(source) or [unknown] * self.path.holds_goal(node.body, scope.file)
+        items = self.items(source)
+        if not items and self.path.holds_goal(node.body, scope.file):
+            items = [unknown]
         # A long count, such as that of the epochs, makes nothing new after its first round.
         floor = self.steps_left - STEPS_OF_A_LOOP // (5 if isinstance(source, range) else 1)
         for item in items:
-            tired = self.steps_left < floor
+            is_last = self.steps_left < floor
             if isinstance(node, ast.For):
-                self.assign(node.target, unknown if tired else item, scope)
+                self.assign(node.target, unknown if is_last else item, scope)
             left = self.run(node.body, scope)
             if left and left.by is not ast.Continue:
                 return None if left.by is ast.Break else left
-            if tired:
+            if is_last:
                 break
         return self.run(node.orelse, scope)
 

@@ -71,6 +71,8 @@ class Member:
 
 @dataclass(eq=False)
 class Bindings:
+    """One scope: the names of a module, a class body or a call."""
+
     file: SourceFile
     parent: Bindings | None = None
     names: dict[str, Term] = field(default_factory=dict)
@@ -130,9 +132,11 @@ class Class:
         return [self, *(each for bases in inherited for each in bases)]
 
     def find(self, name: str, after: Class | None = None) -> Term:
-        """Raises ``KeyError``."""
+        """A member of it or of its bases; with ``after``, of the bases beyond that one. Raises ``KeyError``."""
         classes = [each for each in self.lineage() if isinstance(each, Class)]
-        for each in classes[classes.index(after) + 1 :] if after in classes else classes:
+        if after in classes:
+            classes = classes[classes.index(after) + 1 :]
+        for each in classes:
             if name in each.scope.names:
                 return each.scope.names[name]
         raise KeyError(name)
@@ -167,7 +171,7 @@ def is_plain(term: Term) -> bool:
 
 
 def snapshot(term: Term) -> Term:
-    """Lists and dictionaries as they are now."""
+    """A copy of a term's lists and dictionaries as they are now."""
     if type(term) in (list, tuple):
         return type(term)(map(snapshot, term))
     return {key: snapshot(value) for key, value in term.items()} if type(term) is dict else term
