@@ -23,8 +23,8 @@ from voxlint.model.size import Span, highest, lowest, show
 from voxlint.model.spec import dtype_name
 from voxlint.readers.case_voxels import CaseVoxels
 from voxlint.rules import find_rule
-from voxlint.runtime.copies import parts
 from voxlint.runtime.errors import error_text
+from voxlint.runtime.reach import parts
 from voxlint.runtime.structure import array_kind
 from voxlint.trace.walk import trace
 

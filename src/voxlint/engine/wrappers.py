@@ -10,8 +10,9 @@ from typing import Any
 
 from monai.transforms import LazyTrait, Rand2DElastic, Transform
 
-from voxlint.runtime.copies import only_outputs, parts
+from voxlint.runtime.copies import only_outputs
 from voxlint.runtime.errors import theirs_suppressed
+from voxlint.runtime.reach import parts
 
 ARRAY_KEY = "image"  # the name of the one value in an array pipeline
 

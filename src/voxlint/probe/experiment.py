@@ -18,8 +18,8 @@ from voxlint.model.size import DRAW, UNSURE, VOXELS, Shape, typical
 from voxlint.model.value import Value
 from voxlint.probe.paints import as_mask, bright_marker, in_air, likeness, twin_markers, with_classes
 from voxlint.probe.sizes import AXIS_RUNS_IF_SLOW, MAX_AXIS_RUNS, Measured, Place, SizeModel, Variables, Varying
-from voxlint.runtime.copies import parts
 from voxlint.runtime.errors import obstacle, root_cause
+from voxlint.runtime.reach import parts
 from voxlint.runtime.structure import array_kind, as_numpy, is_reversed, leaves
 
 LARGEST_VOLUME = 80_000_000

@@ -2,33 +2,27 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 
 from voxlint.readers.errors import Pickled
+from voxlint.runtime.audit import listen
 from voxlint.runtime.calls import in_worker
 
 _local = threading.local()
 
 
-def _audit(event: str, _: tuple[object, ...]) -> None:
-    if event == "pickle.find_class" and getattr(_local, "path", None):
+def _stop_unpickling(event: str, arguments: tuple[object, ...]) -> None:
+    if getattr(_local, "path", None):
         _local.stopped = True
         raise Pickled(_local.path)
-
-
-@cache
-def _install() -> None:
-    sys.addaudithook(_audit)
 
 
 @contextmanager
 def no_pickles(path: str) -> Iterator[None]:
     if in_worker():  # where alone a reader of the user's runs
-        _install()
+        listen(["pickle.find_class"], _stop_unpickling)
     _local.path, _local.stopped = path, False
     try:
         yield

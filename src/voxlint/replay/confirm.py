@@ -12,12 +12,13 @@ import torch
 from torch.utils.data._utils import worker as loader_worker
 
 from voxlint.engine.plan import flatten
+from voxlint.engine.real import RealRun
 from voxlint.engine.wrappers import ARRAY_KEY
 from voxlint.model.finding import Finding
 from voxlint.model.layout import Leaf
 from voxlint.model.size import show
 from voxlint.model.wording import counted, inert
-from voxlint.replay.real_run import RealRun, in_worker, run_case
+from voxlint.replay.real_run import in_worker, run_case
 from voxlint.replay.spec_images import SpecTooLarge, has_spec, specs_in
 from voxlint.report.phrases import label
 from voxlint.report.report import Report

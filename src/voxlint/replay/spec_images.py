@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from copy import deepcopy
 from math import prod
 from typing import Any
 
@@ -17,7 +16,7 @@ from voxlint.model.affine import to_matrix
 from voxlint.model.size import Span
 from voxlint.model.spec import Spec
 from voxlint.rules import find_rule
-from voxlint.runtime.copies import parts
+from voxlint.runtime.reach import parts
 
 MOST_VOXELS = 2**27
 
@@ -50,14 +49,14 @@ def specs_in(sample: object) -> list[Spec]:
 
 
 def made_real(sample: Any, transform: Any, largest: bool) -> Any:
-    """A copy with each Spec at one end of its range. The loaders of ``transform`` learn to read them."""
+    """The sample with an image for each Spec, at one end of its range. The pipeline's loaders learn to read them."""
     if isinstance(sample, Spec):
         return _made_real({ARRAY_KEY: sample}, Plan(transform, find_rule, arrays=True), largest)[ARRAY_KEY]
     return _made_real(sample, Plan(transform, find_rule), largest)
 
 
 def _made_real(sample: Mapping[Hashable, Any], plan: Plan, largest: bool) -> dict[Hashable, Any]:
-    real = deepcopy(dict(sample))
+    real = dict(sample)
     loaded = {key for step in plan.steps if step.loads for key in step.keys}
     loaded |= {key for part in parts(plan.transform) if hasattr(part, "_loader") for key in part.keys}
     images = {}

@@ -30,7 +30,7 @@ from voxlint.model.spec import Spec, dtype_name
 from voxlint.model.value import UNKNOWN, UNSTATED, WIDENED, Value, literal
 from voxlint.readers import FileReader, NotChecked
 from voxlint.rules.axes import channel_first
-from voxlint.runtime.copies import parts
+from voxlint.runtime.reach import parts
 
 
 @rule("LoadImage", Trait.LOADS, resizes=True)

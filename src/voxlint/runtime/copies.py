@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from copy import copy as shallow_copy
 from copy import deepcopy
 from typing import Any
@@ -13,21 +12,7 @@ from monai.transforms import OneOf, Randomizable
 
 from voxlint.runtime.calls import in_worker
 from voxlint.runtime.errors import require_theirs
-
-
-def parts(root: object) -> Iterator[Any]:
-    """``root`` and the callable objects that it holds, at any depth."""
-    seen, pending = set(), [root]
-    while pending:
-        item = pending.pop()
-        if id(item) in seen:
-            continue
-        seen.add(id(item))
-        if isinstance(item, list | tuple):
-            pending.extend(item)
-        elif callable(item) and not isinstance(item, type) and isinstance(getattr(item, "__dict__", None), dict):
-            yield item
-            pending.extend(vars(item).values())
+from voxlint.runtime.reach import parts
 
 
 class Uncopyable(TypeError):

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from voxlint.runtime.audit import listen
 from voxlint.runtime.board import Board
 from voxlint.runtime.errors import SideEffect
 from voxlint.runtime.native_files import Access, redirect_native_files
@@ -22,7 +23,7 @@ _WRITES: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(("os.rename", "os.link", "_winapi.CopyFile2"), (0, 1)),
     "os.symlink": (1,),
 }
-_AUDITED = frozenset((*_WRITES, *LAUNCHES, *_CONNECTIONS))
+WRITES = tuple(_WRITES)
 
 
 def written_paths(event: str, arguments: tuple[Any, ...]) -> list[Any]:
@@ -67,5 +68,5 @@ class _WorkerGuard:
 def start_guard(scratch: Path, board: Board) -> None:
     """Confine a worker to its scratch folder for good, since an audit hook cannot be removed."""
     guard = _WorkerGuard(scratch, board)
-    sys.addaudithook(lambda event, arguments: guard.audit(event, arguments) if event in _AUDITED else None)
+    listen((*WRITES, *LAUNCHES, *_CONNECTIONS), guard.audit)
     redirect_native_files(Patches(), guard.checked)

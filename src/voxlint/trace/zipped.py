@@ -15,8 +15,8 @@ from monai.transforms import Compose, MultiSampleTrait, Randomizable
 
 from voxlint.engine.plan import container_kind, flatten
 from voxlint.engine.wrappers import InStep, OverOneKey, plain
-from voxlint.runtime.copies import parts
 from voxlint.runtime.errors import is_library
+from voxlint.runtime.reach import parts
 
 # These may differ between an image and its mask, or say nothing of where a voxel goes.
 _OWN_TO_A_KEY = frozenset(("mode", "padding_mode", "align_corners", "dtype", "device", "kwargs"))

@@ -4,23 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from copy import deepcopy
 
 import numpy as np
-from monai.transforms import Compose, CropForeground, LoadImage
+from monai.transforms import CropForeground, LoadImage
 from monai.utils import ensure_tuple
 
 from voxlint.engine.context import Context
 from voxlint.engine.plan import flatten
-from voxlint.engine.real import can_run
+from voxlint.engine.real import can_run, run_pipeline
 from voxlint.engine.traits import Trait
 from voxlint.engine.wrappers import unwrapped
 from voxlint.model.affine import to_matrix
 from voxlint.model.value import Source
-from voxlint.runtime.calls import user_call
-from voxlint.runtime.copies import only_outputs, runnable_copy
-from voxlint.runtime.errors import theirs_suppressed
-from voxlint.runtime.quiet import quiet
+from voxlint.runtime.copies import only_outputs
 
 
 class _AlreadyRead:
@@ -50,21 +46,24 @@ def really_given(context: Context) -> object:
     """The image in which the current step looks for the foreground; ``None`` where it cannot be had."""
     if context.voxels is None or not can_run(context):
         return None
-    pipeline, seen = runnable_copy(context.plan.transform), []
+    values = (value for state in context.before.trail() for value in state.values.values())
+    sources = {id(value.source): value.source for value in values if value.source and value.source.reader}.values()
+    read = [(source, context.voxels.array(source)) for source in sources]
+    steps = [step for step in context.plan.steps[: context.index + 1] if not only_outputs(step.original)]
+    seen = []
 
     def stop(img: object) -> None:
         seen.append(img)
         raise StopIteration
 
-    values = (value for state in context.before.trail() for value in state.values.values())
-    sources = {id(value.source): value.source for value in values if value.source and value.source.reader}.values()
-    steps = [step for step in context.plan.steps[: context.index + 1] if not only_outputs(step.original)]
-    copies = [each for each in flatten(pipeline) if not only_outputs(each)]
-    for step, copy in zip(steps, copies):
-        if step.has(Trait.LOADS):
-            read = [(source, context.voxels.array(source)) for source in sources if source.step == step.index]
-            unwrapped(copy, LoadImage).readers = [_AlreadyRead(read)]
-    unwrapped(copies[len(steps) - 1], CropForeground).compute_bounding_box = stop
-    with theirs_suppressed(), quiet(), user_call():  # MONAI wraps what a step raises
-        (pipeline if callable(pipeline) else Compose(copies))(deepcopy(context.plan.input_from(context.sample)))
+    def intercept(pipeline: object, sample: object) -> object:
+        copies = flatten(pipeline)
+        for step, copy in zip(steps, copies):
+            if step.has(Trait.LOADS):
+                own = [(source, array) for source, array in read if source.step == step.index]
+                unwrapped(copy, LoadImage).readers = [_AlreadyRead(own)]
+        unwrapped(copies[len(steps) - 1], CropForeground).compute_bounding_box = stop
+        return sample
+
+    run_pipeline(context.plan.transform, context.plan.input_from(context.sample), prepare=intercept, part="select_fn")
     return seen[0] if seen else None

@@ -13,7 +13,7 @@ from voxlint.analysis.fixes.per_key import per_key_arguments
 from voxlint.engine.plan import Container, Plan, PlanStep
 from voxlint.model.edits import Arguments, Change, CopyAffine, Edit, Insert, Override, Twin
 from voxlint.replay.repair.copying import working_copy
-from voxlint.runtime.copies import parts
+from voxlint.runtime.reach import parts
 
 
 def identities(pipeline: object) -> set[int]:
