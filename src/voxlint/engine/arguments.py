@@ -45,7 +45,8 @@ def is_monai(thing: object) -> bool:
 def _parameters(kind: type) -> tuple[str, ...]:
     names: list[str] = []
     for base in kind.__mro__:
-        if isinstance(function := vars(base).get("__init__"), FunctionType):
+        function = vars(base).get("__init__")
+        if isinstance(function, FunctionType):
             code = unwrap(function).__code__
             names += code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
     return tuple(dict.fromkeys(names))
@@ -64,8 +65,8 @@ def arguments_of(transform: object) -> dict[str, str]:
         level = [inner for part in level for inner in _stored(part).values() if is_monai(inner)]
     kind: type = type(transform)
     names = _parameters(kind)
-    if isinstance(slices := held.get("slices"), tuple | list):  # a crop keeps its region in this form alone
-        held["roi"], names = slices, (*names, "roi")
+    if isinstance(held.get("slices"), tuple | list):  # a crop keeps its region in this form alone
+        held["roi"], names = held["slices"], (*names, "roi")
     values = {name: held.get(name, held.get(f"_{name}")) for name in names if name in held or f"_{name}" in held}
     texts = {name: short_form(value, name.endswith(_CHOICES)) for name, value in values.items()}
     return texts if is_monai(transform) else {name: private(text, "...") for name, text in texts.items()}

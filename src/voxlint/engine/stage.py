@@ -257,7 +257,8 @@ class StagedMap:
         self._on_bands: dict[tuple[tuple[float, ...], int], np.ndarray | None] = {}
 
     def __call__(self, palette: Sequence[float], seed: int = 0) -> np.ndarray | None:
-        if (name := (tuple(palette), seed)) not in self._on_bands:
+        name = (tuple(palette), seed)
+        if name not in self._on_bands:
             value, shapes = self._stage.values[self._given], self._stage.shapes
             self._on_bands[name] = self._run(bands(palette, value, shapes[self._given]), shapes, seed)
         return self._on_bands[name]

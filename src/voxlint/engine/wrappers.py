@@ -93,7 +93,8 @@ def plain(item: Any) -> Any:
     if Transform in kind.__mro__:
         # A pipeline that a step holds, to invert it, is known by the identity of its steps.
         fields = {name: held for name, held in vars(item).items() if name not in ("transform", "transforms")}
-        if (changed := plain(fields)) is not fields:
+        changed = plain(fields)
+        if changed is not fields:
             item = copy(item)
             vars(item).update(changed)
         return item
@@ -119,7 +120,8 @@ def unwrapped(transform: object, array_class: type | None) -> Any:
 def per_key(transform: object, array_transform: object, name: str, keys: Sequence[Hashable]) -> tuple[Any, ...]:
     """An argument for each key. A wrapper keeps those that may differ; the array transform keeps the rest."""
     if type(transform) is InStep:
-        return tuple(None if (own := _held(each, name)) is _ABSENT else plain(own) for each in transform.originals)
+        held = (_held(original, name) for original in transform.originals)
+        return tuple(None if entry is _ABSENT else plain(entry) for entry in held)
     entries = plain(getattr(transform, name, None))
     if isinstance(entries, tuple | list) and len(entries) == len(keys):
         return tuple(entries)
@@ -135,8 +137,10 @@ def _held(transform: object, name: str) -> object:
     if name in fields:
         return fields[name]
     for part in fields.values():
-        if callable(part) and Transform in type(part).__mro__ and (found := _held(part, name)) is not _ABSENT:
-            return found
+        if callable(part) and Transform in type(part).__mro__:
+            found = _held(part, name)
+            if found is not _ABSENT:
+                return found
     return _ABSENT
 
 

@@ -181,7 +181,8 @@ class Experiment:
         # A form that only the marker's values bring about is no draw.
         is_own = {_form(self.first): True}
         for run in filter(gave_item, runs):
-            if (form := _form(run)) not in is_own:
+            form = _form(run)
+            if form not in is_own:
                 alike = self.stage.run(None, self.likeness, *run.draw) if self.random else self.first
                 is_own[form] = not gave_item(alike) or _form(alike) != form or alike.patches != self.patches
                 if not is_own[form]:

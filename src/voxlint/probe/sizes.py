@@ -307,7 +307,7 @@ class SizeModel:
 
     @cached_property
     def _follows(self) -> dict[Place, tuple[int, bool]]:
-        """For the output sizes that move with an input: its variable, and whether they move in step with it."""
+        """The output sizes that move with an input, each with its variable and whether it moves in step with it."""
         found: dict[Place, tuple[int, bool]] = {}
         for variable, n in enumerate(self._base):
             longer = self._varied(variable, n + 8)

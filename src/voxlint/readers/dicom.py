@@ -130,11 +130,12 @@ def _flaws(reader: PydicomReader, slices: list[Dataset]) -> Iterator[Flaw]:
         yield from mixed_planes(*planes) or stacking_flaws([each.get("ImagePositionPatient") for each in slices])
         if len(slices) > 1 and "PixelSpacing" not in first:
             yield NO_SPACING
-    elif (pixel := _pixel_spacing(first)) not in (None, (1, 1)) or (pixel and len(slices) > 1):
+    elif (pixel := _pixel_spacing(first)) and (pixel != (1, 1) or len(slices) > 1):
         yield Flaw("unplaced", f"it has pixels of {pixel[0]:.3g}x{pixel[1]:.3g} mm and no position tags of its own")
     if first.get("PhotometricInterpretation") == "MONOCHROME1":
         yield Flaw("inverted", "it is MONOCHROME1")
-    if (frames := int(first.get("NumberOfFrames") or 1)) > 1 and reader.swap_ij:
+    frames = int(first.get("NumberOfFrames") or 1)
+    if frames > 1 and reader.swap_ij:
         yield Flaw("frames", f"its {frames} frames of {first.Rows}x{first.Columns} become the second axis")
 
 

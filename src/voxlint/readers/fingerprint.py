@@ -25,7 +25,8 @@ def fingerprint(array: np.ndarray, source: Source) -> bytes:
     sampled = volume[np.ix_(*[(ticks * size).astype(np.intp) for size in volume.shape])].astype(np.float64)
     sampled[~np.isfinite(sampled)] = 0
     means = sampled.reshape([blocks, _SAMPLED] * volume.ndim).mean(axis=tuple(range(1, 2 * volume.ndim, 2)))
-    if not (spread := means.std()) > 0:
+    spread = means.std()
+    if not spread > 0:
         return b""
     here = (_spots(volume.ndim) * (np.array(volume.shape)[:, None] - 1)).astype(np.intp)
     first, second = volume[tuple(here)], volume[(here[0] + 1, *here[1:])]

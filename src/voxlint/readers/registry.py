@@ -28,10 +28,10 @@ class Format(Protocol):
     """
 
     def open_file(self, reader: ImageReader, path: str) -> object:
-        """Raises where ``reader.read`` would, after which MONAI may try another reader."""
+        """Open a file. Raises where ``reader.read`` would, after which MONAI may try another reader."""
 
     def describe(self, reader: ImageReader, path: str, opened: object, /) -> list[Part]:
-        """Raises where ``reader.get_data`` would, which is final."""
+        """Describe the arrays of an opened file. Raises where ``reader.get_data`` would, which is final."""
 
 
 def builtin_name(kind: type) -> str | None:

@@ -43,7 +43,8 @@ def register_rule(cls: type, *, moves: bool = False, keeps_values: bool = True) 
             loaded = any(value.is_image for value in context.values.values())
             keys = [key for _, key in context.present()] if context.step.keys else images
             for key in keys:
-                if not (value := context.read(key)).is_array:
+                value = context.read(key)
+                if not value.is_array:
                     if value.is_file and (context.step.keys or not loaded):
                         context.give_up("it loads files, whose shape a registered rule cannot tell", key)
                     continue

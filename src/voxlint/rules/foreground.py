@@ -91,8 +91,8 @@ def _selected(field: Field, value: Value, cropper: CropForeground, effort: Effor
     if cropper.select_fn is is_positive:
         return Mapped([field], None, select)
     is_plain = not field.is_small and not minds_objects(select, field, len(value.spatial))
-    if is_plain and (found := learnt([field], None, select, len(value.spatial), effort)):
-        return found
+    if is_plain and (mapped := learnt([field], None, select, len(value.spatial), effort)):
+        return mapped
     return on_whole([field], None, select, "bool") if field.is_small or effort else None
 
 

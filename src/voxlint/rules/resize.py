@@ -49,7 +49,7 @@ from voxlint.rules.pad import fitted
 
 
 def _variants(context: Context) -> list[tuple[bool, bool]]:
-    """For each key, whether its mode is "area", and whether the affine records aligned corners."""
+    """A pair for each key: whether its mode is "area", and whether the affine records aligned corners."""
 
     def read() -> list[tuple[bool, bool]]:
         given = zip(context.step.per_key("mode"), context.step.per_key("align_corners"))

@@ -34,7 +34,8 @@ def remembered(ask: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
         question = (*arguments, *options.items())
         if question in answers:
             return answers[question]
-        remember(ask.__name__, question, found := ask(*arguments, **options))
+        found = ask(*arguments, **options)
+        remember(ask.__name__, question, found)
         return found
 
     return answer

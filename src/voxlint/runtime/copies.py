@@ -16,7 +16,7 @@ from voxlint.runtime.reach import parts
 
 
 class Uncopyable(TypeError):
-    """Only copies are ever run or changed, so nothing can be done with this."""
+    """A transform cannot be copied. Only copies are ever run or changed, so nothing can be done with it."""
 
 
 def copied(transform: object) -> Any:

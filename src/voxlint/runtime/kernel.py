@@ -177,7 +177,7 @@ def _filter(cut_off: Sequence[int]) -> int | None:
 
 
 def answer(listener: int, scratch: Path) -> tuple[bool, bytes] | None:
-    """In the supervisor: whether the worker's next attempt is refused, and the response for ``respond``."""
+    """Whether the supervisor refuses the worker's next attempt, and the response to pass to ``respond``."""
     request, machine = ctypes.create_string_buffer(_REQUEST.size), _machine()
     if machine is None or _libc().ioctl(listener, ctypes.c_ulong(_RECEIVE), request) < 0:
         return None

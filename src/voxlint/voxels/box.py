@@ -50,7 +50,8 @@ def _close_in(selected: Field, box: Region, axis: int, side: int, lean: int) -> 
         first, last = (max(end - thickness, start), end) if side else (start, min(start + thickness, end))
         slab: Index = mesh([*box[:axis], (first, last), *box[axis + 1 :]])
         held = selected.at(slab, lean).any(axis=tuple({0, 1, 2, 3} - {axis + 1}))
-        if len(planes := np.flatnonzero(held)):
+        planes = np.flatnonzero(held)
+        if len(planes):
             box[axis] = (start, first + int(planes[-1]) + 1) if side else (first + int(planes[0]), end)
             return True
         box[axis] = (start, first) if side else (last, end)

@@ -76,7 +76,7 @@ class Field:
 
     @cached_property
     def bounds(self) -> np.ndarray:
-        """For each channel, two values that no voxel lies beyond."""
+        """Two values for each channel, which no voxel lies beyond."""
         return self.given.bounds
 
     def bounds_in(self, region: Region) -> np.ndarray:
@@ -279,9 +279,11 @@ class Moved(Field):
         """The index of the nearest voxel; to interpolate, also that of the next nearest, and its weight."""
         within = np.clip(coordinates, 0, self.given.size[axis] - 1)
         nearest = np.rint(within)
-        if not self.linear or not (offset := within - nearest).any():
-            return nearest.astype(np.intp)[None], None
-        return np.array([nearest, nearest + np.sign(offset)], np.intp), np.abs(offset).astype(np.float32)
+        if self.linear:
+            offset = within - nearest
+            if offset.any():
+                return np.array([nearest, nearest + np.sign(offset)], np.intp), np.abs(offset).astype(np.float32)
+        return nearest.astype(np.intp)[None], None
 
     def _on_mesh(self, coordinates: Index, lean: int) -> np.ndarray:
         found = [self._neighbours(each.ravel(), axis) for axis, each in enumerate(coordinates)]

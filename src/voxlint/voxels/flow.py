@@ -67,7 +67,8 @@ class Flow:
             return None
         while state.previous and state.previous.values.get(key) is value and not self._may_have_changed(state, key):
             state = state.previous
-        if (name := (id(value), state.step)) not in self._known:
+        name = (id(value), state.step)
+        if name not in self._known:
             self._depth += 1
             try:
                 self._known[name] = value, self._made(state, key, value)
@@ -162,15 +163,18 @@ class Flow:
         stated = source.header.channel_dim
         axes = [None] if array.ndim == len(source.size) else [(stated or 0) % array.ndim, array.ndim - 1, 0]
         fits = [a for a in axes if a is None or array.shape[:a] + array.shape[a + 1 :] == source.size]
-        if not fits or len(source.size) > 3 or len(stored := canonical(array, fits[0])) != _channels(value):
+        if not fits or len(source.size) > 3:
+            return None
+        stored = canonical(array, fits[0])
+        if len(stored) != _channels(value):
             return None
         stored = _in_planes(stored)
         field = Held(lambda _: stored, value.dtype, source.step)
         if len(stored) == 1:
             field.bounds = np.array([summary[:2]]).astype(value.dtype)
-        return (
-            field if value.grid.place == maps.IDENTITY else Moved(field, source.step, size_of(value), value.grid.place)
-        )
+        if value.grid.place == maps.IDENTITY:
+            return field
+        return Moved(field, source.step, size_of(value), value.grid.place)
 
     def _moved(self, state: State, key: Hashable, parent: Field, old: Value, ops: Sequence[Operation]) -> Field | None:
         assert state.step is not None
@@ -256,7 +260,8 @@ class Flow:
     ) -> Field | None:
         """A rough field for a step that only moves or averages values, and so leaves the figures as they are."""
         parent, memo, block = inputs[0], self._context.cache.steps[step.index], BLOCKS[len(old.spatial)]
-        if (name := ("treatment", key, old.dtype, _channels(old), block)) not in memo:
+        name = ("treatment", key, old.dtype, _channels(old), block)
+        if name not in memo:
 
             def beside_blanks(arrays: Sequence[np.ndarray]) -> np.ndarray:
                 return run([*arrays, *(np.zeros((len(each.sample), *block), each.sample.dtype) for each in inputs[1:])])

@@ -20,7 +20,7 @@ from voxlint.runtime.copies import only_outputs
 
 
 class _AlreadyRead:
-    """In place of a step's readers."""
+    """A reader that hands a loader the arrays which were read before."""
 
     def __init__(self, arrays: Sequence[tuple[Source, np.ndarray | None]]) -> None:
         self._arrays = {_name(source.given): (source, array) for source, array in arrays if array is not None}

@@ -138,7 +138,8 @@ def _reports(
         checker = _Checker(everything, data, keys, labels, Ignored(ignore), voxels, timeout)
         reports: list[Report] = []
         for built in sorted(chosen, key=lambda built: (not built.traced, built.pipeline.purpose != "training")):
-            if (report := checker.report(built, always=bool(section) and not reports)) is not None:
+            report = checker.report(built, always=bool(section) and not reports)
+            if report is not None:
                 reports.append(packed(report))
     if not reports:
         raise ValueError(unreadable[0] if unreadable else _nothing_found(name, section, configs))

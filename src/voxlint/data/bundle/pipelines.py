@@ -90,7 +90,8 @@ def at_section(config: Config, section: str) -> Pipeline | None:
 
 
 def _is_loader(node: object) -> bool:
-    if not isinstance(node, dict) or not (name := class_name(node)):
+    name = class_name(node)
+    if not isinstance(node, dict) or not name:
         return False
     return "dataset" in node and ("Loader" in name or "batch_size" in node)
 

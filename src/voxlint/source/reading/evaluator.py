@@ -72,9 +72,10 @@ class Evaluator(Statements):
         for star in stars[::-1]:
             if isinstance(star, Imported):
                 libraries.append(star)
-            elif (file := self.project.file_of(star.stem)) and name in (source := self.module(file)).names:
-                return self.lookup(name, source)
-            elif file:
+            elif file := self.project.file_of(star.stem):
+                source = self.module(file)
+                if name in source.names:
+                    return self.lookup(name, source)
                 stars += [each for each in source.stars if each not in stars]
         if len(stars) > sum(len(each.stars) for each in scope.chain()):
             return self.lookup(name, Bindings(scope.file, stars=stars))
@@ -86,7 +87,8 @@ class Evaluator(Statements):
     def _resolved(self, module: Module) -> Term:
         if not module.member:
             return module
-        if is_module(inner := os.path.join(module.stem, module.member)) and not os.path.isfile(f"{module.stem}.py"):
+        inner = os.path.join(module.stem, module.member)
+        if is_module(inner) and not os.path.isfile(f"{module.stem}.py"):
             file = self.project.file_of(module.stem)
             held = self.module(file).names.get(module.member, module) if file else module
             if held == module:
@@ -140,8 +142,10 @@ class Evaluator(Statements):
 
     def call(self, callee: Term, args: list[Term], kwargs: dict[str, Term], node: ast.Call, scope: Bindings) -> Term:
         self.reached.add(node)
-        if isinstance(callee, Instance) and isinstance(method := self._member(callee, "__call__"), Bound):
-            callee = method if method.function.scope.file in self.project.sites else callee
+        if isinstance(callee, Instance):
+            method = self._member(callee, "__call__")
+            if isinstance(method, Bound) and method.function.scope.file in self.project.sites:
+                callee = method
         if isinstance(callee, Bound):
             return self.enter(callee.function, [callee.receiver, *args], kwargs)
         if isinstance(callee, Function):
@@ -227,7 +231,8 @@ class Evaluator(Statements):
 
     def instantiate(self, kind: Class, call: Call, given: bool = True) -> Instance:
         instance = self.instances[kind] = Instance("self", call)
-        if isinstance(initialiser := self._member(instance, "__init__"), Bound):
+        initialiser = self._member(instance, "__init__")
+        if isinstance(initialiser, Bound):
             self.enter(initialiser.function, [instance, *call.args], call.kwargs, given)
         elif fields := _fields(kind):
             instance.attributes.update(dict(zip(fields, call.args)), **call.kwargs)

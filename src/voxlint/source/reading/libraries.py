@@ -77,9 +77,12 @@ def _path(term: Term) -> Path | None:
 
 
 def _config(name: Path | None, folders: list[Path]) -> Term:
+    if name is None:
+        return Unknown("config")
     for folder in folders:
+        path = folder / name
         try:
-            if name and (path := folder / name).is_file() and path.stat().st_size <= LARGEST_CONFIG:
+            if path.is_file() and path.stat().st_size <= LARGEST_CONFIG:
                 text = path.read_text(encoding="utf-8")
                 return _without_references(json.loads(text) if path.suffix == ".json" else yaml.safe_load(text))
         except (OSError, ValueError, yaml.YAMLError):

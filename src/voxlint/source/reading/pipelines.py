@@ -92,7 +92,8 @@ def _fed(evaluator: Evaluator, dataset: Term, names: list[str], depth: int) -> I
             yield from _fed(evaluator, each, names, depth + 1)
     elif isinstance(dataset, Instance) and dataset.call:
         names = names + dataset.call.names
-        if isinstance(getter := evaluator.attribute(dataset, "__getitem__"), Bound):
+        getter = evaluator.attribute(dataset, "__getitem__")
+        if isinstance(getter, Bound):
             item = evaluator.enter(getter.function, [dataset, Unknown("index")], {})
             if isinstance(item, Call) and isinstance(item.callee, Call) and not item.edited:
                 yield item.callee, names
@@ -121,7 +122,7 @@ def _purpose(call: Call, names: list[str], scope: Bindings) -> Purpose | None:
     """What a pipeline is for, by the names around it. Its own name says most, unless it serves both purposes."""
     functions = [each.function.name for each in scope.chain() if each.function]
     for group in (call.names, names, [name for name in functions if "transform" in name.lower()]):
-        if said := {purpose for name in group if (purpose := purpose_of(name))}:
+        if said := set(filter(None, map(purpose_of, group))):
             return None if "training" in said and len(said) > 1 else max(said)
     return None
 
