@@ -55,6 +55,15 @@ def test_own_reader_runs_on_a_copy(tmp_path):
     both_refuse(tmp_path / "gone.txt", "does not exist", reader=reader)
 
 
+def test_a_reader_without_metadata_is_at_fault(tmp_path):
+    class Bare(TextReader):
+        def get_data(self, img):
+            return img, None
+
+    np.savetxt(tmp_path / "a.txt", ramp((2, 3)))
+    refused(tmp_path / "a.txt", "must return a dictionary of metadata", reader=Bare)
+
+
 def test_subclass_and_converter(tmp_path):
     assert agrees(nifti(tmp_path / "a.nii"), reader=FirstSlice).shape == (4, 5, 1)
     Image.fromarray(ramp((4, 6, 3), "uint8")).save(tmp_path / "a.png")
