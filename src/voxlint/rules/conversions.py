@@ -6,7 +6,7 @@ from monai.transforms import EnsureType, ToDevice, ToTensor
 
 from voxlint.engine.traits import Facts, Trait
 from voxlint.rules.dry_run import Behaviour
-from voxlint.rules.values import by_dry_run
+from voxlint.rules.same_grid import by_dry_run
 
 _CONVERT = Behaviour("convert")
 _COUNT = Behaviour("convert", creates=True, counts=True)

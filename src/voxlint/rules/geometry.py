@@ -25,7 +25,7 @@ from voxlint.model.size import DRAW, UNSURE, VOXELS, Shape, lowest, origin_of, t
 from voxlint.model.value import UNKNOWN, Pending, Value
 from voxlint.rules.borders import Border, Padder, filled, padded
 from voxlint.rules.channels import fail_on, note_missing_channel
-from voxlint.rules.memory import note_collapse, note_huge
+from voxlint.rules.extreme_sizes import note_collapse, note_huge
 from voxlint.rules.sampling import is_nearest, sampling_error
 
 PerAxis = float | Sequence[float | None] | np.ndarray | torch.Tensor | None  # an argument for one axis or for each

@@ -19,7 +19,7 @@ from monai.transforms import (
 from voxlint.engine.traits import Ends, Facts, Intensity, Trait
 from voxlint.rules.dry_run import Behaviour
 from voxlint.rules.geometry import numbers
-from voxlint.rules.values import by_dry_run
+from voxlint.rules.same_grid import by_dry_run
 
 _ANY_AXES = Behaviour("intensity")
 _FILTER = Behaviour("intensity", needs_channel=True)

@@ -9,7 +9,7 @@ from monai.transforms import Transform
 from voxlint.engine.traits import Facts, Relabelling, Trait
 from voxlint.rules.dry_run import Behaviour
 from voxlint.rules.geometry import numbers
-from voxlint.rules.values import by_dry_run
+from voxlint.rules.same_grid import by_dry_run
 
 _ANY_AXES = Behaviour("relabel")
 _CHANNEL_FIRST = Behaviour("relabel", needs_channel=True)

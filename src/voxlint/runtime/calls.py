@@ -14,8 +14,8 @@ from types import TracebackType
 import torch
 from monai.data import get_track_meta, set_track_meta
 
-from voxlint.runtime.board import Board
 from voxlint.runtime.errors import SideEffect, mark_call_out, root_cause
+from voxlint.runtime.heartbeat import Heartbeat
 from voxlint.runtime.incidents import NO_CASE, CallSite, Incident, Incidents, Part
 
 OUT_OF_MEMORY = 77  # the exit status of a worker that gave up for want of memory
@@ -24,11 +24,11 @@ _INSPECTIONS = 1 << 10  # in one job
 
 
 @dataclass
-class Post:
+class WorkerState:
     """What a worker knows of itself."""
 
     scratch: Path
-    board: Board
+    heartbeat: Heartbeat
     incidents: Incidents
     sees_refusals: bool
     site: CallSite = CallSite(0, None, NO_CASE, False)  # noqa: RUF009
@@ -36,64 +36,64 @@ class Post:
 
     def move(self, site: CallSite) -> None:
         self.site = site
-        self.board.post(site)
+        self.heartbeat.beat(site)
 
 
-_post: Post | None = None  # set only in a worker
+_worker: WorkerState | None = None  # set only in a worker
 
 
-def take_post(post: Post) -> None:
-    global _post
-    _post = post
+def become_worker(worker: WorkerState) -> None:
+    global _worker
+    _worker = worker
 
 
 def in_worker() -> bool:
-    return _post is not None
+    return _worker is not None
 
 
 def scratch_folder() -> Path | None:
     """The one place that a worker may write to."""
-    return _post.scratch if _post else None
+    return _worker.scratch if _worker else None
 
 
 def at_case(case: int, check: int | None = None) -> None:
     """Say which case the next calls belong to."""
-    if _post is not None:
-        _post.move(CallSite(_post.site.check if check is None else check, None, case, False))
+    if _worker is not None:
+        _worker.move(CallSite(_worker.site.check if check is None else check, None, case, False))
 
 
 def present_check() -> int:
-    return _post.site.check if _post else 0
+    return _worker.site.check if _worker else 0
 
 
 def in_inspection(number: int) -> None:
     """Keep the incidents of one pipeline or data set from those of another in the same job."""
-    if _post is not None:
-        at_case(_post.site.case, _post.site.check - _post.site.check % _INSPECTIONS + number)
+    if _worker is not None:
+        at_case(_worker.site.case, _worker.site.check - _worker.site.check % _INSPECTIONS + number)
 
 
 @contextmanager
 def separate_job() -> Iterator[None]:
     """Keep apart the incidents of a job that a worker starts, and so runs itself."""
-    assert _post is not None
-    outer, _post.jobs = _post.site, _post.jobs + 1
-    at_case(NO_CASE, _post.jobs * _INSPECTIONS)
+    assert _worker is not None
+    outer, _worker.jobs = _worker.site, _worker.jobs + 1
+    at_case(NO_CASE, _worker.jobs * _INSPECTIONS)
     try:
         yield
     finally:
-        _post.move(outer)
+        _worker.move(outer)
 
 
 def known_incidents(check: int | None = None) -> list[Incident]:
     """The incidents that earlier workers met in a check; by default in the present one."""
     check = present_check() if check is None else check
-    return [old for old in _post.incidents.known if old.site.check == check] if _post else []
+    return [old for old in _worker.incidents.known if old.site.check == check] if _worker else []
 
 
 def learn_of(incidents: Iterable[Incident]) -> None:
     """Tell this worker of the incidents that other workers met."""
-    if _post is not None:
-        _post.incidents.known += [new for new in incidents if new not in _post.incidents.known]
+    if _worker is not None:
+        _worker.incidents.known += [new for new in incidents if new not in _worker.incidents.known]
 
 
 class user_call:
@@ -111,14 +111,14 @@ class user_call:
 
     def __enter__(self) -> None:
         self._settings = (get_track_meta(), torch.is_grad_enabled(), torch.get_default_dtype())
-        if _post is None:
+        if _worker is None:
             return
-        self._outer = _post.site
+        self._outer = _worker.site
         site = CallSite(self._outer.check, self._part, self._outer.case, self._real)
-        if _post.incidents.known:
-            _post.incidents.require_callable(site)
-        _post.board.refused = False
-        _post.move(site)
+        if _worker.incidents.known:
+            _worker.incidents.require_callable(site)
+        _worker.heartbeat.refused = False
+        _worker.move(site)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if self._settings != (get_track_meta(), torch.is_grad_enabled(), torch.get_default_dtype()):
@@ -127,21 +127,21 @@ class user_call:
             torch.set_default_dtype(self._settings[2])
         if error is not None and traceback is not None:
             mark_call_out(error, traceback.tb_frame)
-        if _post is None:
+        if _worker is None:
             return
         if error is not None and _is_out_of_memory(root_cause(error)):
             os._exit(OUT_OF_MEMORY)  # what the code has hoarded goes with the process
         if isinstance(error, Exception) and str(root_cause(error)) == _autograd_failure(root_cause(error)):
             os._exit(SPOILT_BY_FORK)
-        _post.move(self._outer)
-        if error is not None and not isinstance(error, SideEffect) and _is_refusal(_post, root_cause(error)):
+        _worker.move(self._outer)
+        if error is not None and not isinstance(error, SideEffect) and _is_refusal(_worker, root_cause(error)):
             raise SideEffect from error
 
 
-def _is_refusal(post: Post, error: BaseException) -> bool:
-    if post.board.refused or (isinstance(error, OSError) and error.errno in (errno.EBADF, errno.ENOTSOCK)):
+def _is_refusal(worker: WorkerState, error: BaseException) -> bool:
+    if worker.heartbeat.refused or (isinstance(error, OSError) and error.errno in (errno.EBADF, errno.ENOTSOCK)):
         return True
-    return not post.sees_refusals and os.strerror(errno.EACCES) in str(error)
+    return not worker.sees_refusals and os.strerror(errno.EACCES) in str(error)
 
 
 def _autograd_failure(error: BaseException) -> str | None:

@@ -98,16 +98,16 @@ class Crew(Generic[Job]):
         return self._lead.run(task) if self._lead else _here(self._job, task)
 
     def on_cores(
-        self, work: Callable[[Job, Cases], Iterator[Result]], own: Cases, shares: Sequence[Cases], light: bool = False
+        self, work: Callable[[Job, Cases], Iterator[Result]], own: Cases, chunks: Sequence[Cases], light: bool = False
     ) -> Iterator[Result | Lost]:
-        """Run the ``own`` cases on the lead, and the ``shares`` beside it. Without a fork, MONAI's steps use threads.
+        """Run the ``own`` cases on the lead, and the ``chunks`` beside it. Without a fork, MONAI's steps use threads.
 
-        ``light`` work cannot crash a process, so this one takes shares too, in place of one worker.
+        ``light`` work cannot crash a process, so this one takes chunks too, in place of one worker.
         """
-        if min(cores(), len(shares) + bool(own)) < 2 or (self._isolate and not (self._lead and can_fork())):
-            return (result for share in (own, *shares) for result in self.on_lead(work, share))
+        if min(cores(), len(chunks) + bool(own)) < 2 or (self._isolate and not (self._lead and can_fork())):
+            return (result for chunk in (own, *chunks) for result in self.on_lead(work, chunk))
         return self._on_threads(
-            self.on_lead(work, own), [Task(work, share) for share in shares], light and not self._isolate
+            self.on_lead(work, own), [Task(work, chunk) for chunk in chunks], light and not self._isolate
         )
 
     def _on_threads(self, own: Iterator[object], tasks: Sequence[Task], helps: bool) -> Iterator[Any]:
@@ -129,10 +129,10 @@ class Crew(Generic[Job]):
         with ExitStack() as exits:
             for _ in range(count):
                 idle.put(exits.enter_context(closing(Worker(self._job, self._incidents, self._timeout, is_wanted))))
-            pool = ThreadPoolExecutor(count)
-            exits.callback(pool.shutdown, wait=in_workers, cancel_futures=True)
+            threads = ThreadPoolExecutor(count)
+            exits.callback(threads.shutdown, wait=in_workers, cancel_futures=True)
             exits.callback(ended.set)
-            futures = [pool.submit(run, task) for task in tasks]
+            futures = [threads.submit(run, task) for task in tasks]
             yield from own
             taken: dict[int, list[Any]] = {}
             spares = range(count, len(tasks)) if helps else range(0)  # which this process may take
@@ -146,11 +146,11 @@ class Crew(Generic[Job]):
         self,
         work: Callable[[Job, Cases], Iterator[Result]],
         own: Cases,
-        shares: Sequence[Cases],
+        chunks: Sequence[Cases],
         executor: Executor,
         narrowed: Callable[[Cases], Job],
     ) -> Iterator[Result | Lost]:
-        """Run the ``own`` cases on the lead, and the ``shares`` on an executor.
+        """Run the ``own`` cases on the lead, and the ``chunks`` on an executor.
 
         ``narrowed`` gives the job with no more than some cases need.
         """
@@ -186,7 +186,7 @@ class Crew(Generic[Job]):
             with tempfile.TemporaryDirectory(prefix="voxlint-") as lifeline:
                 is_local = isinstance(executor, ThreadPoolExecutor | ProcessPoolExecutor)
                 terms = _Terms(self._isolate, self._timeout, is_local, os.getpid(), lifeline)
-                submitted = [(share, submit(share)) for share in shares]
+                submitted = [(chunk, submit(chunk)) for chunk in chunks]
                 yield from self.on_lead(work, own)
                 for cases, future in submitted:
                     yield from results(cases, future, 1)

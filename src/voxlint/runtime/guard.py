@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from voxlint.runtime.audit import listen
-from voxlint.runtime.board import Board
 from voxlint.runtime.errors import SideEffect
+from voxlint.runtime.heartbeat import Heartbeat
 from voxlint.runtime.native_files import Access, redirect_native_files
 from voxlint.runtime.patches import Patches
 
@@ -44,8 +44,8 @@ def is_within(path: Any, folder: str) -> bool:
 
 
 class _WorkerGuard:
-    def __init__(self, scratch: Path, board: Board) -> None:
-        self._scratch, self._board = os.path.realpath(scratch), board
+    def __init__(self, scratch: Path, heartbeat: Heartbeat) -> None:
+        self._scratch, self._heartbeat = os.path.realpath(scratch), heartbeat
 
     def checked(self, path: Any, access: Access = "write") -> Any:
         if access == "write" and not is_within(path, self._scratch):
@@ -61,12 +61,12 @@ class _WorkerGuard:
             self.checked(path)
 
     def _refuse(self) -> None:
-        self._board.refused = True
+        self._heartbeat.refused = True
         raise SideEffect
 
 
-def start_guard(scratch: Path, board: Board) -> None:
+def start_guard(scratch: Path, heartbeat: Heartbeat) -> None:
     """Confine a worker to its scratch folder for good, since an audit hook cannot be removed."""
-    guard = _WorkerGuard(scratch, board)
+    guard = _WorkerGuard(scratch, heartbeat)
     listen((*WRITES, *LAUNCHES, *_CONNECTIONS), guard.audit)
     redirect_native_files(Patches(), guard.checked)

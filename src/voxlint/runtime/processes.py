@@ -21,12 +21,12 @@ from typing import BinaryIO, NoReturn
 import torch
 
 from voxlint.runtime import kernel
-from voxlint.runtime.board import Board
+from voxlint.runtime.heartbeat import Heartbeat
 from voxlint.runtime.incidents import CallSite, Incident
 from voxlint.runtime.inheritance import cut_off
+from voxlint.runtime.inherited_pools import renew_pools_on_use
 from voxlint.runtime.memory import limit_resources
 from voxlint.runtime.parcel import pack_job
-from voxlint.runtime.pools import renew_pools_on_use
 from voxlint.runtime.quiet import quiet
 from voxlint.runtime.serve import serve
 
@@ -51,8 +51,8 @@ def can_fork() -> bool:
 class Forked:
     """A worker process that is a fork of this one, locked by the kernel."""
 
-    def __init__(self, job: object, scratch: Path, board: Board, incidents: Sequence[Incident]) -> None:
-        self._scratch, self._board = scratch, board
+    def __init__(self, job: object, scratch: Path, heartbeat: Heartbeat, incidents: Sequence[Incident]) -> None:
+        self._scratch, self._heartbeat = scratch, heartbeat
         self._listener: int | None = None
         self.refused_at: CallSite | None = None  # the last call of the user's code in which a write was refused
         ours, theirs = socket.socketpair()
@@ -80,8 +80,8 @@ class Forked:
             self._take_listener(self._socket)
         elif self._listener is not None and events.get(self._listener, 0) & select.POLLIN:
             if answer := kernel.answer(self._listener, self._scratch):
-                self._board.refused |= answer[0]
-                if answer[0] and (site := self._board.read()[1]).part is not None:
+                self._heartbeat.refused |= answer[0]
+                if answer[0] and (site := self._heartbeat.read()[1]).part is not None:
                     self.refused_at = site
                 kernel.respond(self._listener, answer[1])
         elif os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
@@ -156,7 +156,7 @@ class Spawned:
 
     refused_at: CallSite | None = None  # which its supervisor never learns
 
-    def __init__(self, job: object, scratch: Path, board: Board, incidents: Sequence[Incident]) -> None:
+    def __init__(self, job: object, scratch: Path, heartbeat: Heartbeat, incidents: Sequence[Incident]) -> None:
         packed = job if isinstance(job, bytes) else pack_job(job)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         self._process = subprocess.Popen([sys.executable, "-B", "-c", _BOOTSTRAP], start_new_session=True, **pipes)  # type: ignore[call-overload]

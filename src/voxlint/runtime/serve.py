@@ -18,8 +18,8 @@ from typing import Any, Literal, NamedTuple, NoReturn
 import torch
 
 from voxlint.runtime import answers, calls
-from voxlint.runtime.board import Board
 from voxlint.runtime.guard import start_guard
+from voxlint.runtime.heartbeat import Heartbeat
 from voxlint.runtime.incidents import NO_CASE, Incident, Incidents
 from voxlint.runtime.parcel import pack_result, sendable, unpack_job
 from voxlint.runtime.randomness import free_global_generators
@@ -76,9 +76,9 @@ def _settle_in(scratch: Path, incidents: Sequence[Incident], sees_refusals: bool
     logging.disable(logging.CRITICAL)
     warnings.simplefilter("ignore")
     tempfile.tempdir = os.environ["TMPDIR"] = str(scratch)
-    board = Board(scratch)
-    calls.take_post(calls.Post(scratch, board, Incidents(incidents), sees_refusals))
-    start_guard(scratch, board)
+    heartbeat = Heartbeat(scratch)
+    calls.become_worker(calls.WorkerState(scratch, heartbeat, Incidents(incidents), sees_refusals))
+    start_guard(scratch, heartbeat)
 
 
 def _run(job: object, task: Task, send: Callable[[bytes], None]) -> None:

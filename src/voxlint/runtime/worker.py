@@ -13,16 +13,16 @@ from threading import current_thread, main_thread
 from typing import Any, NamedTuple
 
 from voxlint.runtime import answers
-from voxlint.runtime.board import Board
 from voxlint.runtime.calls import OUT_OF_MEMORY, SPOILT_BY_FORK
 from voxlint.runtime.clock import IdleClock
 from voxlint.runtime.errors import REFUSAL
+from voxlint.runtime.heartbeat import Heartbeat
 from voxlint.runtime.incidents import Incident, Incidents
 from voxlint.runtime.parcel import pack_result
 from voxlint.runtime.processes import Forked, ForkRefused, Spawned, can_fork
 from voxlint.runtime.serve import Reply, Task
 
-TICK = 0.05  # seconds between looks at the board
+TICK = 0.05  # seconds between looks at the heartbeat
 SECONDS_TO_FORK = (1, 2, 4, 30)  # a fork that is not ready by then has inherited a lock that is held
 SECONDS_TO_SPAWN = (300,)
 
@@ -98,10 +98,10 @@ class Worker:
         kind, attempts = (Forked, SECONDS_TO_FORK) if self._forks else (Spawned, SECONDS_TO_SPAWN)
         for seconds in attempts:
             self._scratch = Path(tempfile.mkdtemp(prefix="voxlint-"))
-            self._board = Board(self._scratch, create=True)
+            self._heartbeat = Heartbeat(self._scratch, create=True)
             try:
                 with _ctrl_c_deferred() if kind is Forked else nullcontext():
-                    self._process = kind(self._job, self._scratch, self._board, list(self._incidents.known))
+                    self._process = kind(self._job, self._scratch, self._heartbeat, list(self._incidents.known))
                 self._reply(self._process, seconds)
                 return self._process
             except ForkRefused:
@@ -113,13 +113,13 @@ class Worker:
         raise WorkerFailed(f"the worker process in which voxlint runs your code {cause} as it starts")
 
     def _reply(self, process: Forked | Spawned, patience: float | None = None) -> Reply:
-        seen, clock, since = self._board.read(), None, 0.0
+        seen, clock, since = self._heartbeat.read(), None, 0.0
         while self._is_wanted():
             try:
                 if (message := process.receive(TICK)) is not None:
                     return pickle.loads(message)
             except (EOFError, ConnectionError, ChildProcessError):
-                site, status = self._board.read()[1], self.close()
+                site, status = self._heartbeat.read()[1], self.close()
                 if status == SPOILT_BY_FORK and self._forks:
                     self._forks = False
                     raise _Ended(None) from None
@@ -128,10 +128,10 @@ class Worker:
                     raise _Ended(Incident(process.refused_at, "refused", REFUSAL.removeprefix("it "))) from None
                 raise _Ended(Incident(site, *_explained(status))) from None
             clock = clock or IdleClock(process.pid)
-            now, posted = clock.seconds(), self._board.read()
-            if posted != seen:
+            now, latest = clock.seconds(), self._heartbeat.read()
+            if latest != seen:
                 self._slowest = max(self._slowest, now - since if seen[1].part is not None else 0)
-                seen, since = posted, now
+                seen, since = latest, now
             limit = patience or self._incidents.time_limit(seen[1], self._timeout, self._slowest)
             if now - since > limit:
                 self.close()
@@ -146,7 +146,7 @@ class Worker:
                 return process.kill() if process else 0
             finally:
                 if scratch:
-                    self._board.close()
+                    self._heartbeat.close()
                     shutil.rmtree(scratch, ignore_errors=True)
 
 

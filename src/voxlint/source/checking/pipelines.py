@@ -14,7 +14,7 @@ from voxlint.source.checking.verdict import Verdict, verdict_on
 from voxlint.source.options import CheckOptions
 from voxlint.source.reading.pipelines import SourcePipeline
 
-PIPELINES_A_SHARE = 12
+PIPELINES_A_CHUNK = 12
 
 _Job = tuple[Sequence[SourcePipeline], CheckOptions]
 
@@ -22,9 +22,9 @@ _Job = tuple[Sequence[SourcePipeline], CheckOptions]
 def verdicts_on(pipelines: Sequence[SourcePipeline], options: CheckOptions) -> Iterator[Verdict]:
     load_checks(Run, Comparison)
     numbers = range(len(pipelines))
-    shares = [numbers[start : start + PIPELINES_A_SHARE] for start in numbers[::PIPELINES_A_SHARE]]
+    chunks = [numbers[start : start + PIPELINES_A_CHUNK] for start in numbers[::PIPELINES_A_CHUNK]]
     with Crew((pipelines, options), isolate=True, timeout=options.timeout) as crew, Progress(len(numbers)) as progress:
-        for pipeline, result in zip(pipelines, crew.on_cores(_check, (), shares)):
+        for pipeline, result in zip(pipelines, crew.on_cores(_check, (), chunks)):
             progress.advance()
             if isinstance(result, Lost):
                 result = Verdict(None, [(pipeline.place.location, f"its check {result.cause}")], False)

@@ -8,10 +8,10 @@ import os
 from contextlib import suppress
 
 from voxlint.source.files import SourceFile
+from voxlint.source.reading.code_path import CodePath
 from voxlint.source.reading.expressions import OutOfSteps
 from voxlint.source.reading.libraries import Parser, library_result, parser_result
-from voxlint.source.reading.path import CodePath
-from voxlint.source.reading.plain import call_builtin, call_method
+from voxlint.source.reading.operations import call_builtin, call_method
 from voxlint.source.reading.project import Project, is_module
 from voxlint.source.reading.statements import Statements
 from voxlint.source.reading.terms import (

@@ -7,8 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from voxlint.source.reading.path import CodePath, is_open
-from voxlint.source.reading.plain import operate
+from voxlint.source.reading.code_path import CodePath, is_open
+from voxlint.source.reading.operations import operate
 from voxlint.source.reading.terms import (
     OPAQUE,
     SPREAD,

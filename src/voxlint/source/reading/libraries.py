@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from voxlint.source.reading.plain import call_builtin
+from voxlint.source.reading.operations import call_builtin
 from voxlint.source.reading.terms import Call, Imported, Instance, Member, Term, Unknown, snapshot
 
 LARGEST_CONFIG = 200_000  # bytes

@@ -14,9 +14,9 @@ from voxlint.checks import syntax_error
 from voxlint.data.pins import pin_in
 from voxlint.model.finding import Finding
 from voxlint.source.files import Place, SourceFile, source_paths
+from voxlint.source.reading.code_path import CodePath
 from voxlint.source.reading.evaluator import MOST_STEPS, Evaluator
 from voxlint.source.reading.expressions import OutOfSteps
-from voxlint.source.reading.path import CodePath
 from voxlint.source.reading.pipelines import SourcePipeline, calls_in, pipelines_of, site_name
 from voxlint.source.reading.project import Project, Site
 from voxlint.source.reading.recipes import fingerprint

@@ -7,9 +7,9 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from voxlint.source.reading.code_path import exits_early, gives_up
 from voxlint.source.reading.expressions import Expressions
-from voxlint.source.reading.path import gives_up, leaves
-from voxlint.source.reading.plain import call_method, operate
+from voxlint.source.reading.operations import call_method, operate
 from voxlint.source.reading.project import Project
 from voxlint.source.reading.terms import Bindings, Class, Function, Imported, Module, Term, Unknown, describe
 
@@ -82,7 +82,7 @@ class Statements(Expressions):
         sides = (node.body, node.orelse)
         wanted = [self.path.holds_goal(side, scope.file) for side in sides]
         if self.path.heads_for_goal(node, scope.function.node if scope.function else None, scope.file):
-            wanted = [leaves(side) for side in reversed(sides)]
+            wanted = [exits_early(side) for side in reversed(sides)]
         failing = [gives_up(side) for side in sides]
         need = wanted[0] if wanted[0] != wanted[1] else None
         taken = self.branch(node, scope, need, failing[1] if failing[0] != failing[1] else None)

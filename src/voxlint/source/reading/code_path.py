@@ -45,7 +45,7 @@ def is_open(term: Term) -> bool:
     return isinstance(term, Unknown | Member) or (isinstance(term, Imported) and not term.last[:1].isupper())
 
 
-def leaves(block: Sequence[ast.stmt]) -> bool:
+def exits_early(block: Sequence[ast.stmt]) -> bool:
     last = block[-1] if block else None
     return isinstance(last, ast.Return | ast.Continue | ast.Break) or gives_up(block)
 
