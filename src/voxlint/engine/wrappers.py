@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence, Sized
 from copy import copy
-from operator import getitem, is_
+from operator import is_
 from statistics import mode
 from typing import Any
 
 from monai.transforms import LazyTrait, Rand2DElastic, Transform
 
 from voxlint.runtime.copies import only_outputs
-from voxlint.runtime.errors import call_out, theirs_suppressed
+from voxlint.runtime.errors import theirs_suppressed
 from voxlint.runtime.reach import parts
 
 ARRAY_KEY = "image"  # the name of the one value in an array pipeline
@@ -41,7 +41,7 @@ class OverOneKey:
     def __call__(self, data: Mapping[Hashable, object]) -> object:
         if only_outputs(self.original):
             return data
-        return _keyed(data, self.keys[0], _applied(self.original, data, self.keys[0]))
+        return _keyed(data, self.keys[0], _applied(self.original, data[self.keys[0]]))
 
 
 class InStep(OverOneKey):
@@ -56,12 +56,11 @@ class InStep(OverOneKey):
         seed, made = int(self.original.R.randint(1 << 31)), dict(data)
         for key, original in zip(self.keys, self.originals):
             original.set_random_state(seed)
-            made[key] = _applied(original, data, key)
+            made[key] = _applied(original, data[key])
         return made
 
 
-def _applied(transform: Any, data: Mapping[Hashable, object], key: Hashable) -> object:
-    array = call_out(getitem, data, key)  # a probe takes keys away, and their absence is no fault of voxlint's
+def _applied(transform: Any, array: object) -> object:
     return transform(array, lazy=False) if isinstance(transform, LazyTrait) else transform(array)
 
 

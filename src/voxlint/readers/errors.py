@@ -26,9 +26,5 @@ class TooLarge(NotChecked):
     """The voxels are past the size that a check reads."""
 
 
-class MisnamedFile(ValueError):
-    """A file's content is not what its suffix says. ``blaming`` finds out what it is."""
-
-
 class NeedsLoading(Exception):
     """No header will do: only the real loader can say what it returns."""

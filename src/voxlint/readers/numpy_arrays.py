@@ -17,7 +17,7 @@ from numpy.lib import format as npy
 
 from voxlint.model.header import Unreadable
 from voxlint.model.privacy import private
-from voxlint.readers.errors import MisnamedFile, NeedsLoading, Pickled
+from voxlint.readers.errors import NeedsLoading, Pickled
 from voxlint.readers.limits import require_room
 from voxlint.readers.parts import Part, hollow, part_of
 from voxlint.runtime.errors import require_theirs
@@ -83,7 +83,7 @@ def _stand_ins(path: str, keys: tuple[str, ...] | None) -> list[np.ndarray]:
         if start[:2] in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05") and ".np" in os.path.basename(path):
             raise Pickled(path)
         if start.startswith(b"PK") != path.endswith(".npz"):
-            raise MisnamedFile("only a zip archive may be named .npz, and it must be")
+            raise ValueError("only a zip archive may be named .npz, and it must be")
         if not path.endswith(".npz"):
             return [_stand_in(path, file, os.path.getsize(path))]
         with zipfile.ZipFile(file) as archive:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from functools import cache
 from types import SimpleNamespace
+from typing import TypeVar
 
 import numpy as np
 from monai.data import ImageReader
@@ -23,6 +24,8 @@ from voxlint.readers.parts import Meta, altered
 from voxlint.runtime.calls import user_call
 from voxlint.runtime.copies import runnable_copy
 from voxlint.runtime.errors import error_text, require_theirs
+
+Result = TypeVar("Result")
 
 
 @cache
@@ -50,18 +53,18 @@ def load(reader: ImageReader, paths: list[str]) -> Callable[[], tuple[np.ndarray
     name = type(reader).__name__
     copy = copy_of(reader, paths[0])
 
-    with blaming(paths[0], name, opened=True), no_pickles(paths[0]), user_call("reader"):
-        image = copy.read(tuple(paths))
-
-    def data() -> tuple[np.ndarray, Meta]:
-        # What is raised in the very function that enters ``user_call`` is put down to the reader.
+    def guarded(method: Callable[[object], Result], argument: object) -> Result:
         with blaming(paths[0], name, opened=True), no_pickles(paths[0]), user_call("reader"):
-            array, meta = copy.get_data(image)
-            if not isinstance(meta, dict):
-                raise TypeError(f"get_data must return a dictionary of metadata, not {type(meta).__name__}")
-            return array if isinstance(array, np.ndarray) else convert_to_numpy(array, wrap_sequence=True), meta
+            return method(argument)
 
-    return data
+    def data(image: object) -> tuple[np.ndarray, Meta]:
+        array, meta = copy.get_data(image)
+        if not isinstance(meta, dict):
+            raise TypeError(f"get_data must return a dictionary of metadata, not {type(meta).__name__}")
+        return array if isinstance(array, np.ndarray) else convert_to_numpy(array, wrap_sequence=True), meta
+
+    image = guarded(copy.read, tuple(paths))
+    return lambda: guarded(data, image)
 
 
 def final_meta(loader: LoadImage, path: str, meta: Meta, dtype: DTypeLike = np.float32) -> Meta:

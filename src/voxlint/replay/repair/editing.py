@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
-from operator import getitem
 from typing import Any
 
 import monai.transforms
@@ -14,7 +13,6 @@ from voxlint.analysis.fixes.per_key import per_key_arguments
 from voxlint.engine.plan import Container, Plan, PlanStep
 from voxlint.model.edits import Arguments, Change, CopyAffine, Edit, Insert, Override, Twin
 from voxlint.replay.repair.copying import working_copy
-from voxlint.runtime.errors import call_out
 from voxlint.runtime.reach import parts
 
 
@@ -128,6 +126,5 @@ class AffineCopier:
 
     def __call__(self, case: Any) -> Any:
         if self.key in case:
-            source: Any = call_out(getitem, case, self.source)  # a probe takes keys away, to see which are read
-            case[self.key].meta.update(affine=source.affine.clone())
+            case[self.key].meta.update(affine=case[self.source].affine.clone())
         return case
