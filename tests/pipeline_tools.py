@@ -6,7 +6,7 @@ import pytest
 
 from voxlint import check_pipeline
 from voxlint.api.inspection import packed
-from voxlint.runtime.crew import isolated
+from voxlint.runtime.pool import isolated
 
 KEYS = ["image", "label"]
 MODES = ("bilinear", "nearest")

@@ -28,7 +28,7 @@ from training_tools import unet
 
 import voxlint
 from voxlint import check_dataset, check_pipeline, check_training
-from voxlint.runtime.crew import isolated
+from voxlint.runtime.pool import isolated
 from voxlint.runtime.processes import can_fork
 
 SOURCE = Path(voxlint.__file__).parent

@@ -13,7 +13,7 @@ from readers.reader_oracle import agrees, both_refuse, dicom, needs_itk, nifti, 
 
 from voxlint.model.header import Unreadable
 from voxlint.readers import FileReader, Pickled, TooLarge, limits
-from voxlint.runtime.crew import isolated
+from voxlint.runtime.pool import isolated
 
 NOISE = np.random.default_rng(0).integers(0, 255, (40, 50, 3), dtype="uint8")
 

@@ -14,7 +14,7 @@ from PIL import Image
 from readers.reader_oracle import agrees, both_refuse, dicom, nifti, ramp, refused
 
 from voxlint.readers import FileReader, NotChecked
-from voxlint.runtime.crew import isolated
+from voxlint.runtime.pool import isolated
 
 
 class TextReader(ImageReader):

@@ -21,7 +21,7 @@ from voxlint import check_dataset
 from voxlint.engine import stage
 from voxlint.runtime import kernel
 from voxlint.runtime.clock import IdleClock
-from voxlint.runtime.crew import isolated
+from voxlint.runtime.pool import isolated
 
 ENDINGS = {
     "hang": (lambda: time.sleep(600), "code-hangs", "warning"),

@@ -7,7 +7,7 @@ from pathlib import Path
 import monai.transforms as T
 import pytest
 
-from voxlint.data.steps import StandIn
+from voxlint.data.construction import UnbuiltStep
 from voxlint.engine.plan import flatten
 from voxlint.source.checking.assumptions import Assumptions
 from voxlint.source.checking.builder import SourceBuilder
@@ -221,7 +221,7 @@ def test_functions_that_a_library_or_a_table_calls_get_their_defaults(project, s
 
 def test_an_unknown_step_stands_among_the_others(project):
     (pipeline,) = read(project, "def f(more): return T.Compose([T.Flipd('a')] + more + [T.Identityd('a')])").pipelines
-    assert list(map(type, built(pipeline))) == [T.Flipd, StandIn, T.Identityd]
+    assert list(map(type, built(pipeline))) == [T.Flipd, UnbuiltStep, T.Identityd]
 
 
 def test_other_libraries_compose_is_no_pipeline(project):

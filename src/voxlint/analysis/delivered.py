@@ -22,7 +22,7 @@ from voxlint.readers.profiles import Profile
 from voxlint.voxels.classes import Fate, fates
 from voxlint.voxels.fields import SAMPLE, Doubt, Field, Held, Moved, extremes
 from voxlint.voxels.flow import Flow
-from voxlint.voxels.greys import Greys, greys
+from voxlint.voxels.intensities import IntensityChange, intensity_change
 from voxlint.voxels.mapped import MapFailed, Mapped
 
 ALL = 0.998  # of the tissue. A bone window leaves more than the rest unclipped
@@ -103,17 +103,17 @@ def _clipped(field: Field, limits: np.ndarray, last: Field) -> np.ndarray:
     return np.asarray((values[:, None] == limits[..., None]).sum(axis=2).mean(axis=0) / count)
 
 
-def _greys_of(step: PlanStep, field: Field) -> Iterator[Greys]:
+def _greys_of(step: PlanStep, field: Field) -> Iterator[IntensityChange]:
     """For each channel, where the step maps the values of one image."""
     maps_one = field.combined == 1 and (isinstance(field, Mapped) or (isinstance(field, Held) and not field.rearranged))
     if not maps_one or len(field.given.sample) not in (1, len(field.sample)):
         return
     for given, made in zip(np.broadcast_to(field.given.sample, field.sample.shape), field.sample):
         finite = np.isfinite(given) & np.isfinite(made)
-        yield greys(given[finite], made[finite], step.facts.intensity) if finite.any() else Greys()
+        yield intensity_change(given[finite], made[finite], step.facts.intensity) if finite.any() else IntensityChange()
 
 
-def _harm(step: PlanStep, field: Field, channels: Sequence[Greys], last: Field) -> Harm | None:
+def _harm(step: PlanStep, field: Field, channels: Sequence[IntensityChange], last: Field) -> Harm | None:
     if isinstance(field, Moved) and not field.crops:
         return None
     given, made = field.given.bounds, extremes(field.sample) if isinstance(field, Moved) else field.bounds

@@ -23,9 +23,9 @@ from torch.utils.data import (
 from voxlint.model.finding import Gap
 from voxlint.model.layout import Epoch
 from voxlint.runtime.calls import known_incidents, user_call
-from voxlint.runtime.crew import isolated
 from voxlint.runtime.errors import error_text, obstacle, require_theirs, theirs_suppressed
 from voxlint.runtime.incidents import Incident
+from voxlint.runtime.pool import isolated
 from voxlint.runtime.randomness import Generators
 
 MOST_DRAWN = 200_000  # of a sampler that may never end

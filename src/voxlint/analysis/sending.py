@@ -11,7 +11,7 @@ import torch
 
 from voxlint.runtime.calls import user_call
 from voxlint.runtime.errors import error_text, obstacle, require_theirs
-from voxlint.runtime.parcel import Unsent
+from voxlint.runtime.pickling import Unsent
 
 
 class Unsendable(NamedTuple):

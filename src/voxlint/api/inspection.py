@@ -17,9 +17,9 @@ from voxlint.model.observations import FAILURES, InternalError
 from voxlint.report.content import Subject
 from voxlint.report.report import Report
 from voxlint.runtime import calls
-from voxlint.runtime.crew import Cases, Crew, cores
 from voxlint.runtime.incidents import DEFAULT_TIMEOUT, Incident
-from voxlint.runtime.parcel import Packed
+from voxlint.runtime.pickling import Packed
+from voxlint.runtime.pool import Cases, WorkerPool, cores
 from voxlint.runtime.private_names import gaps_for
 from voxlint.runtime.processes import can_fork
 from voxlint.runtime.progress import Progress
@@ -80,9 +80,9 @@ def inspect(
     arguments.require_executor(executor)
     arguments.require_timeout(timeout)
     isolate = isolate or any(inspection.runs_user_code for inspection in inspections)
-    with Crew(_Job(dict(enumerate(inspections)), conclude), isolate=isolate, timeout=timeout) as crew:
-        results = [_examined(crew, number, inspection, executor) for number, inspection in enumerate(inspections)]
-        report = crew.call(_conclude, results, crew.incidents)
+    with WorkerPool(_Job(dict(enumerate(inspections)), conclude), isolate=isolate, timeout=timeout) as pool:
+        results = [_examined(pool, number, inspection, executor) for number, inspection in enumerate(inspections)]
+        report = pool.call(_conclude, results, pool.incidents)
     return report.about(subject._replace(timeout=timeout))
 
 
@@ -126,23 +126,23 @@ def _with_failures(conclude: Callable[[], Report]) -> Report:
     return report
 
 
-def _examined(crew: Crew[_Job], number: int, inspection: Inspection, executor: Executor | None) -> list[Any]:
-    division, work = crew.call(_divide, number, executor is not None), partial(_examine, number)
+def _examined(pool: WorkerPool[_Job], number: int, inspection: Inspection, executor: Executor | None) -> list[Any]:
+    division, work = pool.call(_divide, number, executor is not None), partial(_examine, number)
     own, *others = division.shares or [[]]
     total = sum(map(len, division.shares))
     if total < 2:
-        return list(crew.on_lead(work, own))
+        return list(pool.on_lead(work, own))
     results: list[Any] = []
     if not division.fixed:
-        results, others = _timed(partial(crew.on_lead, work), own, division.heavy, executor is not None)
+        results, others = _timed(partial(pool.on_lead, work), own, division.heavy, executor is not None)
         own = []
     rest: Any
     if executor is not None:
-        rest = crew.on_executor(work, own, others, executor, lambda cases: _Job({number: inspection.narrowed(cases)}))
+        rest = pool.on_executor(work, own, others, executor, lambda cases: _Job({number: inspection.narrowed(cases)}))
     elif division.parallel and (can_fork() or division.heavy):
-        rest = crew.on_cores(work, own, others, division.light)
+        rest = pool.on_cores(work, own, others, division.light)
     else:
-        rest = (result for share in (own, *others) for result in crew.on_lead(work, share))
+        rest = (result for share in (own, *others) for result in pool.on_lead(work, share))
     with Progress(total, len(results)) as progress, closing(rest):
         for result in rest:
             results.append(result)

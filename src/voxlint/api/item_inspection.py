@@ -24,7 +24,7 @@ from voxlint.model.finding import Finding
 from voxlint.model.layout import Batching
 from voxlint.model.wording import counted
 from voxlint.runtime import calls
-from voxlint.runtime.crew import Cases
+from voxlint.runtime.pool import Cases
 from voxlint.runtime.worker import Lost
 from voxlint.trace.collate import style_of
 

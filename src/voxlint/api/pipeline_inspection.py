@@ -29,7 +29,7 @@ from voxlint.model.observations import UncheckedCase
 from voxlint.model.size import Size
 from voxlint.report.content import Subject
 from voxlint.runtime import calls
-from voxlint.runtime.crew import Cases
+from voxlint.runtime.pool import Cases
 from voxlint.runtime.reach import holds_user_code
 from voxlint.runtime.structure import array_kind
 from voxlint.runtime.worker import Lost

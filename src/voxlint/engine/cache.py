@@ -13,8 +13,8 @@ from voxlint.runtime.incidents import NO_CASE
 
 
 class Cache:
-    def __init__(self, witnesses: Sequence[Sample] = ()) -> None:
-        self.witnesses = witnesses
+    def __init__(self, sampled_cases: Sequence[Sample] = ()) -> None:
+        self.sampled_cases = sampled_cases
         self.check: int = 0  # with ``cases``, tells a worker where its calls belong
         self.cases: Mapping[int, int] = {}  # the number of each sample, by its identity
         self.history = History()  # the root of all histories, through which equal ones are shared

@@ -258,7 +258,7 @@ def identifying_keys(context: Context, values: Values) -> list[Hashable]:
         numbers = known_numbers(value) if value.is_array else None
         return value.literal if numbers is None or numbers.size != 1 else numbers.item()
 
-    return [key for key, value in values.items() if identifies(key, entry(value), context.cache.witnesses)]
+    return [key for key, value in values.items() if identifies(key, entry(value), context.cache.sampled_cases)]
 
 
 def _needs_names_alone(context: Context, studies: _Studies, values: Values, own_keys_only: bool) -> bool:

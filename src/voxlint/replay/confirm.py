@@ -26,7 +26,7 @@ from voxlint.runtime.calls import user_call
 from voxlint.runtime.copies import only_outputs
 from voxlint.runtime.errors import obstacle, public_error_text, require_theirs
 from voxlint.runtime.incidents import Stalled
-from voxlint.runtime.parcel import sendable
+from voxlint.runtime.pickling import sendable
 from voxlint.runtime.structure import array_kind, leaves
 from voxlint.trace.collate import collate_error, style_of
 

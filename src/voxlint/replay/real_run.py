@@ -14,9 +14,9 @@ from voxlint.replay.spec_images import has_spec, made_real
 from voxlint.report.content import Subject
 from voxlint.report.report import Report
 from voxlint.runtime import calls
-from voxlint.runtime.crew import isolated
 from voxlint.runtime.errors import root_cause
-from voxlint.runtime.parcel import Packed
+from voxlint.runtime.pickling import Packed
+from voxlint.runtime.pool import isolated
 from voxlint.runtime.randomness import Generators
 from voxlint.runtime.reach import holds_user_code, parts
 

@@ -26,7 +26,7 @@ from voxlint.runtime.incidents import CallSite, Incident
 from voxlint.runtime.inheritance import cut_off
 from voxlint.runtime.inherited_pools import renew_pools_on_use
 from voxlint.runtime.memory import limit_resources
-from voxlint.runtime.parcel import pack_job
+from voxlint.runtime.pickling import pack_job
 from voxlint.runtime.quiet import quiet
 from voxlint.runtime.serve import serve
 

@@ -21,7 +21,7 @@ from voxlint.runtime import answers, calls
 from voxlint.runtime.guard import start_guard
 from voxlint.runtime.heartbeat import Heartbeat
 from voxlint.runtime.incidents import NO_CASE, Incident, Incidents
-from voxlint.runtime.parcel import pack_result, sendable, unpack_job
+from voxlint.runtime.pickling import pack_result, sendable, unpack_job
 from voxlint.runtime.randomness import free_global_generators
 
 SECONDS_A_REPLY = 0.1  # results are sent in batches

@@ -18,7 +18,7 @@ from voxlint.runtime.clock import IdleClock
 from voxlint.runtime.errors import REFUSAL
 from voxlint.runtime.heartbeat import Heartbeat
 from voxlint.runtime.incidents import Incident, Incidents
-from voxlint.runtime.parcel import pack_result
+from voxlint.runtime.pickling import pack_result
 from voxlint.runtime.processes import Forked, ForkRefused, Spawned, can_fork
 from voxlint.runtime.serve import Reply, Task
 

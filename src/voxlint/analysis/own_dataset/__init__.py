@@ -14,8 +14,8 @@ from voxlint.analysis.dataset_items import digest, is_stream, items_at
 from voxlint.analysis.own_dataset.items import Form, elements_of, form_of, has_mask_beside, keys_for, reworked_keys
 from voxlint.analysis.own_dataset.spy import ComposeSpy, Route, composes_in, random_parts, spied
 from voxlint.runtime.calls import user_call
-from voxlint.runtime.crew import isolated
 from voxlint.runtime.errors import is_library, require_theirs
+from voxlint.runtime.pool import isolated
 from voxlint.runtime.reach import holds_user_code
 from voxlint.runtime.structure import leaves
 from voxlint.trace.dataset_pipeline import DatasetPipeline, is_array_pipeline

@@ -21,8 +21,8 @@ from monai.utils import CompInitMode, ensure_tuple
 from voxlint.checks.broken_config import broken
 from voxlint.data.bundle.config import SEPARATOR, UNUSED, Config, children, class_name, references, written
 from voxlint.data.bundle.expressions import ConfigExpressions, no_networks, require_harmless
+from voxlint.data.construction import WRONG, Construction, Unbuildable, UnbuiltStep, reason, unbuilt_steps
 from voxlint.data.pins import Pin, pin_in
-from voxlint.data.steps import WRONG, Construction, StandIn, Unbuildable, reason, stand_ins
 from voxlint.model.finding import Finding
 from voxlint.model.privacy import private
 from voxlint.model.wording import quoted
@@ -98,7 +98,7 @@ class ComponentBuilder:
             except Unbuildable as error:
                 if not is_pipeline:
                     raise
-                value = self._values[child_id] = StandIn(class_name(child) or "an expression", str(error))
+                value = self._values[child_id] = UnbuiltStep(class_name(child) or "an expression", str(error))
             if value is not None or not class_name(child):  # MONAI leaves out disabled components
                 yield key, value
 
@@ -114,16 +114,16 @@ class ComponentBuilder:
 
     def _expression(self, config_id: str, text: str, values: dict[str, Any]) -> Any:
         for value in values.values():
-            for stand_in in stand_ins(value):
-                if "lambda" in text or (stand_in is value and not stand_in.keys):
-                    raise Unbuildable(stand_in.voxlint_unknown)
+            for unbuilt in unbuilt_steps(value):
+                if "lambda" in text or (unbuilt is value and not unbuilt.keys):
+                    raise Unbuildable(unbuilt.voxlint_unknown)
         try:
             with self._calling(config_id):
                 return self._expressions.evaluate(text, values)
         except (Exception, SystemExit) as error:
             require_theirs(error)
-            for stand_in in stand_ins(values):
-                raise Unbuildable(stand_in.voxlint_unknown) from None
+            for unbuilt in unbuilt_steps(values):
+                raise Unbuildable(unbuilt.voxlint_unknown) from None
             no_such_name = isinstance(error, AttributeError) and isinstance(error.obj, ModuleType)
             if not no_such_name and not isinstance(error, SyntaxError | NameError):
                 raise Unbuildable(reason(error)) from None
@@ -141,7 +141,7 @@ class ComponentBuilder:
                 return None
             return self._component(config_id, node)
         except Unbuildable as error:
-            return StandIn(class_name(node), str(error), self.keys_of(config_id))
+            return UnbuiltStep(class_name(node), str(error), self.keys_of(config_id))
 
     def keys_of(self, config_id: str) -> tuple[Hashable, ...]:
         keys_id = f"{config_id}{SEPARATOR}keys"
@@ -171,8 +171,8 @@ class ComponentBuilder:
                 advice = "give its full path, such as scripts.module.Class"
                 callee, arguments = construction.replaced(module, arguments, advice)
             if not (isinstance(callee, type) and issubclass(callee, monai.transforms.Compose)):
-                for stand_in in stand_ins(list(arguments.values())):
-                    raise Unbuildable(stand_in.voxlint_unknown)
+                for unbuilt in unbuilt_steps(list(arguments.values())):
+                    raise Unbuildable(unbuilt.voxlint_unknown)
             if node.get("device") is not None:
                 arguments["device"] = "cpu"
             if not callable(callee):

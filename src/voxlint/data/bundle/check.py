@@ -27,8 +27,8 @@ from voxlint.data.bundle.config import SEPARATOR, Config, Layer, class_name, wit
 from voxlint.data.bundle.engines import Engine, engine_of
 from voxlint.data.bundle.files import Bundle, merged, open_bundle, split_target
 from voxlint.data.bundle.pipelines import Pipeline, at_section, find_pipelines, loads_files
+from voxlint.data.construction import OF_THE_INPUT, Unbuildable, UnbuiltStep, differences, named_keys
 from voxlint.data.datalist import DataList
-from voxlint.data.steps import OF_THE_INPUT, StandIn, Unbuildable, differences, named_keys
 from voxlint.engine.plan import flatten
 from voxlint.engine.wrappers import ARRAY_KEY
 from voxlint.model.finding import SEVERITIES, Finding, Gap, PipelineWarning
@@ -37,9 +37,9 @@ from voxlint.model.privacy import private
 from voxlint.model.wording import quoted
 from voxlint.report.assemble import assemble
 from voxlint.report.report import Report
-from voxlint.runtime.crew import isolated
 from voxlint.runtime.importing import importable
 from voxlint.runtime.incidents import DEFAULT_TIMEOUT
+from voxlint.runtime.pool import isolated
 from voxlint.trace.dataset_pipeline import takes_arrays
 from voxlint.training.inversion import StepTracing
 from voxlint.training.loading import Loading
@@ -265,12 +265,12 @@ def _build(pipeline: Pipeline, builder: ComponentBuilder, batch_size: int | None
     try:
         transform = builder.build(pipeline.id)
     except Unbuildable as error:
-        transform = StandIn(name, str(error))
+        transform = UnbuiltStep(name, str(error))
     if transform is None or transform == []:
         return None
     if not pipeline.traced:
         why = "its input is made by a network or a data set, which a check does not run"
-        return Built(pipeline, builder, StandIn(name, why), Batching(1), traced=False)
+        return Built(pipeline, builder, UnbuiltStep(name, why), Batching(1), traced=False)
     names = [getattr(step, "voxlint_name", type(step).__name__) for step in flatten(transform)]
     items = class_name(nodes.get(pipeline.dataset))
     source = pipeline.config.needs(f"{pipeline.dataset}{SEPARATOR}data")
@@ -290,7 +290,7 @@ def _batching(pipeline: Pipeline, builder: ComponentBuilder, batch_size: int | N
 
     def argument(name: str) -> Any:
         value = builder.build(f"{pipeline.loader}{SEPARATOR}{name}") if name in loader else None
-        if isinstance(value, StandIn):
+        if isinstance(value, UnbuiltStep):
             raise Unbuildable(f"its {name} was not built")
         return value
 

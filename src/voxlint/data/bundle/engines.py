@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from monai import metrics
 
-from voxlint.data.bundle.builder import ComponentBuilder, StandIn, Unbuildable
+from voxlint.data.bundle.builder import ComponentBuilder, Unbuildable, UnbuiltStep
 from voxlint.data.bundle.config import SEPARATOR, Config, class_name
 from voxlint.data.bundle.pipelines import Pipeline
 from voxlint.model.finding import Gap
@@ -114,7 +114,7 @@ def _loaders_of(config: Config, engine: str) -> list[str]:
 
 def _part(builder: ComponentBuilder, config_id: str, networks: bool = False) -> Any:
     part = builder.build(config_id, networks)
-    if isinstance(part, StandIn):
+    if isinstance(part, UnbuiltStep):
         raise Unbuildable(part.voxlint_unknown)
     if part is not None and not callable(part) and not isinstance(part, list):
         raise Unbuildable("it cannot be called")

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from inspect import Parameter
 from typing import TypeVar
 
-from voxlint.data.steps import Unbuildable
+from voxlint.data.construction import Unbuildable
 from voxlint.model.privacy import private
 
 _Values = TypeVar("_Values")

@@ -20,8 +20,8 @@ from monai.utils import ensure_tuple
 
 from voxlint.checks.removed_transform import removed_in
 from voxlint.data.bundle.expressions import no_networks, require_harmless
+from voxlint.data.construction import Construction, Unbuildable, UnbuiltStep, reason
 from voxlint.data.pins import Pin
-from voxlint.data.steps import Construction, StandIn, Unbuildable, reason
 from voxlint.model.finding import Finding
 from voxlint.runtime.calls import user_call
 from voxlint.runtime.errors import SideEffect, call_out, require_theirs
@@ -102,11 +102,11 @@ class SourceBuilder:
                 return self.value(recipe)
         except Unbuildable as error:
             is_call = isinstance(recipe, Call)
-            stand_in = StandIn((is_call and recipe.kind) or "an expression", str(error))
+            unbuilt = UnbuiltStep((is_call and recipe.kind) or "an expression", str(error))
             if is_call and recipe.place:
-                stand_in.keys = self._keys(recipe)
-                self._places[id(stand_in)] = stand_in, recipe.place
-            return stand_in
+                unbuilt.keys = self._keys(recipe)
+                self._places[id(unbuilt)] = unbuilt, recipe.place
+            return unbuilt
 
     def _keys(self, call: Call) -> tuple[Hashable, ...]:
         named = "keys" in call.kwargs or (call.args and re.search(r"(d|D|Dict)$", call.kind))

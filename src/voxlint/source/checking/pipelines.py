@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from voxlint.analysis.run import Run
 from voxlint.analysis.subjects import Comparison
 from voxlint.checks import load_checks
-from voxlint.runtime.crew import Crew
+from voxlint.runtime.pool import WorkerPool
 from voxlint.runtime.progress import Progress
 from voxlint.runtime.worker import Lost
 from voxlint.source.checking.verdict import Verdict, verdict_on
@@ -23,8 +23,11 @@ def verdicts_on(pipelines: Sequence[SourcePipeline], options: CheckOptions) -> I
     load_checks(Run, Comparison)
     numbers = range(len(pipelines))
     chunks = [numbers[start : start + PIPELINES_A_CHUNK] for start in numbers[::PIPELINES_A_CHUNK]]
-    with Crew((pipelines, options), isolate=True, timeout=options.timeout) as crew, Progress(len(numbers)) as progress:
-        for pipeline, result in zip(pipelines, crew.on_cores(_check, (), chunks)):
+    with (
+        WorkerPool((pipelines, options), isolate=True, timeout=options.timeout) as pool,
+        Progress(len(numbers)) as progress,
+    ):
+        for pipeline, result in zip(pipelines, pool.on_cores(_check, (), chunks)):
             progress.advance()
             if isinstance(result, Lost):
                 result = Verdict(None, [(pipeline.place.location, f"its check {result.cause}")], False)

@@ -13,7 +13,7 @@ from voxlint.api.comparison import compare_pipelines
 from voxlint.api.pipeline import run_check
 from voxlint.checks import internal_error
 from voxlint.checks.catalog import Ignored
-from voxlint.data.steps import OF_THE_INPUT, StandIn, Unbuildable, differences, named_keys, planned_steps
+from voxlint.data.construction import OF_THE_INPUT, Unbuildable, UnbuiltStep, differences, named_keys, planned_steps
 from voxlint.engine.plan import PlanStep
 from voxlint.model.finding import SEVERITIES, Finding
 from voxlint.model.layout import Batching
@@ -162,7 +162,7 @@ class _Try:
         obstacles = [
             (place.location, f"{step.name}: {step.original.voxlint_unknown}")
             for step, place in zip(self._steps, self._places)
-            if isinstance(step.original, StandIn)
+            if isinstance(step.original, UnbuiltStep)
         ]
         report = replace(
             report,

@@ -12,7 +12,7 @@ from voxlint.api.datasets import check_dataset
 from voxlint.api.pipeline import run_check
 from voxlint.api.training import check_training
 from voxlint.api.training_report import NOT_GIVEN
-from voxlint.data.steps import planned_steps
+from voxlint.data.construction import planned_steps
 from voxlint.model.layout import Batching
 from voxlint.report.report import Report
 from voxlint.source.options import CheckOptions

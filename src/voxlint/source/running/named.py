@@ -21,8 +21,8 @@ from torch.utils.data import DataLoader, Dataset
 from voxlint.api.comparison import compare_pipelines
 from voxlint.api.datasets import check_dataset
 from voxlint.api.pipeline import run_check
+from voxlint.data.construction import differences, named_keys
 from voxlint.data.datalist import Purpose, purpose_of
-from voxlint.data.steps import differences, named_keys
 from voxlint.model.finding import SEVERITIES
 from voxlint.model.layout import Batching
 from voxlint.model.wording import quoted

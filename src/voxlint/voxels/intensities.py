@@ -9,12 +9,12 @@ import numpy as np
 
 from voxlint.engine.traits import Intensity
 
-FEW_GREYS = 10
+FEW_LEVELS = 10
 _FLAT = 0.1  # the share from which one value is a background
 _OUTLIERS = 0.002
 
 
-class Greys(NamedTuple):
+class IntensityChange(NamedTuple):
     """What a step does to one channel, in shares of its voxels. They leave out a flat background."""
 
     limits: tuple[float, float] = (nan, nan)  # the lowest and the highest value, where the step clips to it
@@ -24,7 +24,7 @@ class Greys(NamedTuple):
     wraps: bool = False
 
 
-def greys(given: np.ndarray, made: np.ndarray, does: Intensity) -> Greys:
+def intensity_change(given: np.ndarray, made: np.ndarray, does: Intensity) -> IntensityChange:
     """Compare a channel before and after a step. ``given`` and ``made`` are finite, and hold the same voxels."""
     ordered = np.sort(given)
     starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
@@ -33,14 +33,14 @@ def greys(given: np.ndarray, made: np.ndarray, does: Intensity) -> Greys:
     tissue = given != ordered[starts[commonest]] if is_flat else np.ones(len(given), bool)
     bottom, top = (_plateau(given, made, end, does) for end in (made.min(), made.max()))
     limits = (float(made.min()) if bottom.any() else nan, float(made.max()) if (top & ~bottom).any() else nan)
-    if len(starts) <= FEW_GREYS or not tissue.any():
-        return Greys(limits)
+    if len(starts) <= FEW_LEVELS or not tissue.any():
+        return IntensityChange(limits)
     outputs = np.sort(made[tissue])
     merged = bottom | top | _plateau(given, made, outputs[len(outputs) // 2], does)
     margin = int(_OUTLIERS / 2 * len(outputs))
     width = abs(does.output[1] - does.output[0]) if does.output else 0
     bulk = (float(outputs[-1 - margin]) - float(outputs[margin])) / width if width else 1.0
-    return Greys(limits, float(merged[tissue].mean()), float(top[tissue].mean()), bulk, _wraps(given, made))
+    return IntensityChange(limits, float(merged[tissue].mean()), float(top[tissue].mean()), bulk, _wraps(given, made))
 
 
 def _plateau(given: np.ndarray, made: np.ndarray, value: float, does: Intensity) -> np.ndarray:

@@ -17,7 +17,7 @@ import torch
 
 from voxlint.runtime import calls
 from voxlint.runtime.incidents import DEFAULT_TIMEOUT, NO_CASE, Incident, Incidents
-from voxlint.runtime.parcel import pack_job, unpack_job
+from voxlint.runtime.pickling import pack_job, unpack_job
 from voxlint.runtime.processes import can_fork
 from voxlint.runtime.serve import Task
 from voxlint.runtime.worker import TICK, Abandoned, Lost, Worker, WorkerFailed
@@ -35,8 +35,8 @@ def cores() -> int:
 
 def isolated(job: Callable[[], Result], timeout: float = DEFAULT_TIMEOUT) -> Result:
     """What ``job`` returns or raises in a worker. After a hang or a crash it starts again, with that call left out."""
-    with Crew(job, isolate=True, timeout=timeout) as crew:
-        return crew.call(_called)
+    with WorkerPool(job, isolate=True, timeout=timeout) as pool:
+        return pool.call(_called)
 
 
 def _called(job: Callable[[], object]) -> Any:
@@ -57,7 +57,7 @@ def _here(job: object, task: Task, is_wanted: Callable[[], bool] = lambda: True)
     calls.at_case(NO_CASE)
 
 
-class Crew(Generic[Job]):
+class WorkerPool(Generic[Job]):
     """Runs the tasks of one job. Where ``isolate`` is set, nothing of the job runs in the caller.
 
     The lead keeps the job, and whatever it has learnt, from one task to the next. It is this process where that is
@@ -70,7 +70,7 @@ class Crew(Generic[Job]):
         self._lead = Worker(job, self._incidents, timeout) if isolate and not calls.in_worker() else None
         self._exits = ExitStack()
 
-    def __enter__(self) -> Crew[Job]:
+    def __enter__(self) -> WorkerPool[Job]:
         if self._lead:
             self._exits.callback(self._lead.close)
         elif calls.in_worker():

@@ -42,7 +42,7 @@ class Unbuildable(Exception):
 
 
 @dataclass(eq=False)
-class StandIn:
+class UnbuiltStep:
     """Takes the place of a step that was not built."""
 
     voxlint_name: str
@@ -145,14 +145,14 @@ class Construction:
         return Unbuildable(WRONG)
 
 
-def stand_ins(value: object) -> Iterator[StandIn]:
-    if isinstance(value, StandIn):
+def unbuilt_steps(value: object) -> Iterator[UnbuiltStep]:
+    if isinstance(value, UnbuiltStep):
         yield value
     elif isinstance(value, dict):
-        yield from stand_ins(list(value.values()))
+        yield from unbuilt_steps(list(value.values()))
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from stand_ins(item)
+            yield from unbuilt_steps(item)
 
 
 def reason(error: BaseException) -> str:
