@@ -14,7 +14,7 @@ from PIL import Image
 from readers.reader_oracle import agrees, both_refuse, dicom, nifti, ramp, refused
 
 from voxlint.readers import FileReader, NotChecked
-from voxlint.runtime.crew import isolated
+from voxlint.runtime.pool import isolated
 
 
 class TextReader(ImageReader):
@@ -53,6 +53,15 @@ def test_own_reader_runs_on_a_copy(tmp_path):
     assert agrees(tmp_path / "a.txt", reader=reader).channel_dim == 0
     assert agrees(tmp_path / "a.nii", reader=reader).format == "nifti"
     both_refuse(tmp_path / "gone.txt", "does not exist", reader=reader)
+
+
+def test_a_reader_without_metadata_is_at_fault(tmp_path):
+    class Bare(TextReader):
+        def get_data(self, img):
+            return img, None
+
+    np.savetxt(tmp_path / "a.txt", ramp((2, 3)))
+    refused(tmp_path / "a.txt", "must return a dictionary of metadata", reader=Bare)
 
 
 def test_subclass_and_converter(tmp_path):

@@ -29,7 +29,7 @@ import monai.transforms as T
 import nibabel as nib
 import numpy as np
 import torch
-from voxlint import Spec, check_dataset, check_pipeline, check_training, compare_pipelines
+from voxlint import Spec, check_dataset, check_pipeline, check_program, check_training, compare_pipelines
 
 keys = ["image", "label"]
 pair = {"image": Spec((64, 64, 32)), "label": Spec((64, 64, 32), classes=(0, 1, 2))}
@@ -65,13 +65,15 @@ def series(folder, heights):
     return folder
 
 
-def run_program(*lines):  # as voxlint run does
-    from voxlint.source.options import CheckOptions
-    from voxlint.source.running.launch import Program, check_program
-
+def run_program(*lines):
     with open("train.py", "w") as file:
         print(*lines, sep="\\n", file=file)
-    return check_program(Program("train.py"), CheckOptions()).reports[0]
+    return check_program("train.py")
+
+
+def small_loader():
+    cases = [{"image": scan(f"ct_{n}"), "label": mask(f"seg_{n}")} for n in range(2)]
+    return monai.data.DataLoader(monai.data.Dataset(cases, load))
 
 
 def unet(out_channels=3, spatial_dims=3):

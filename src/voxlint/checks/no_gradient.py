@@ -3,7 +3,8 @@
 A softmax over one channel is constant, which is what remains of two when the background is dropped before it. A
 sigmoid with `include_background=False` leaves the first channel untrained, and an argmax then reads noise. It is a
 note where the post-processing and the metric never read that channel. A Dice term on an argmax changes the number
-that is logged, and trains nothing.
+that is logged, and trains nothing. A rehearsal also finds a gradient that is zero, never computed, or cleared before
+the step.
 
 Bad:
     check_training(loader(), unet(), monai.losses.DiceLoss(False, to_onehot_y=True, sigmoid=True))
@@ -20,6 +21,28 @@ from voxlint.model.finding import Finding
 from voxlint.model.wording import verb
 from voxlint.training.faults import NoGradient
 from voxlint.training.parts import Followed
+
+_OF_PROGRAMS = {
+    "zero": (
+        "the gradient that this loss gives {} is zero everywhere, so nothing is learnt",
+        "remove what has no slope between output and loss, such as rounding or nearest-neighbour sampling",
+    ),
+    "detached": ("this backward pass does not reach {}, so nothing is learnt", SOFT_SCORES),
+    "cleared": (
+        "the gradients of {} are cleared between the backward pass and this step, so nothing is learnt",
+        "call zero_grad() before the backward pass, or after the step",
+    ),
+    "no backward": (
+        "this step comes after no backward pass, so {} learns nothing",
+        "call backward() on the loss before the step",
+    ),
+}
+
+
+def finding(network: str, location: str, why: str = "zero") -> Finding:
+    """On a program's own loop."""
+    message, fix = _OF_PROGRAMS[why]
+    return Finding("no-gradient", "warning", (), None, (), message.format(network), fix, location=location)
 
 
 def find(followed: Followed) -> Iterator[Finding]:

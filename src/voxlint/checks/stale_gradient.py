@@ -5,13 +5,17 @@ several batches before one step are correct.
 
 Bad:
     def train():
-        for batch in list_of_batches:
+        network = unet()
+        optimiser = torch.optim.Adam(network.parameters())
+        for batch in small_loader():
             dice(network(batch["image"]), batch["label"]).backward()
             optimiser.step()
     check_program(train)
 Good:
     def train():
-        for batch in list_of_batches:
+        network = unet()
+        optimiser = torch.optim.Adam(network.parameters())
+        for batch in small_loader():
             optimiser.zero_grad()
             dice(network(batch["image"]), batch["label"]).backward()
             optimiser.step()

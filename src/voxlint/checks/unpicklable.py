@@ -25,7 +25,7 @@ from voxlint.analysis.datasets.loader import Loader
 from voxlint.model.finding import Finding
 from voxlint.runtime.calls import user_call
 from voxlint.runtime.errors import error_text, obstacle, require_theirs
-from voxlint.runtime.parcel import Unsent
+from voxlint.runtime.pickling import Unsent
 
 
 class Unsendable(NamedTuple):

@@ -1,12 +1,14 @@
 """The optimiser holds other weights than those of the network that is trained.
 
-That happens when a network or its last layer is built again after the optimiser, as for each fold. The loss is computed,
-and nothing is learnt. An optimiser that holds only a part of the network, as under a frozen encoder, is correct.
+That happens when a network or its last layer is built again after the optimiser, as for each fold. The loss is
+computed, and nothing is learnt. An optimiser that holds only a part of the network, as under a frozen encoder, is
+correct.
 
 Bad:
     def train():
+        optimiser = torch.optim.Adam(unet().parameters())
         network = unet()
-        for batch in list_of_batches:
+        for batch in small_loader():
             optimiser.zero_grad()
             dice(network(batch["image"]), batch["label"]).backward()
             optimiser.step()
@@ -15,7 +17,7 @@ Good:
     def train():
         network = unet()
         optimiser = torch.optim.Adam(network.parameters())
-        for batch in list_of_batches:
+        for batch in small_loader():
             optimiser.zero_grad()
             dice(network(batch["image"]), batch["label"]).backward()
             optimiser.step()
@@ -30,6 +32,8 @@ from voxlint.model.finding import Finding
 def finding(network: str, left: int, count: int, location: str) -> Finding:
     """``left`` of the network's ``count`` tensors of weights are in no optimiser."""
     which = "any" if left == count else f"the last {left:,}"
-    message = f"no optimiser holds {which} of the {count:,} weights of {network}; this one holds others that are not used"
+    message = (
+        f"no optimiser holds {which} of the {count:,} weights of {network}; this one holds others that are not used"
+    )
     fix = "make the optimiser from the network's parameters() after the network is built or changed"
     return Finding("untrained-weights", "warning", (), None, (), message, fix, location=location)

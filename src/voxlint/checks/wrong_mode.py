@@ -35,6 +35,6 @@ def finding(network: str, layers: Sequence[str], mode: Literal["training", "eval
         message = f"{network} is scored in training mode, which changes what its {listed(layers)} layers compute"
         fix = "call eval() on it before validation, and train() afterwards"
     else:
-        message = f"{network} is trained in evaluation mode after it was validated, so its {listed(layers)} layers stand still"
+        message = f"{network} stays in evaluation mode for training, so its {listed(layers)} layers stand still"
         fix = "call train() on it at the start of each epoch, and after each validation"
     return Finding("wrong-mode", "warning", (), None, (), message, fix, location=location)

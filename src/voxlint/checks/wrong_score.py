@@ -5,6 +5,9 @@ post-processing and metric. The right one must get the score of the label itself
 something. A score that the background alone brings near 1 is a note. Steps that look at a voxel's neighbours, such as
 `KeepLargestConnectedComponent`, are tried on real labels, which needs `voxels=True`.
 
+In a rehearsal it is the score that the program itself prints or logs. That must also be independent of earlier
+validations and of the order of the cases.
+
 Bad:
     post = T.Activations(softmax=True)
     check_training(loader(), unet(), dice, post_pred=post, metric=monai.metrics.DiceMetric())
@@ -18,16 +21,45 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from voxlint.checks._training import part_name, worded
-from voxlint.model.finding import Finding
+from voxlint.model.finding import Finding, Severity
 from voxlint.training.faults import WrongScore
 from voxlint.training.parts import Followed
 
 _DISCRETE = "make the prediction discrete in post_pred, by argmax or by a sigmoid and a threshold"
+_OF_PROGRAMS = {
+    "not best": (
+        "with a perfect network, this program prints {}",
+        "check the formula, and that prediction and label reach it discrete and in one form",
+    ),
+    "blind": (
+        "this program prints {} whether the network is right or wrong",
+        "check that each batch's score is added to it, and that it is computed from the network's output",
+    ),
+    "last batch": ("only the last batch counts towards {}", "add up the scores of all batches"),
+    "carried over": (
+        "with a perfect network, this program prints {} after a worse validation, and {} before it",
+        "reset the metric, or empty its list, at the start of each validation",
+    ),
+    "order": (
+        "with one batch wrong, this program prints {} if that comes first, and {} if it comes last",
+        "aggregate once after the loop; a mean of running means weighs the first cases most",
+    ),
+    "soft": (
+        "with a right but hesitant network, this program prints {} in place of {}",
+        "make the prediction discrete before it is scored, by argmax or by a sigmoid and a threshold of 0.5",
+    ),
+}
 
 
 def find(followed: Followed) -> Iterator[Finding]:
     for fault in followed.of_kind(WrongScore):
         yield worded(followed, fault, "wrong-score", *_wording(fault, part_name(followed, fault)))
+
+
+def finding(why: str, quoted: str, location: str, severity: Severity = "warning", other: str = "") -> Finding:
+    """On a score that a program shows. ``other`` is the number that it shows in the pass that it is compared with."""
+    message, fix = _OF_PROGRAMS[why]
+    return Finding("wrong-score", severity, (), None, (), message.format(quoted, other), fix, location=location)
 
 
 def _wording(fault: WrongScore, name: str) -> tuple[str, str]:

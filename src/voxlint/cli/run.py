@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from voxlint.report.merge import merged
-from dataclasses import replace
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from voxlint.cli import tell
@@ -12,6 +11,7 @@ from voxlint.cli.delivery import deliver, passes, require_writable
 from voxlint.cli.settings import settings_for
 from voxlint.cli.wording import with_flags
 from voxlint.report.formats import show
+from voxlint.report.merge import merged
 from voxlint.source.running.launch import PROGRAM_TIMEOUT, Program, rehearse
 
 

@@ -13,14 +13,14 @@ from voxlint.runtime.incidents import NO_CASE
 
 
 class Cache:
-    def __init__(self, witnesses: Sequence[Sample] = ()) -> None:
-        self.witnesses = witnesses
+    def __init__(self, sampled_cases: Sequence[Sample] = ()) -> None:
+        self.sampled_cases = sampled_cases
         self.check: int = 0  # with ``cases``, tells a worker where its calls belong
         self.cases: Mapping[int, int] = {}  # the number of each sample, by its identity
         self.history = History()  # the root of all histories, through which equal ones are shared
         self.steps: defaultdict[int, dict[Hashable, Any]] = defaultdict(dict)
 
     def begin(self, sample: Sample) -> None:
-        """Called for each trace, since a check may ask for any case again."""
+        """Tell the worker which case its next calls belong to. Each trace does, as a check may trace a case again."""
         if self.cases:
             at_case(self.cases.get(id(sample), NO_CASE), self.check)

@@ -1,4 +1,4 @@
-"""Between dictionary transforms and array transforms: rules describe the latter, and traces hold dictionaries."""
+"""Adapts between dictionary transforms and array transforms: rules describe the latter, and traces hold the former."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from typing import Any
 
 from monai.transforms import LazyTrait, Rand2DElastic, Transform
 
-from voxlint.runtime.copies import only_outputs, parts
+from voxlint.runtime.copies import only_outputs
 from voxlint.runtime.errors import call_out, theirs_suppressed
+from voxlint.runtime.reach import parts
 
 ARRAY_KEY = "image"  # the name of the one value in an array pipeline
 
@@ -64,13 +65,15 @@ def _applied(transform: Any, array: object) -> object:
 
 
 def _keyed(data: Mapping[Hashable, object], key: Hashable, output: object) -> object:
-    """A container maps its next step over a list or a tuple."""
+    """The dictionary with ``output`` under ``key``. A list or tuple gives one each, as containers map over those."""
     return [_keyed(data, key, item) for item in output] if isinstance(output, list | tuple) else {**data, key: output}
 
 
 def keys_of(transform: object) -> tuple[Hashable, ...]:
     keys = getattr(transform, "keys", ())
-    return tuple(keys) if isinstance(keys, tuple | list) else (keys,) if isinstance(keys, str) else ()
+    if isinstance(keys, tuple | list):
+        return tuple(keys)
+    return (keys,) if isinstance(keys, str) else ()
 
 
 def plain(item: Any) -> Any:
@@ -90,7 +93,8 @@ def plain(item: Any) -> Any:
     if Transform in kind.__mro__:
         # A pipeline that a step holds, to invert it, is known by the identity of its steps.
         fields = {name: held for name, held in vars(item).items() if name not in ("transform", "transforms")}
-        if (changed := plain(fields)) is not fields:
+        changed = plain(fields)
+        if changed is not fields:
             item = copy(item)
             vars(item).update(changed)
         return item
@@ -116,7 +120,8 @@ def unwrapped(transform: object, array_class: type | None) -> Any:
 def per_key(transform: object, array_transform: object, name: str, keys: Sequence[Hashable]) -> tuple[Any, ...]:
     """An argument for each key. A wrapper keeps those that may differ; the array transform keeps the rest."""
     if type(transform) is InStep:
-        return tuple(None if (own := _held(each, name)) is _ABSENT else plain(own) for each in transform.originals)
+        held = (_held(original, name) for original in transform.originals)
+        return tuple(None if entry is _ABSENT else plain(entry) for entry in held)
     entries = plain(getattr(transform, name, None))
     if isinstance(entries, tuple | list) and len(entries) == len(keys):
         return tuple(entries)
@@ -132,8 +137,10 @@ def _held(transform: object, name: str) -> object:
     if name in fields:
         return fields[name]
     for part in fields.values():
-        if callable(part) and Transform in type(part).__mro__ and (found := _held(part, name)) is not _ABSENT:
-            return found
+        if callable(part) and Transform in type(part).__mro__:
+            found = _held(part, name)
+            if found is not _ABSENT:
+                return found
     return _ABSENT
 
 
@@ -142,4 +149,6 @@ def stated_rank(transform: object) -> int | None:
     held = list(parts(transform))
     given = (vars(part).get(name) for part in held for name in _PER_AXIS)
     ranks = [len(argument) for argument in given if isinstance(argument, Sized) and len(argument) in (2, 3)]
-    return mode(ranks) if ranks else 2 if any(isinstance(part, Rand2DElastic) for part in held) else None
+    if ranks:
+        return mode(ranks)
+    return 2 if any(isinstance(part, Rand2DElastic) for part in held) else None

@@ -72,6 +72,7 @@ class Finding:
     by_luck: bool = False  # a note on cases that pass only by their place in the list
     is_gap: bool = False  # it says that something could not be checked, and so makes the report partial
     location: str = ""  # its line in the source, where it is not that of a step
+    source: str = field(default="", repr=False)  # the text of its line, in a rehearsal
     variant: str = ""  # which of its code's faults it is, where ``causes`` folds only some
 
     @property

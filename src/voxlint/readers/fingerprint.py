@@ -25,7 +25,8 @@ def fingerprint(array: np.ndarray, source: Source) -> bytes:
     sampled = volume[np.ix_(*[(ticks * size).astype(np.intp) for size in volume.shape])].astype(np.float64)
     sampled[~np.isfinite(sampled)] = 0
     means = sampled.reshape([blocks, _SAMPLED] * volume.ndim).mean(axis=tuple(range(1, 2 * volume.ndim, 2)))
-    if not (spread := means.std()) > 0:
+    spread = means.std()
+    if not spread > 0:
         return b""
     here = (_spots(volume.ndim) * (np.array(volume.shape)[:, None] - 1)).astype(np.intp)
     first, second = volume[tuple(here)], volume[(here[0] + 1, *here[1:])]
@@ -34,7 +35,7 @@ def fingerprint(array: np.ndarray, source: Source) -> bytes:
 
 
 def thumbnail_of(print_: bytes) -> np.ndarray:
-    """Of length 1, so that the product of two is their correlation."""
+    """A fingerprint's block means, as a vector of length 1, so that the product of two is their correlation."""
     means = np.frombuffer(print_[:-GRAIN], np.float16).astype(np.float32)
     return means / np.linalg.norm(means)
 
@@ -64,5 +65,5 @@ def _upright(array: np.ndarray, source: Source) -> np.ndarray:
 
 @cache
 def _spots(rank: int) -> np.ndarray:
-    """Spread over the middle of the field, where the patient is."""
+    """Fixed points, spread over the middle of the field, where the patient is."""
     return np.random.RandomState(0).uniform(0.15, 0.85, (rank, GRAIN))

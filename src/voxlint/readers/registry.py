@@ -28,14 +28,14 @@ class Format(Protocol):
     """
 
     def open_file(self, reader: ImageReader, path: str) -> object:
-        """Raises where ``reader.read`` would, after which MONAI may try another reader."""
+        """Open a file. Raises where ``reader.read`` would, after which MONAI may try another reader."""
 
     def describe(self, reader: ImageReader, path: str, opened: object, /) -> list[Part]:
-        """Raises where ``reader.get_data`` would, which is final."""
+        """Describe the arrays of an opened file. Raises where ``reader.get_data`` would, which is final."""
 
 
 def builtin_name(kind: type) -> str | None:
-    """``None`` for a user's reader, subclasses included."""
+    """The name of one of MONAI's readers; ``None`` for a user's reader, subclasses included."""
     return kind.__name__ if kind.__module__ == "monai.data.image_reader" and kind.__name__ in _MODULES else None
 
 

@@ -67,6 +67,7 @@ class ReportContent:
     location: str = ""  # where the pipeline is written, for findings that no step causes
     ignored: int = 0  # the number of findings that ``ignore`` hid
     shared_texts: Mapping[str, str] = field(default_factory=dict)  # for others' eyes; a finding holds its own
+    parts: Sequence[tuple[str, str]] = ()  # of a rehearsed program, each with what was checked of it, or why not
 
     def __post_init__(self) -> None:
         shared = dict(self.shared_texts)
@@ -93,6 +94,7 @@ class ReportContent:
             title=change(self.title),
             location=change(self.location),
             unchecked=[type(clause)(change(clause)) for clause in self.unchecked],
+            parts=[(part, change(said)) for part, said in self.parts],
             roles={key: Role(name, change(why)) for key, (name, why) in self.roles.items()},
             steps=[_retold(step, change) for step in self.steps],
         )

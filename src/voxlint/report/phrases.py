@@ -38,7 +38,9 @@ def tone(report: ReportContent) -> str:
 
 
 def coverage(report: ReportContent) -> list[tuple[str, str]]:
-    """The named lines under the headline of a partial report."""
+    """The named lines under the headline of a partial report, or of one on a program."""
+    if report.parts:
+        return [*report.parts, *(("could not check", gap) for gap in report.gaps)]
     if report.complete:
         return []
     steps = [step for step in report.steps if not step.part]

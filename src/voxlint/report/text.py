@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
 from voxlint.model.finding import Finding
-from voxlint.model.wording import inert
+from voxlint.model.wording import counted, inert
 from voxlint.report import output_values, phrases
 from voxlint.report.content import ReportContent
 from voxlint.report.rich_text import Text, cell_len
@@ -27,17 +27,35 @@ _STYLES = {
 
 
 def styled(report: ReportContent, width: int = WIDTH) -> Text:
-    blocks = [
-        _verdict(report, width),
+    blocks = _of_program(report, width) if report.parts else _of_pipeline(report, width)
+    for block in blocks:
+        for line in block:
+            line.rstrip()
+    return Text("\n\n").join(Text("\n").join(block) for block in blocks if block)
+
+
+def _of_pipeline(report: ReportContent, width: int) -> list[list[Text]]:
+    return [
+        [*_verdict(report, width, phrases.scope(report)), *_coverage(report, width)],
         *_tables(report, width),
         *(list(finding_lines(report, finding, width)) for finding in report.findings[: phrases.MOST_FINDINGS]),
         _wrapped("", phrases.overflow(report), width),
         list(_footer(report, width)),
     ]
-    for block in blocks:
-        for line in block:
-            line.rstrip()
-    return Text("\n\n").join(Text("\n").join(block) for block in blocks if block)
+
+
+def _of_program(report: ReportContent, width: int) -> list[list[Text]]:
+    """The findings come first, numbered. The table of steps is shown only where it marks an error or a warning."""
+    findings = report.findings[: phrases.MOST_FINDINGS]
+    is_in_table = any(finding.step is not None and finding.severity != "note" for finding in findings)
+    ignored = f"{counted(report.ignored, 'finding')} ignored" if report.ignored else ""
+    return [
+        _verdict(report, width, ignored),
+        *(list(finding_lines(report, finding, width, f"{number}. ")) for number, finding in enumerate(findings, 1)),
+        _wrapped("", phrases.overflow(report), width),
+        *(_tables(report, width) if is_in_table else ()),
+        _coverage(report, width),
+    ]
 
 
 def _wrapped(lead: str | Text, body: str, width: int, hang: int = 4, style: str = "") -> list[Text]:
@@ -52,24 +70,27 @@ def _wrapped(lead: str | Text, body: str, width: int, hang: int = 4, style: str 
     return lines if body else []
 
 
-def _verdict(report: ReportContent, width: int) -> list[Text]:
+def _verdict(report: ReportContent, width: int, scope: str) -> list[Text]:
     style = _STYLES[phrases.tone(report)]
     lead = Text.assemble((phrases.status(report), f"{style} reverse"), "  ")
     title = f"{report.title}: " if report.title else ""
-    body = f"{title}{phrases.tally(report.findings)}; {phrases.scope(report)}"
-    lines = _wrapped(lead, body, width, len(lead), "bold")
-    for name, clause in phrases.coverage(report):
-        lines += _wrapped(f"  {name}: ", clause, width)
-    return lines
+    body = "; ".join(filter(None, (f"{title}{phrases.tally(report.findings)}", scope)))
+    return _wrapped(lead, body, width, len(lead), "bold")
 
 
-def finding_lines(report: ReportContent, finding: Finding, width: int) -> Iterator[Text]:
-    lead = Text.assemble((phrases.label(finding), _STYLES[finding.severity]), "  ")
+def _coverage(report: ReportContent, width: int) -> list[Text]:
+    return [line for name, clause in phrases.coverage(report) for line in _wrapped(f"  {name}: ", clause, width)]
+
+
+def finding_lines(report: ReportContent, finding: Finding, width: int, number: str = "") -> Iterator[Text]:
+    lead = Text.assemble(number, (phrases.label(finding), _STYLES[finding.severity]), "  ")
     yield from _wrapped(lead, finding.message, width, style="bold")
     for detail in phrases.details(finding):
         yield from _wrapped("  ", detail, width)
     for name, remark in phrases.remarks(report, finding):
         yield from _wrapped(Text.assemble("  ", (f"{name}: ", "bold green" if name == "fix" else "")), remark, width)
+        if name == "at" and finding.source:
+            yield Text.assemble("    | ", _fitted(inert(finding.source), width - 6))
 
 
 def _footer(report: ReportContent, width: int) -> Iterator[Text]:

@@ -60,8 +60,9 @@ def foreground_boxes(context: Context, value: Value, cropper: CropForeground) ->
 
 
 def _found(context: Context, value: Value, cropper: CropForeground) -> list[Region]:
-    """From samples where they settle the box, and else from the whole image."""
-    for effort in Effort if prod(value.grid.usual) <= MOST_WHOLE else [Effort.SAMPLE]:
+    """The foreground's region: from samples where they settle it, and else from the whole image."""
+    efforts = list(Effort) if prod(value.grid.usual) <= MOST_WHOLE else [Effort.SAMPLE]
+    for effort in efforts:
         field = Flow(context, effort).field(context.before, source_key(context.step))
         if field is None or field.doubt & (Doubt.ROUGH | Doubt.DRAWN):
             continue
@@ -90,8 +91,8 @@ def _selected(field: Field, value: Value, cropper: CropForeground, effort: Effor
     if cropper.select_fn is is_positive:
         return Mapped([field], None, select)
     is_plain = not field.is_small and not minds_objects(select, field, len(value.spatial))
-    if is_plain and (found := learnt([field], None, select, len(value.spatial), effort)):
-        return found
+    if is_plain and (mapped := learnt([field], None, select, len(value.spatial), effort)):
+        return mapped
     return on_whole([field], None, select, "bool") if field.is_small or effort else None
 
 
@@ -110,7 +111,8 @@ def _with_margins(region: Region, size: Sequence[int], cropper: CropForeground) 
 
 
 def _really(context: Context, cropper: CropForeground) -> list[Box]:
-    if (image := really_given(context)) is None:
+    image = really_given(context)
+    if image is None:
         return []
     try:
         with user_call():

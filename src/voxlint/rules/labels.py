@@ -9,7 +9,7 @@ from monai.transforms import Transform
 from voxlint.engine.traits import Facts, Relabelling, Trait
 from voxlint.rules.dry_run import Behaviour
 from voxlint.rules.geometry import numbers
-from voxlint.rules.values import by_dry_run
+from voxlint.rules.same_grid import by_dry_run
 
 _ANY_AXES = Behaviour("relabel")
 _CHANNEL_FIRST = Behaviour("relabel", needs_channel=True)
@@ -24,7 +24,7 @@ def _register(
     *traits: Trait,
     options: tuple[str, ...] = (),
 ) -> None:
-    """``options`` are those that it looks for among its ``**kwargs``."""
+    """Register a dry run for steps on labels. ``options`` are those that they look for among their ``**kwargs``."""
 
     def facts(given: Transform) -> Facts:
         swallowed = tuple(name for name in given.kwargs if name not in options) if options else ()

@@ -49,7 +49,7 @@ from voxlint.rules.pad import fitted
 
 
 def _variants(context: Context) -> list[tuple[bool, bool]]:
-    """For each key, whether its mode is "area", and whether the affine records aligned corners."""
+    """A pair for each key: whether its mode is "area", and whether the affine records aligned corners."""
 
     def read() -> list[tuple[bool, bool]]:
         given = zip(context.step.per_key("mode"), context.step.per_key("align_corners"))
@@ -78,7 +78,10 @@ def _resized(
 
 
 def _stretch(old: Shape, new: Shape, trim: int) -> tuple[float, float]:
-    """``trim`` is 1 where the corners are aligned, so that the gaps between voxels count."""
+    """Bounds on how far the voxel size strays from the typical run's.
+
+    ``trim`` is 1 where the corners are aligned, so that the gaps between voxels count.
+    """
     pairs = [(o, n, (typical(o) - trim) / max(typical(n) - trim, 1)) for o, n in zip(old, new) if o != n]
     if not pairs:
         return RIGID

@@ -34,14 +34,15 @@ def remembered(ask: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
         question = (*arguments, *options.items())
         if question in answers:
             return answers[question]
-        remember(ask.__name__, question, found := ask(*arguments, **options))
+        found = ask(*arguments, **options)
+        remember(ask.__name__, question, found)
         return found
 
     return answer
 
 
 def take_new() -> Tables:
-    """Those since the last call."""
+    """The answers that were added since the last call."""
     counts = {name: len(table) - _handed_back.get(name, 0) for name, table in TABLES.items()}
     _handed_back.update({name: len(table) for name, table in TABLES.items()})
     return {name: dict(islice(reversed(TABLES[name].items()), count)) for name, count in counts.items() if count > 0}

@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from voxlint.runtime.board import Board
+from voxlint.runtime.audit import listen
 from voxlint.runtime.errors import SideEffect
+from voxlint.runtime.heartbeat import Heartbeat
 from voxlint.runtime.native_files import Access, redirect_native_files
 from voxlint.runtime.patches import Patches
 
@@ -22,7 +23,7 @@ _WRITES: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(("os.rename", "os.link", "_winapi.CopyFile2"), (0, 1)),
     "os.symlink": (1,),
 }
-_AUDITED = frozenset((*_WRITES, *LAUNCHES, *_CONNECTIONS))
+WRITES = tuple(_WRITES)
 
 
 def written_paths(event: str, arguments: tuple[Any, ...]) -> list[Any]:
@@ -43,8 +44,8 @@ def is_within(path: Any, folder: str) -> bool:
 
 
 class _WorkerGuard:
-    def __init__(self, scratch: Path, board: Board) -> None:
-        self._scratch, self._board = os.path.realpath(scratch), board
+    def __init__(self, scratch: Path, heartbeat: Heartbeat) -> None:
+        self._scratch, self._heartbeat = os.path.realpath(scratch), heartbeat
 
     def checked(self, path: Any, access: Access = "write") -> Any:
         if access == "write" and not is_within(path, self._scratch):
@@ -60,12 +61,12 @@ class _WorkerGuard:
             self.checked(path)
 
     def _refuse(self) -> None:
-        self._board.refused = True
+        self._heartbeat.refused = True
         raise SideEffect
 
 
-def start_guard(scratch: Path, board: Board) -> None:
+def start_guard(scratch: Path, heartbeat: Heartbeat) -> None:
     """Confine a worker to its scratch folder for good, since an audit hook cannot be removed."""
-    guard = _WorkerGuard(scratch, board)
-    sys.addaudithook(lambda event, arguments: guard.audit(event, arguments) if event in _AUDITED else None)
+    guard = _WorkerGuard(scratch, heartbeat)
+    listen((*WRITES, *LAUNCHES, *_CONNECTIONS), guard.audit)
     redirect_native_files(Patches(), guard.checked)

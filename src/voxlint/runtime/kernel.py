@@ -153,7 +153,7 @@ def restrict(scratch: Path, is_worker: bool = False) -> None:
 
 
 def refuse_network() -> None:
-    """Have the kernel refuse new sockets of the Internet to every thread of this process, and to all that they start."""
+    """Have the kernel refuse new network sockets to every thread of this process, and to all that they start."""
     if machine := _machine():
         allow, refuse = (_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _FAIL | errno.ENETDOWN)
         number = _CALLS["socket"].numbers[machine.column] or 0
@@ -192,7 +192,7 @@ def _filter(cut_off: Sequence[int]) -> int | None:
 
 
 def answer(listener: int, scratch: Path) -> tuple[bool, bytes] | None:
-    """In the supervisor: whether the worker's next attempt is refused, and the response for ``respond``."""
+    """Whether the supervisor refuses the worker's next attempt, and the response to pass to ``respond``."""
     request, machine = ctypes.create_string_buffer(_REQUEST.size), _machine()
     if machine is None or _libc().ioctl(listener, ctypes.c_ulong(_RECEIVE), request) < 0:
         return None

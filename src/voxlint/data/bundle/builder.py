@@ -21,8 +21,8 @@ from monai.utils import CompInitMode, ensure_tuple
 from voxlint.checks.broken_config import broken
 from voxlint.data.bundle.config import SEPARATOR, UNUSED, Config, children, class_name, references, written
 from voxlint.data.bundle.expressions import ConfigExpressions, no_networks, require_harmless
+from voxlint.data.construction import WRONG, Construction, Unbuildable, UnbuiltStep, reason, unbuilt_steps
 from voxlint.data.pins import Pin, pin_in
-from voxlint.data.steps import WRONG, Construction, StandIn, Unbuildable, reason, stand_ins
 from voxlint.model.finding import Finding
 from voxlint.model.privacy import private
 from voxlint.model.wording import quoted
@@ -37,6 +37,8 @@ _locator = cache(ComponentLocator)
 
 
 class ComponentBuilder:
+    """Builds the entries of one config, each once, and collects the faults in them."""
+
     def __init__(self, config: Config) -> None:
         self.config = config
         self.defects: list[tuple[str, Finding]] = []  # with the id of the entry at fault
@@ -96,7 +98,7 @@ class ComponentBuilder:
             except Unbuildable as error:
                 if not is_pipeline:
                     raise
-                value = self._values[child_id] = StandIn(class_name(child) or "an expression", str(error))
+                value = self._values[child_id] = UnbuiltStep(class_name(child) or "an expression", str(error))
             if value is not None or not class_name(child):  # MONAI leaves out disabled components
                 yield key, value
 
@@ -104,44 +106,42 @@ class ComponentBuilder:
         if name in self.config.nodes:
             return self._value(name)
         near = get_close_matches(name, [known for known in self.config.nodes if known != config_id], 1, 0.85)
-        fix = (
-            f"did you mean '@{written(near[0])}'?" if near else "define it, or check the config with the one that does"
-        )
+        fix = "define it, or check the config with the one that does"
+        if near:
+            fix = f"did you mean '@{written(near[0])}'?"
         self._report(config_id, broken(f"'@{written(name)}' is not defined", fix))
         raise Unbuildable(WRONG)
 
     def _expression(self, config_id: str, text: str, values: dict[str, Any]) -> Any:
         for value in values.values():
-            for stand_in in stand_ins(value):
-                if "lambda" in text or (stand_in is value and not stand_in.keys):
-                    raise Unbuildable(stand_in.voxlint_unknown)
+            for unbuilt in unbuilt_steps(value):
+                if "lambda" in text or (unbuilt is value and not unbuilt.keys):
+                    raise Unbuildable(unbuilt.voxlint_unknown)
         try:
             with self._calling(config_id):
                 return self._expressions.evaluate(text, values)
         except (Exception, SystemExit) as error:
             require_theirs(error)
-            for stand_in in stand_ins(values):
-                raise Unbuildable(stand_in.voxlint_unknown) from None
+            for unbuilt in unbuilt_steps(values):
+                raise Unbuildable(unbuilt.voxlint_unknown) from None
             no_such_name = isinstance(error, AttributeError) and isinstance(error.obj, ModuleType)
             if not no_such_name and not isinstance(error, SyntaxError | NameError):
                 raise Unbuildable(reason(error)) from None
             message = f"the expression {private(f'{written(text):.80} ')}fails"
-            self._report(
-                config_id,
-                broken(
-                    message, "correct it, or add the $import that it needs; each binds one name only", error_text(error)
-                ),
-            )
+            fix = "correct it, or add the $import that it needs; each binds one name only"
+            self._report(config_id, broken(message, fix, error_text(error)))
             raise Unbuildable(WRONG) from None
 
     def _step(self, config_id: str, node: dict[str, Any]) -> Any:
         try:
             disabled = self._value(f"{config_id}{SEPARATOR}_disabled_") if "_disabled_" in node else False
-            if disabled.strip().lower() == "true" if isinstance(disabled, str) else disabled:
+            if isinstance(disabled, str):
+                disabled = disabled.strip().lower() == "true"
+            if disabled:
                 return None
             return self._component(config_id, node)
         except Unbuildable as error:
-            return StandIn(class_name(node), str(error), self.keys_of(config_id))
+            return UnbuiltStep(class_name(node), str(error), self.keys_of(config_id))
 
     def keys_of(self, config_id: str) -> tuple[Hashable, ...]:
         keys_id = f"{config_id}{SEPARATOR}keys"
@@ -153,7 +153,8 @@ class ComponentBuilder:
     def _component(self, config_id: str, node: dict[str, Any]) -> Any:
         name = class_name(node)
         mode = self._value(f"{config_id}{SEPARATOR}_mode_") if "_mode_" in node else "default"
-        if mode not in (modes := [known.value for known in CompInitMode]):
+        modes = [known.value for known in CompInitMode]
+        if mode not in modes:
             fix = "write 'callable'" if mode == "partial" else f"MONAI knows {quoted(modes)}"
             self._report(config_id, broken(f"{name} has a _mode_ that MONAI {monai.__version__} does not know", fix))
             raise Unbuildable(WRONG)
@@ -166,14 +167,12 @@ class ComponentBuilder:
         construction = Construction(name, crc32(config_id.encode()), pin=self._pin)
         try:
             if callee is None:
-                module, advice = (
-                    str(node["_target_"]).rpartition(".")[0],
-                    "give its full path, such as scripts.module.Class",
-                )
+                module = str(node["_target_"]).rpartition(".")[0]
+                advice = "give its full path, such as scripts.module.Class"
                 callee, arguments = construction.replaced(module, arguments, advice)
             if not (isinstance(callee, type) and issubclass(callee, monai.transforms.Compose)):
-                for stand_in in stand_ins(list(arguments.values())):
-                    raise Unbuildable(stand_in.voxlint_unknown)
+                for unbuilt in unbuilt_steps(list(arguments.values())):
+                    raise Unbuildable(unbuilt.voxlint_unknown)
             if node.get("device") is not None:
                 arguments["device"] = "cpu"
             if not callable(callee):
@@ -210,7 +209,7 @@ class ComponentBuilder:
 
 
 def _pin_of(config: Config) -> Pin | None:
-    """That of the bundle's folder, or of the repository that holds it."""
+    """The pin of the bundle's folder, or of the repository that holds it."""
     root = config.nodes.get("bundle_root")
     if not (isinstance(root, str) and config.layers[0].name):
         return None

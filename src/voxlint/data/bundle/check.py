@@ -27,8 +27,8 @@ from voxlint.data.bundle.config import SEPARATOR, Config, Layer, class_name, wit
 from voxlint.data.bundle.engines import Engine, engine_of
 from voxlint.data.bundle.files import Bundle, merged, open_bundle, split_target
 from voxlint.data.bundle.pipelines import Pipeline, at_section, find_pipelines, loads_files
+from voxlint.data.construction import OF_THE_INPUT, Unbuildable, UnbuiltStep, differences, named_keys
 from voxlint.data.datalist import DataList
-from voxlint.data.steps import OF_THE_INPUT, StandIn, Unbuildable, differences, named_keys
 from voxlint.engine.plan import flatten
 from voxlint.engine.wrappers import ARRAY_KEY
 from voxlint.model.finding import SEVERITIES, Finding, Gap, PipelineWarning
@@ -37,9 +37,9 @@ from voxlint.model.privacy import private
 from voxlint.model.wording import quoted
 from voxlint.report.assemble import assemble
 from voxlint.report.report import Report
-from voxlint.runtime.crew import isolated
 from voxlint.runtime.importing import importable
 from voxlint.runtime.incidents import DEFAULT_TIMEOUT
+from voxlint.runtime.pool import isolated
 from voxlint.trace.dataset_pipeline import takes_arrays
 from voxlint.training.inversion import StepTracing
 from voxlint.training.loading import Loading
@@ -50,6 +50,8 @@ _FILE_LISTS = ("Dataset", "CacheDataset", "PersistentDataset", "SmartCacheDatase
 
 @dataclass(frozen=True)
 class Built:
+    """One of a config's pipelines, with the transform and the batching that were built for it."""
+
     pipeline: Pipeline
     builder: ComponentBuilder
     transform: Any
@@ -71,7 +73,7 @@ class Built:
 
     @property
     def form(self) -> tuple[bool, bool]:
-        """Equal for pipelines that can be compared."""
+        """What two pipelines must agree in to be compared."""
         return self.takes_arrays, self.pipeline.of_labels
 
     def samples(self, data: DataList | None) -> list[object] | None:
@@ -136,7 +138,8 @@ def _reports(
         checker = _Checker(everything, data, keys, labels, Ignored(ignore), voxels, timeout)
         reports: list[Report] = []
         for built in sorted(chosen, key=lambda built: (not built.traced, built.pipeline.purpose != "training")):
-            if (report := checker.report(built, always=bool(section) and not reports)) is not None:
+            report = checker.report(built, always=bool(section) and not reports)
+            if report is not None:
                 reports.append(packed(report))
     if not reports:
         raise ValueError(unreadable[0] if unreadable else _nothing_found(name, section, configs))
@@ -262,18 +265,18 @@ def _build(pipeline: Pipeline, builder: ComponentBuilder, batch_size: int | None
     try:
         transform = builder.build(pipeline.id)
     except Unbuildable as error:
-        transform = StandIn(name, str(error))
+        transform = UnbuiltStep(name, str(error))
     if transform is None or transform == []:
         return None
     if not pipeline.traced:
         why = "its input is made by a network or a data set, which a check does not run"
-        return Built(pipeline, builder, StandIn(name, why), Batching(1), traced=False)
+        return Built(pipeline, builder, UnbuiltStep(name, why), Batching(1), traced=False)
     names = [getattr(step, "voxlint_name", type(step).__name__) for step in flatten(transform)]
     items = class_name(nodes.get(pipeline.dataset))
     source = pipeline.config.needs(f"{pipeline.dataset}{SEPARATOR}data")
     lists_files = items in _FILE_LISTS and not any("Dataset" in class_name(nodes[needed]) for needed in source)
     loads = lists_files or any(map(loads_files, names))
-    unchecked = ("whether the masks stay aligned with their images",) * pipeline.of_labels
+    unchecked = ("whether the masks stay aligned with their images",) if pipeline.of_labels else ()
     try:
         if not loads and batch_size is None:
             raise Unbuildable("the keys, axes and sizes of the items are up to the data set")
@@ -287,7 +290,7 @@ def _batching(pipeline: Pipeline, builder: ComponentBuilder, batch_size: int | N
 
     def argument(name: str) -> Any:
         value = builder.build(f"{pipeline.loader}{SEPARATOR}{name}") if name in loader else None
-        if isinstance(value, StandIn):
+        if isinstance(value, UnbuiltStep):
             raise Unbuildable(f"its {name} was not built")
         return value
 
@@ -335,8 +338,8 @@ def _compared(
 
 
 def _where_labels_are_unused(finding: Finding, report: Report) -> Finding:
-    """Classes may differ from those of training where no metric takes them for the network's channels."""
-    roles = {role.name if (role := report.roles.get(key)) else None for key in finding.keys}
+    """The finding, as a note if it is about classes. They may differ from training's where no metric reads them."""
+    roles = {report.roles[key].name if key in report.roles else None for key in finding.keys}
     is_of_labels = finding.code == "preprocessing-mismatch" and roles == {"label"}
     return replace(finding, severity="note") if is_of_labels else finding
 

@@ -15,6 +15,8 @@ _CONTAINERS = ("Compose", "OneOf", "SomeOf", "RandomOrder")
 
 @dataclass(frozen=True)
 class Pipeline:
+    """A pipeline in a config, by its id and by those of its data set and its loader."""
+
     config: Config
     id: str
     dataset: str = ""
@@ -88,7 +90,8 @@ def at_section(config: Config, section: str) -> Pipeline | None:
 
 
 def _is_loader(node: object) -> bool:
-    if not isinstance(node, dict) or not (name := class_name(node)):
+    name = class_name(node)
+    if not isinstance(node, dict) or not name:
         return False
     return "dataset" in node and ("Loader" in name or "batch_size" in node)
 

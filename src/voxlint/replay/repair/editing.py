@@ -14,12 +14,12 @@ from voxlint.analysis.fixes.per_key import per_key_arguments
 from voxlint.engine.plan import Container, Plan, PlanStep
 from voxlint.model.edits import Arguments, Change, CopyAffine, Edit, Insert, Override, Twin
 from voxlint.replay.repair.copying import working_copy
-from voxlint.runtime.copies import parts
 from voxlint.runtime.errors import call_out
+from voxlint.runtime.reach import parts
 
 
 def identities(pipeline: object) -> set[int]:
-    """Of its steps and containers."""
+    """The ``id`` of each step and container of a pipeline."""
     plan = Plan(pipeline, lambda _: None)
     return {id(part) for step in plan.steps for part in _touched(plan, step)}
 
@@ -89,7 +89,7 @@ class Draft:
 
 
 def _set(transform: object, keys: tuple[Hashable, ...], arguments: Arguments) -> None:
-    """As in a constructor, an argument that is not a tuple holds for all keys."""
+    """Give a step new keys and arguments. As in a constructor, an argument that is not a tuple holds for all keys."""
     per_key = {
         name: entries if len(entries) == len(keys) else entries[:1] * len(keys)
         for name, entries in per_key_arguments(transform).items()

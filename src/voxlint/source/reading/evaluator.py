@@ -8,10 +8,10 @@ import os
 from contextlib import suppress
 
 from voxlint.source.files import SourceFile
+from voxlint.source.reading.code_path import CodePath
 from voxlint.source.reading.expressions import OutOfSteps
 from voxlint.source.reading.libraries import Parser, library_result, parser_result
-from voxlint.source.reading.path import CodePath
-from voxlint.source.reading.plain import call_builtin, call_method
+from voxlint.source.reading.operations import call_builtin, call_method
 from voxlint.source.reading.project import Project, is_module
 from voxlint.source.reading.statements import Statements
 from voxlint.source.reading.terms import (
@@ -40,6 +40,8 @@ DEEPEST = 12  # calls within calls
 
 
 class Evaluator(Statements):
+    """Evaluates a project's code along one path, and records the pipelines and loaders that it makes."""
+
     def __init__(self, project: Project, path: CodePath) -> None:
         self.project, self.path, self.steps_left = project, path, MOST_STEPS
         self.defined = {}
@@ -70,9 +72,10 @@ class Evaluator(Statements):
         for star in stars[::-1]:
             if isinstance(star, Imported):
                 libraries.append(star)
-            elif (file := self.project.file_of(star.stem)) and name in (source := self.module(file)).names:
-                return self.lookup(name, source)
-            elif file:
+            elif file := self.project.file_of(star.stem):
+                source = self.module(file)
+                if name in source.names:
+                    return self.lookup(name, source)
                 stars += [each for each in source.stars if each not in stars]
         if len(stars) > sum(len(each.stars) for each in scope.chain()):
             return self.lookup(name, Bindings(scope.file, stars=stars))
@@ -84,7 +87,8 @@ class Evaluator(Statements):
     def _resolved(self, module: Module) -> Term:
         if not module.member:
             return module
-        if is_module(inner := os.path.join(module.stem, module.member)) and not os.path.isfile(f"{module.stem}.py"):
+        inner = os.path.join(module.stem, module.member)
+        if is_module(inner) and not os.path.isfile(f"{module.stem}.py"):
             file = self.project.file_of(module.stem)
             held = self.module(file).names.get(module.member, module) if file else module
             if held == module:
@@ -118,7 +122,9 @@ class Evaluator(Statements):
         if isinstance(owner, Instance) and (name in owner.attributes or name == "__dict__"):
             return owner.attributes.get(name, owner.attributes)
         instance = owner.instance if isinstance(owner, Super) else owner
-        kind = instance if isinstance(instance, Class) else instance.call.callee if instance.call else None
+        kind: Term = instance
+        if not isinstance(instance, Class):
+            kind = instance.call.callee if instance.call else None
         try:
             if kind is None:
                 raise KeyError(name)
@@ -136,8 +142,10 @@ class Evaluator(Statements):
 
     def call(self, callee: Term, args: list[Term], kwargs: dict[str, Term], node: ast.Call, scope: Bindings) -> Term:
         self.reached.add(node)
-        if isinstance(callee, Instance) and isinstance(method := self._member(callee, "__call__"), Bound):
-            callee = method if method.function.scope.file in self.project.sites else callee
+        if isinstance(callee, Instance):
+            method = self._member(callee, "__call__")
+            if isinstance(method, Bound) and method.function.scope.file in self.project.sites:
+                callee = method
         if isinstance(callee, Bound):
             return self.enter(callee.function, [callee.receiver, *args], kwargs)
         if isinstance(callee, Function):
@@ -152,6 +160,10 @@ class Evaluator(Statements):
             return args[0]
         if isinstance(callee, Unknown):
             return Unknown(f"{callee.name}({', '.join(map(describe, args[:2]))})")
+        return self._record(callee, args, kwargs, node, scope)
+
+    def _record(self, callee: Term, args: list[Term], kwargs: dict[str, Term], node: ast.Call, scope: Bindings) -> Term:
+        """Record a call of a class or of a library, and follow the few whose result bears on a pipeline."""
         call = Call(callee, snapshot(args), snapshot(kwargs))
         if call.kind[:1].isupper() or isinstance(callee, Class):
             call.place = scope.file.place(node)
@@ -167,8 +179,8 @@ class Evaluator(Statements):
             parts = args if callee.last == "chain" else self.items(call.argument(0, ""))
             return [item for part in parts for item in self.items(part)]
         elif callee.last == "Fire" or (callee.name.startswith("torch.") and callee.last == "spawn"):
-            started = call.argument(0, "fn")
-            if isinstance(started, Function) and isinstance(given := kwargs.get("args"), tuple):
+            started, given = call.argument(0, "fn"), kwargs.get("args")
+            if isinstance(started, Function) and isinstance(given, tuple):
                 return self.enter(started, [0, *given], {})
         return library_result(call, self.project.folders(scope.file))
 
@@ -194,10 +206,8 @@ class Evaluator(Statements):
         self, name: str, args: list[Term], kwargs: dict[str, Term], node: ast.Call, scope: Bindings
     ) -> Term:
         first = args[0] if args else None
-        if name == "super" and scope.function and scope.function.owner:
-            frame = next(each for each in scope.chain() if not each.parent or each.parent.function != scope.function)
-            if isinstance(receiver := next(iter(frame.names.values()), None), Instance):
-                return Super(receiver, scope.function.owner)
+        if name == "super" and (found := _super_in(scope)):
+            return found
         if name == "vars" and isinstance(first, Instance):
             return first.attributes
         if name == "sum" and len(args) == 2 and isinstance(args[1], list):
@@ -207,15 +217,22 @@ class Evaluator(Statements):
         if name == "filter" and len(args) == 2 and first is None and not isinstance(args[1], OPAQUE):
             return [item for item in self.items(args[1]) if self.path.truth(item)]
         if name in ("getattr", "hasattr", "setattr") and len(args) > 1 and isinstance(args[1], str):
-            if name == "setattr":
-                return self.store(first, args[1], args[-1])
-            found = self.attribute(first, args[1])
-            return found if name == "getattr" else found if isinstance(found, Unknown | Member | Imported) else True
+            return self._call_on_attribute(name, first, args[1], args[-1])
         return call_builtin(name, args, kwargs)
+
+    def _call_on_attribute(self, builtin: str, owner: Term, name: str, value: Term) -> Term:
+        """``getattr``, ``hasattr`` or ``setattr``, of which only the last uses ``value``."""
+        if builtin == "setattr":
+            return self.store(owner, name, value)
+        found = self.attribute(owner, name)
+        if builtin == "getattr" or isinstance(found, Unknown | Member | Imported):
+            return found
+        return True
 
     def instantiate(self, kind: Class, call: Call, given: bool = True) -> Instance:
         instance = self.instances[kind] = Instance("self", call)
-        if isinstance(initialiser := self._member(instance, "__init__"), Bound):
+        initialiser = self._member(instance, "__init__")
+        if isinstance(initialiser, Bound):
             self.enter(initialiser.function, [instance, *call.args], call.kwargs, given)
         elif fields := _fields(kind):
             instance.attributes.update(dict(zip(fields, call.args)), **call.kwargs)
@@ -275,8 +292,17 @@ class Evaluator(Statements):
             scope.names[form.kwarg.arg] = kwargs
 
 
+def _super_in(scope: Bindings) -> Super | None:
+    """What ``super()`` gives in a method whose receiver is known."""
+    if not (scope.function and scope.function.owner):
+        return None
+    frame = next(each for each in scope.chain() if not each.parent or each.parent.function != scope.function)
+    receiver = next(iter(frame.names.values()), None)
+    return Super(receiver, scope.function.owner) if isinstance(receiver, Instance) else None
+
+
 def _fields(kind: Class) -> list[str]:
-    """Those of a data class or the like."""
+    """The fields of a data class or the like."""
     classes = [each for each in kind.lineage() if isinstance(each, Class)]
     statements = (statement for each in reversed(classes) for statement in each.node.body)
     return list(dict.fromkeys(last_name(each.target) for each in statements if isinstance(each, ast.AnnAssign)))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from voxlint.source.reading.plain import call_builtin
+from voxlint.source.reading.operations import call_builtin
 from voxlint.source.reading.terms import Call, Imported, Instance, Member, Term, Unknown, snapshot
 
 LARGEST_CONFIG = 200_000  # bytes
@@ -61,7 +61,9 @@ def _path(term: Term) -> Path | None:
     """The file that a path, an open file or its text stands for."""
     if isinstance(term, Member):
         owner = _path(term.owner)
-        return owner and (owner.parent if term.name == "parent" else owner if term.name in _SAME_FILE else None)
+        if owner and term.name == "parent":
+            return owner.parent
+        return owner if term.name in _SAME_FILE else None
     if not isinstance(term, Call):
         return Path(term) if isinstance(term, str) else None
     if isinstance(term.callee, Member):
@@ -75,9 +77,12 @@ def _path(term: Term) -> Path | None:
 
 
 def _config(name: Path | None, folders: list[Path]) -> Term:
+    if name is None:
+        return Unknown("config")
     for folder in folders:
+        path = folder / name
         try:
-            if name and (path := folder / name).is_file() and path.stat().st_size <= LARGEST_CONFIG:
+            if path.is_file() and path.stat().st_size <= LARGEST_CONFIG:
                 text = path.read_text(encoding="utf-8")
                 return _without_references(json.loads(text) if path.suffix == ".json" else yaml.safe_load(text))
         except (OSError, ValueError, yaml.YAMLError):
@@ -86,7 +91,7 @@ def _config(name: Path | None, folders: list[Path]) -> Term:
 
 
 def _without_references(value: Term) -> Term:
-    """Config systems fill in such strings as ``${size}`` and ``@size``."""
+    """A config with unknowns for the strings that config systems fill in, such as ``${size}`` and ``@size``."""
     if isinstance(value, list):
         return list(map(_without_references, value))
     if isinstance(value, dict):

@@ -7,9 +7,9 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from voxlint.source.reading.code_path import exits_early, gives_up
 from voxlint.source.reading.expressions import Expressions
-from voxlint.source.reading.path import gives_up, leaves
-from voxlint.source.reading.plain import call_method, operate
+from voxlint.source.reading.operations import call_method, operate
 from voxlint.source.reading.project import Project
 from voxlint.source.reading.terms import Bindings, Class, Function, Imported, Module, Term, Unknown, describe
 
@@ -24,6 +24,8 @@ class Exit(NamedTuple):
 
 
 class Statements(Expressions):
+    """The part of the evaluator for statements. Each kind of node has a method ``_run_<its name>``."""
+
     project: Project
 
     def run(self, block: Sequence[ast.stmt], scope: Bindings) -> Exit | None:
@@ -55,10 +57,10 @@ class Statements(Expressions):
 
     def _run_delete(self, node: ast.Delete, scope: Bindings) -> None:
         for target in node.targets:
-            if isinstance(target, ast.Subscript) and isinstance(
-                held := self.evaluate(target.value, scope), list | dict
-            ):
-                call_method(held, "__delitem__", [self.evaluate(target.slice, scope)], {})
+            if isinstance(target, ast.Subscript):
+                held = self.evaluate(target.value, scope)
+                if isinstance(held, list | dict):
+                    call_method(held, "__delitem__", [self.evaluate(target.slice, scope)], {})
 
     def _run_return(self, node: ast.Return, scope: Bindings) -> Exit:
         return Exit(ast.Return, node.value and self.evaluate(node.value, scope))
@@ -80,7 +82,7 @@ class Statements(Expressions):
         sides = (node.body, node.orelse)
         wanted = [self.path.holds_goal(side, scope.file) for side in sides]
         if self.path.heads_for_goal(node, scope.function.node if scope.function else None, scope.file):
-            wanted = [leaves(side) for side in reversed(sides)]
+            wanted = [exits_early(side) for side in reversed(sides)]
         failing = [gives_up(side) for side in sides]
         need = wanted[0] if wanted[0] != wanted[1] else None
         taken = self.branch(node, scope, need, failing[1] if failing[0] != failing[1] else None)
@@ -101,17 +103,19 @@ class Statements(Expressions):
     def _run_for(self, node: ast.For | ast.While, scope: Bindings) -> Exit | None:
         source = self.evaluate(node.iter, scope) if isinstance(node, ast.For) else Unknown("a round")
         unknown = Unknown(f"*{describe(source)}")
-        items = self.items(source) or [unknown] * self.path.holds_goal(node.body, scope.file)
+        items = self.items(source)
+        if not items and self.path.holds_goal(node.body, scope.file):
+            items = [unknown]
         # A long count, such as that of the epochs, makes nothing new after its first round.
         floor = self.steps_left - STEPS_OF_A_LOOP // (5 if isinstance(source, range) else 1)
         for item in items:
-            tired = self.steps_left < floor
+            is_last = self.steps_left < floor
             if isinstance(node, ast.For):
-                self.assign(node.target, unknown if tired else item, scope)
+                self.assign(node.target, unknown if is_last else item, scope)
             left = self.run(node.body, scope)
             if left and left.by is not ast.Continue:
                 return None if left.by is ast.Break else left
-            if tired:
+            if is_last:
                 break
         return self.run(node.orelse, scope)
 

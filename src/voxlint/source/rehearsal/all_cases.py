@@ -1,11 +1,11 @@
-"""Checks every case and draw of a rehearsed program's loaders, and tries each on the network as the program feeds it."""
+"""Checks every case and draw of a rehearsed program's loaders, and tries each on the network."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from monai.transforms import Compose
@@ -16,7 +16,7 @@ from voxlint.api.datasets import check_dataset
 from voxlint.api.pipeline import run_check
 from voxlint.api.training import check_training
 from voxlint.api.training_report import NOT_GIVEN
-from voxlint.data.steps import planned_steps
+from voxlint.data.construction import planned_steps
 from voxlint.model.finding import Finding
 from voxlint.model.layout import Batching
 from voxlint.report.report import Report
@@ -94,7 +94,9 @@ class AllCases:
 
     def _all(self) -> Iterator[Report]:
         training, evaluation = self._fed()
-        pairs = [(_latest_before(each, training), each) for each in evaluation] if training else []
+        pairs: list[tuple[Fed, Fed | None]] = (
+            [(_latest_before(each, training), each) for each in evaluation] if training else []
+        )
         pairs += [(each, None) for each in training if not any(each is first for first, _ in pairs)]
         for trained, evaluated in pairs[:MOST_PAIRS]:
             yield from self._together(trained, evaluated)
@@ -137,14 +139,15 @@ class AllCases:
         parts: dict[str, Any] = {"val_loader": loaders[1]} if len(feds) > 1 else {}
         with ExitStack() as exits:
             if with_network:
-                model, hook = trained.network.module, _AsFed(trained.feeding)
+                model, hook = trained.network.module, cast(Any, _AsFed(trained.feeding))
                 exits.enter_context(model.register_forward_pre_hook(hook, with_kwargs=True))
                 parts.update(model=model, inferer=feds[-1].feeding.inferer if len(feds) > 1 else None)
                 parts.update(self._entries(trained), loss=self._failed_loss(trained))
             try:
                 report = check_training(trained.loader, **parts, **self._options)
             except ValueError:  # the batch's entries were traced under other names
-                report = check_training(trained.loader, **parts | {"image": None, "label": None}, **self._options)
+                parts.update(image=None, label=None)
+                report = check_training(trained.loader, **parts, **self._options)
         findings = [each for each in report.findings if not self._is_refuted(each, report, feds)]
         unchecked = [clause for clause in report.unchecked if not clause.endswith(NOT_GIVEN)]
         yield self._titled(replace(report, findings=findings, unchecked=unchecked), loaders)
@@ -170,7 +173,9 @@ class AllCases:
         if finding.code == "class-without-output":  # the loop may map the classes, and its loss is judged on those
             objectives = self._rehearsal.losses.objectives.values()
             return not any(each.recording and each.recording.aim.target.is_plain for each in objectives)
-        in_validation = report.steps[finding.step].split == "validation" or "evaluation" in report.steps[finding.step].arguments
+        in_validation = (
+            report.steps[finding.step].split == "validation" or "evaluation" in report.steps[finding.step].arguments
+        )
         fed = feds[-1] if in_validation else feds[0]
         return bool(finding.raises and finding.of_pipeline and fed.asked.answers and not fed.asked.is_open)
 

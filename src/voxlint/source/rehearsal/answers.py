@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import log, prod
@@ -55,7 +55,7 @@ class Target:
             return True
         if not self.space:
             return False
-        return self.is_named_label and (self._is_whole or 0 <= self.voxels.min() <= self.voxels.max() <= 1)
+        return self.is_named_label and (self._is_whole or bool(0 <= self.voxels.min() <= self.voxels.max() <= 1))
 
     @cached_property
     def _table(self) -> torch.Tensor:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from traceback import walk_tb
 import linecache
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from traceback import walk_tb
 from typing import NamedTuple
 
 from voxlint.checks import internal_error, program_raises, unloaded_checkpoint
@@ -22,7 +21,9 @@ from voxlint.source.running.limits import DiskLimits
 from voxlint.source.running.origins import own_frames
 
 _OF_A_GPU = re.compile(r"(?i)cuda|gpu|nvidia|nccl|cupy|apex|\bcpu\b|_cpu|\bhalf\b|\bmeta\b(?!\W*dict)|float16")
-_OF_A_LAUNCHER = re.compile(r"\b((LOCAL_)?RANK|WORLD_SIZE|MASTER_ADDR|SLURM_\w+)\b|process group|not been used in the graph")
+_OF_A_LAUNCHER = re.compile(
+    r"\b((LOCAL_)?RANK|WORLD_SIZE|MASTER_ADDR|SLURM_\w+)\b|process group|not been used in the graph"
+)
 # What a wrong count or a made-up value raises.
 _OF_VALUES = (ValueError, IndexError, ArithmeticError, AssertionError, SystemExit, StopIteration)
 _OF_SKIPPED_WORK = (FileNotFoundError, UnboundLocalError)
@@ -114,11 +115,14 @@ def _remedy(error: BaseException, verdict: Verdict) -> str | None:
         return unloaded_checkpoint.fix_for(renaming(load.own, load.given))
     if isinstance(cause, KeyError) and (key := str(next(iter(cause.args), ""))):
         if key.endswith("_meta_dict"):
-            return f"read batch[{key.removesuffix('_meta_dict')!r}].meta; LoadImaged makes {key!r} only with image_only=False"
+            entry = key.removesuffix("_meta_dict")
+            return f"read batch[{entry!r}].meta; LoadImaged makes {key!r} only with image_only=False"
         if "." in key and (found := _keys_in_frames(cause)):
             return unloaded_checkpoint.fix_for(renaming([key], found))
     if "list indices must be" in str(cause) and verdict.has_list_items:
-        return "a crop with num_samples makes each item a list of patches; take one, as in item[0], or use MONAI's loader"
+        return (
+            "a crop with num_samples makes each item a list of patches; take one, as in item[0], or use MONAI's loader"
+        )
     return None
 
 

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from types import FunctionType
-import linecache
-from functools import cache
-from copy import deepcopy
 import ast
-from collections.abc import Callable, Iterator
+import linecache
+from collections.abc import Callable, Iterable, Iterator
+from copy import deepcopy
+from functools import cache
 from importlib.machinery import SourceFileLoader
 from math import inf
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any, Protocol
 
 from voxlint.runtime.errors import call_out, is_installed

@@ -108,7 +108,7 @@ def _kind(argument: object) -> Hashable:
         return argument.dtype, argument.ndim
     if isinstance(argument, str | None) or (isinstance(argument, int) and argument < MOST_CHOICE):
         return argument
-    return type(argument)
+    return type(argument).__name__
 
 
 def _form(returned: object, has_graph: bool = True) -> object:

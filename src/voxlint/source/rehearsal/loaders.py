@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from voxlint.source.running.launch import Cuts
 from collections.abc import Callable, Iterator, Sized
 from contextlib import AbstractContextManager, suppress
 from copy import copy
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Literal
 
 from monai.data import ThreadDataLoader
 from torch.utils.data import DataLoader, IterableDataset
@@ -16,6 +14,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from voxlint.runtime.errors import call_out
 from voxlint.runtime.patches import Patches
 from voxlint.source.rehearsal.batches import MINIATURE_SIDES, Batch, Pass, Script, copied, miniature
+from voxlint.source.running.launch import Cuts
 from voxlint.source.running.origins import own_location
 from voxlint.training.feed import Sizes
 

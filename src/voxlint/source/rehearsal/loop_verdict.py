@@ -52,7 +52,9 @@ def _weights(rehearsal: Rehearsal) -> Iterator[Finding]:
     used = {id(weight) for network in networks for weight in network.weights}
     held = {id(weight) for optimiser in steps.optimisers for weight in weights_of(optimiser)}
     for optimiser, location in steps.stepped.items():
-        idle = [w for w in weights_of(optimiser) if id(w) not in used and w.requires_grad and w.grad is None and w.ndim > 1]
+        idle = [
+            w for w in weights_of(optimiser) if id(w) not in used and w.requires_grad and w.grad is None and w.ndim > 1
+        ]
         for network in steps.passes if idle else ():
             trained = [weight for weight in network.weights if weight.requires_grad]
             left = [weight for weight in trained if id(weight) not in held]
@@ -64,9 +66,9 @@ def _modes(rehearsal: Rehearsal) -> Iterator[Finding]:
     for network in rehearsal.networks.all:
         layers = list(dict.fromkeys(type(layer).__name__ for layer in network.layers_with_modes))
         location = rehearsal.modes.trained_in_evaluation.get(network.module)
-        if location is not None and sum(rehearsal.steps.is_optimised(n.module) for n in rehearsal.steps.passes) == 1:
-            if rehearsal.steps.is_optimised(network.module):
-                yield wrong_mode.finding(_name(network), layers, "evaluation", location)
+        trained = [each for each in rehearsal.steps.passes if rehearsal.steps.is_optimised(each.module)]
+        if location is not None and trained == [network]:  # of several, one may be at rest while another is trained
+            yield wrong_mode.finding(_name(network), layers, "evaluation", location)
         for asked, feeding in network.feedings.items():
             only_scores = not asked.trains and (not feeding.has_gradient or asked.served > 1 or asked.is_cut)
             if layers and feeding.in_training_mode and asked.scores and only_scores:

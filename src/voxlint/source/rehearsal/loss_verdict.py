@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import torch
+from torch.utils._pytree import tree_flatten
 
 from voxlint.checks import find_all, no_gradient
 from voxlint.model.finding import Finding
@@ -20,7 +21,6 @@ from voxlint.training.feed import Feed, Row
 from voxlint.training.loss import LossJudge
 from voxlint.training.parts import Followed, Parts
 from voxlint.training.trial import Trial
-from torch.utils._pytree import tree_flatten
 
 MOST_ROWS = 32
 MOST_OPPOSED = 0.05  # of the foreground, for the label still to be what the loss wants
@@ -33,7 +33,7 @@ class LossVerdict(NamedTuple):
     wants_label: bool | None = None  # whether the label, as it is, is the right answer; None where that is not known
 
 
-class _RecordedMatchup(BatchSignature):
+class _RecordedBatchSignature(BatchSignature):
     """A recorded loss has its shapes written into it, so no other size can be tried."""
 
     def resized(self, side: int | None = None, batch: int | None = None, level: bool = False) -> BatchSignature:
@@ -68,7 +68,7 @@ def _judged(objective: Objective, recording: Recording) -> LossVerdict:
         if wants_label:
             return LossVerdict([], "its gradient leads to the label; it depends on more than that", wants_label=True)
         return LossVerdict([], "it depends on more than the output and the label", True, False)
-    matchup = _RecordedMatchup(recording.form, tuple(label.shape), str(label.dtype)[6:], aim.numbers.ndim - 1)
+    matchup = _RecordedBatchSignature(recording.form, tuple(label.shape), str(label.dtype)[6:], aim.numbers.ndim - 1)
     rows = _rows(recording, matchup)
     if Trial(loss, matchup, rows).error():
         return LossVerdict([], "it does not run on other labels than the real one", True, wants_label)

@@ -90,7 +90,9 @@ class Losses:
         self._finished += 1
         location = own_location() if self._finished <= MOST_TAPES else None
         for call in calls if location is not None else ():
-            objective = self.objectives.setdefault((call.network, str(location)), Objective(call.network, str(location)))
+            objective = self.objectives.setdefault(
+                (call.network, str(location)), Objective(call.network, str(location))
+            )
             objective.passes += 1
             objective.has_gradient |= any(each is not None and bool(each.any()) for each in call.gradients)
             objective.is_informative |= call.aim is None

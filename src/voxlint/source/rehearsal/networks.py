@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from voxlint.runtime.errors import require_theirs
-from voxlint.model.names import KeyRoles
-from voxlint.training.feed import Sizes
 import sys
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from traceback import walk_stack
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from monai.inferers import Inferer, SlidingWindowInferer, sliding_window_inference
@@ -19,12 +16,15 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.dropout import _DropoutNd
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
+from voxlint.model.names import KeyRoles
+from voxlint.runtime.errors import require_theirs
 from voxlint.source.rehearsal.answers import Aim, Targets, scores
 from voxlint.source.rehearsal.batches import Batch, Pass, Script, like
 from voxlint.source.rehearsal.forms import Arguments, Forms, Head, Unplayable
 from voxlint.source.rehearsal.provenance import Provenance, Source
 from voxlint.source.running.origins import own_location
 from voxlint.training.devices import tensors_in
+from voxlint.training.feed import Sizes
 
 GRADIENT = 2.0**-20  # that each weight gets; so small that clipping leaves it alone
 MOST_HELPER_WEIGHTS = 1000  # of a module that is really run where it gets no batch, such as a filter

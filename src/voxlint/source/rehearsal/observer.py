@@ -28,7 +28,9 @@ class _ThreadState(threading.local):
 class Observer(Redirect):
     """Sends to the CPU what is meant for a GPU, and tells the provenance and the tapes of each call."""
 
-    def __init__(self, patches: Patches, provenance: Provenance, losses: Losses, fail: Callable[[Exception], NoReturn]) -> None:
+    def __init__(
+        self, patches: Patches, provenance: Provenance, losses: Losses, fail: Callable[[Exception], NoReturn]
+    ) -> None:
         super().__init__("cpu")
         self._fail = fail
         self._provenance, self._losses, self._thread = provenance, losses, _ThreadState()

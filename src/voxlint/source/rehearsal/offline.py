@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import gc
+import os
 import socket
 import sys
 from contextlib import suppress
 
 from voxlint.runtime import kernel
+from voxlint.runtime.audit import listen
 from voxlint.runtime.errors import SideEffect
 
 _SENDS = ("socket.connect", "socket.sendto", "socket.sendmsg")
@@ -18,7 +19,7 @@ _FAMILIES = (socket.AF_INET, socket.AF_INET6)
 
 def go_offline() -> None:
     """End the open connections and refuse new ones, for good. On Linux that holds for native code and children too."""
-    sys.addaudithook(_refuse)
+    listen((*_SENDS, *_LOOKS_UP), _refuse)
     if sys.platform == "linux":
         kernel.refuse_network()
         descriptors = list(map(int, os.listdir("/proc/self/fd")))
@@ -39,5 +40,5 @@ def _hang_up(connection: socket.socket) -> None:
 
 
 def _refuse(event: str, arguments: tuple[object, ...]) -> None:
-    if event in _LOOKS_UP or (event in _SENDS and getattr(arguments[0], "family", None) in _FAMILIES):
+    if event in _LOOKS_UP or getattr(arguments[0], "family", None) in _FAMILIES:
         raise SideEffect("it uses the network, which a rehearsal cuts off at its first made-up answer")

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from voxlint.model.wording import counted
-from collections.abc import Mapping
-from voxlint.source.running.launch import Cuts
-from voxlint.model.names import KeyRoles
-from math import inf
 import threading
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -18,6 +14,8 @@ from monai.transforms import Compose, TraceableTransform
 from torch import nn
 from torch.utils.data import DataLoader
 
+from voxlint.model.names import KeyRoles
+from voxlint.model.wording import counted
 from voxlint.runtime.errors import require_theirs
 from voxlint.runtime.patches import Patches
 from voxlint.source.rehearsal.batches import Batch, Pass, Script
@@ -33,6 +31,7 @@ from voxlint.source.rehearsal.offline import go_offline
 from voxlint.source.rehearsal.provenance import Provenance
 from voxlint.source.rehearsal.scores import Listener, Score
 from voxlint.source.rehearsal.steps import Steps
+from voxlint.source.running.launch import Cuts
 from voxlint.source.running.origins import Origins, own_location
 
 FEW_STEPS = 200  # that are run rather than skipped, unless the batches are large
@@ -197,10 +196,11 @@ class Rehearsal:
         if is_loss(module):
             return self._call_loss(original, module, args, kwargs)
         with self._own_work():
-            call = self._answer(module, args, kwargs) if is_network(module) else False
+            has_weights = is_network(module)
+            call = self._answer(module, args, kwargs) if has_weights else None
         if call:
             return call.returned
-        with self.observer.in_module(call is None):
+        with self.observer.in_module(has_weights):
             return original(module, *args, **kwargs)
 
     def _call_loss(self, original: Callable[..., object], loss: nn.Module, args: Any, kwargs: Any) -> object:

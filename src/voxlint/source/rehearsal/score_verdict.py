@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from math import isclose, isnan
 from typing import NamedTuple
 
@@ -57,7 +58,7 @@ def _share_of_best(score: Score) -> float:
 
 def _on_training(passes: Sequence[Pass], scores: Mapping[Key, Score]) -> Iterator[Finding]:
     """Only that they follow the answer. In training a score is often soft, and is taken on a few patches."""
-    for right, wrong in zip(passes, passes[1:]):
+    for right, wrong in pairwise(passes):
         shared = [key for key in scores if key in right.scores and key in wrong.scores and scores[key].kind != "score"]
         is_tried = wrong.script is Script.WRONG and shared and right.is_sure and wrong.is_sure
         if is_tried and all(right.scores[key].shown == wrong.scores[key].shown != "nan" for key in shared):
@@ -82,11 +83,11 @@ class _Trial:
         """Whether a wrong answer was given on batches for which the right one scores as on the real ones."""
         if key not in self._before or key not in self._wrong:
             return False
-        return not self._first.is_cut and _same(self._before[key], self._scores[key]) or self._is_alike(key)
+        return (not self._first.is_cut and _same(self._before[key], self._scores[key])) or self._is_alike(key)
 
     def _is_alike(self, key: Key) -> bool:
         before, real = self._before[key], self._scores[key]
-        return not isnan(before.value) and (_same(before, real) or 0 < real.value < 0.9 and 0 < before.value < 0.9)
+        return not isnan(before.value) and (_same(before, real) or (0 < real.value < 0.9 and 0 < before.value < 0.9))
 
     def _responds(self, key: Key) -> bool:
         return self._is_tried(key) and not _same(self._before[key], self._wrong[key])
@@ -118,7 +119,9 @@ class _Trial:
 
     def _has_every_class(self) -> bool:
         seen = frozenset().union(*self._first.classes.values())
-        return len(seen) == self._first.class_count > 0 and (self._first.is_dense or len(self._first.classes) > len(seen))
+        return len(seen) == self._first.class_count > 0 and (
+            self._first.is_dense or len(self._first.classes) > len(seen)
+        )
 
     def _not_best(self, key: Key, served: float) -> Iterator[Finding]:
         score, first = self._scores[key], self._first
@@ -127,7 +130,9 @@ class _Trial:
         share = _share_of_best(score)
         if served < 1 and share <= 1.1 * served:
             share /= served
-        is_sum = score.value > 1.001 and abs(score.value - round(score.value)) < 0.01 and score.value <= len(first.classes)
+        is_sum = (
+            score.value > 1.001 and abs(score.value - round(score.value)) < 0.01 and score.value <= len(first.classes)
+        )
         present = sum(map(len, first.classes.values())) - len(first.classes) * (first.class_count > 1)
         present_share = present / (len(first.classes) * max(first.class_count - 1, 1)) if first.is_dense else 1
         if share < CLEARLY_LOW * min(present_share, 1) and not is_sum:

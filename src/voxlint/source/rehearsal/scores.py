@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from voxlint.model.wording import inert
-import time
-import os
-from voxlint.model.privacy import private
 import io
 import logging
+import os
 import re
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
+from voxlint.model.privacy import private
+from voxlint.model.wording import inert
 from voxlint.runtime.patches import Patches
 from voxlint.source.running.origins import own_location
 

@@ -54,7 +54,7 @@ class Verdict:
     def has_list_items(self) -> bool:
         """Whether a data set gives a list of patches for each case."""
         cases = (case for report in self.data_reports for case in report.cases[:1])
-        return any(layout.is_list for case in cases for layout in case.outputs)
+        return any(layout.patches for case in cases for layout in case.outputs)
 
     def reports(self, title: str, gaps: Sequence[str], last: Finding | None) -> list[Report]:
         """The first holds what the run has shown. ``gaps`` and ``last`` are on how the program has ended."""

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from math import inf
-from typing import Literal
-from collections.abc import Mapping
 import os
 import pickle
 import signal
@@ -12,11 +9,12 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from math import inf
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from voxlint.checks import changes_files
 from voxlint.report.report import Report

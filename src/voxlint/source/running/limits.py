@@ -13,6 +13,7 @@ from traceback import walk_stack, walk_tb
 from typing import Any, NoReturn
 
 from voxlint.runtime import native_files
+from voxlint.runtime.audit import listen
 from voxlint.runtime.disk.layers import Layers
 from voxlint.runtime.errors import SideEffect, is_installed, obstacle, root_cause
 from voxlint.runtime.guard import LAUNCHES
@@ -42,7 +43,7 @@ class DiskLimits:
         self._is_diverted = layers is not None
         if layers is None:
             return
-        sys.addaudithook(lambda event, _: self._before_launch() if event in LAUNCHES else None)
+        listen(LAUNCHES, lambda *_: self._before_launch())
         if not _is_locked(layers):
             patches.around(builtins, "__import__", self._import)
 
@@ -57,7 +58,7 @@ class DiskLimits:
         return self._is_diverted and any(map(_has_unknown_native_code, packages))
 
     def _before_launch(self) -> None:
-        frames = (frame for frame, _ in walk_stack(sys._getframe(2)))
+        frames = (frame for frame, _ in walk_stack(sys._getframe(3)))
         caller = next((frame for frame in frames if frame.f_globals.get("__name__") not in ("subprocess", "os")), None)
         if caller and caller.f_globals.get("__name__") == "voxlint.runtime.processes":  # a worker, which joins the disk
             return

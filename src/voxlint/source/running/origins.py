@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from torch.utils.data import DataLoader, Dataset
-import ast
-import os
 import re
 import sys
 import traceback
@@ -12,10 +9,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from types import FrameType, ModuleType
+from types import FrameType
 from typing import NamedTuple
 
 from monai.transforms import Compose, Transform
+from torch.utils.data import DataLoader, Dataset
 
 from voxlint.engine.plan import flatten
 from voxlint.report.report import Report

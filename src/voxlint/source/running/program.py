@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from math import inf
-from collections.abc import Mapping
-from types import FunctionType
-import linecache
-import gc
 import builtins
 import faulthandler
+import gc
+import linecache
 import os
 import pickle
 import runpy
@@ -17,22 +14,20 @@ import threading
 import time
 import traceback
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
+from math import inf
 from pathlib import Path
-from types import FrameType, ModuleType
-from typing import NamedTuple, NoReturn
-
-import torch
+from types import FrameType, FunctionType, ModuleType
+from typing import NoReturn
 
 from voxlint.checks import syntax_error
 from voxlint.model.layout import Batching
 from voxlint.report.report import Report, Subject
 from voxlint.runtime.clock import IdleClock
 from voxlint.runtime.errors import call_out, public_error_text
-from voxlint.runtime.parcel import unpack_job
 from voxlint.runtime.patches import Patches
+from voxlint.runtime.pickling import unpack_job
 from voxlint.runtime.private_names import gaps_for
 from voxlint.source.files import SourceFile
 from voxlint.source.rehearsal.endings import Ending, TimedOut, Unparsed, ending_of

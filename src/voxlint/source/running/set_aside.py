@@ -9,12 +9,8 @@ import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any
 
-import torch
-from torch.optim.optimizer import register_optimizer_step_pre_hook
-
-from voxlint.runtime.errors import call_out
 from voxlint.runtime.patches import Patches
 
 

@@ -17,7 +17,7 @@ import torch
 
 from voxlint.runtime import calls
 from voxlint.runtime.incidents import DEFAULT_TIMEOUT, NO_CASE, Incident, Incidents
-from voxlint.runtime.parcel import pack_job, unpack_job
+from voxlint.runtime.pickling import pack_job, unpack_job
 from voxlint.runtime.processes import can_fork
 from voxlint.runtime.serve import Task
 from voxlint.runtime.worker import TICK, Abandoned, Lost, Worker, WorkerFailed
@@ -35,8 +35,8 @@ def cores() -> int:
 
 def isolated(job: Callable[[], Result], timeout: float = DEFAULT_TIMEOUT) -> Result:
     """What ``job`` returns or raises in a worker. After a hang or a crash it starts again, with that call left out."""
-    with Crew(job, isolate=True, timeout=timeout) as crew:
-        return crew.call(_called)
+    with WorkerPool(job, isolate=True, timeout=timeout) as pool:
+        return pool.call(_called)
 
 
 def _called(job: Callable[[], object]) -> Any:
@@ -57,8 +57,8 @@ def _here(job: object, task: Task, is_wanted: Callable[[], bool] = lambda: True)
     calls.at_case(NO_CASE)
 
 
-class Crew(Generic[Job]):
-    """Where ``isolate`` is set, nothing of the job runs in the caller.
+class WorkerPool(Generic[Job]):
+    """Runs the tasks of one job. Where ``isolate`` is set, nothing of the job runs in the caller.
 
     The lead keeps the job, and whatever it has learnt, from one task to the next. It is this process where that is
     harmless: for MONAI's own steps, or in a worker.
@@ -70,7 +70,7 @@ class Crew(Generic[Job]):
         self._lead = Worker(job, self._incidents, timeout) if isolate and not calls.in_worker() else None
         self._exits = ExitStack()
 
-    def __enter__(self) -> Crew[Job]:
+    def __enter__(self) -> WorkerPool[Job]:
         if self._lead:
             self._exits.callback(self._lead.close)
         elif calls.in_worker():
@@ -85,7 +85,7 @@ class Crew(Generic[Job]):
         return list(self._incidents.known)
 
     def call(self, function: Callable[..., Result], *arguments: object) -> Result:
-        """``function(job, *arguments)`` on the lead."""
+        """Run ``function(job, *arguments)`` on the lead."""
         if self._lead is None:
             return function(self._job, *arguments)
         (result,) = self._lead.run(Task(partial(_once, function, arguments), [NO_CASE]))
@@ -98,21 +98,21 @@ class Crew(Generic[Job]):
         return self._lead.run(task) if self._lead else _here(self._job, task)
 
     def on_cores(
-        self, work: Callable[[Job, Cases], Iterator[Result]], own: Cases, shares: Sequence[Cases], light: bool = False
+        self, work: Callable[[Job, Cases], Iterator[Result]], own: Cases, chunks: Sequence[Cases], light: bool = False
     ) -> Iterator[Result | Lost]:
-        """The lead's ``own`` cases, and the ``shares`` beside them. Without a fork, MONAI's steps run on threads.
+        """Run the ``own`` cases on the lead, and the ``chunks`` beside it. Without a fork, MONAI's steps use threads.
 
-        ``light`` work cannot crash a process, so this one takes shares too, in place of one worker.
+        ``light`` work cannot crash a process, so this one takes chunks too, in place of one worker.
         """
-        if min(cores(), len(shares) + bool(own)) < 2 or (self._isolate and not (self._lead and can_fork())):
-            return (result for share in (own, *shares) for result in self.on_lead(work, share))
+        if min(cores(), len(chunks) + bool(own)) < 2 or (self._isolate and not (self._lead and can_fork())):
+            return (result for chunk in (own, *chunks) for result in self.on_lead(work, chunk))
         return self._on_threads(
-            self.on_lead(work, own), [Task(work, share) for share in shares], light and not self._isolate
+            self.on_lead(work, own), [Task(work, chunk) for chunk in chunks], light and not self._isolate
         )
 
     def _on_threads(self, own: Iterator[object], tasks: Sequence[Task], helps: bool) -> Iterator[Any]:
         ended, idle, in_workers = threading.Event(), SimpleQueue[Worker](), can_fork()
-        count = max(min(cores(), len(tasks)) - helps, 1)
+        count = max(min(cores(), len(tasks)) - int(helps), 1)
 
         def is_wanted() -> bool:
             return not ended.is_set()
@@ -129,13 +129,14 @@ class Crew(Generic[Job]):
         with ExitStack() as exits:
             for _ in range(count):
                 idle.put(exits.enter_context(closing(Worker(self._job, self._incidents, self._timeout, is_wanted))))
-            pool = ThreadPoolExecutor(count)
-            exits.callback(pool.shutdown, wait=in_workers, cancel_futures=True)
+            threads = ThreadPoolExecutor(count)
+            exits.callback(threads.shutdown, wait=in_workers, cancel_futures=True)
             exits.callback(ended.set)
-            futures = [pool.submit(run, task) for task in tasks]
+            futures = [threads.submit(run, task) for task in tasks]
             yield from own
             taken: dict[int, list[Any]] = {}
-            unclaimed = (number for number in range(count, len(tasks) * helps) if futures[number].cancel())
+            spares = range(count, len(tasks)) if helps else range(0)  # which this process may take
+            unclaimed = (number for number in spares if futures[number].cancel())
             for number, future in enumerate(futures):
                 while not future.done() and (spare := next(unclaimed, None)) is not None:
                     taken[spare] = list(_here(self._job, tasks[spare]))
@@ -145,11 +146,14 @@ class Crew(Generic[Job]):
         self,
         work: Callable[[Job, Cases], Iterator[Result]],
         own: Cases,
-        shares: Sequence[Cases],
+        chunks: Sequence[Cases],
         executor: Executor,
         narrowed: Callable[[Cases], Job],
     ) -> Iterator[Result | Lost]:
-        """``narrowed`` gives the job with no more than some cases need."""
+        """Run the ``own`` cases on the lead, and the ``chunks`` on an executor.
+
+        ``narrowed`` gives the job with no more than some cases need.
+        """
         futures: list[Future[Any]] = []
 
         def submit(cases: Cases) -> Future[Any]:
@@ -170,8 +174,10 @@ class Crew(Generic[Job]):
                     yield from worker.run(Task(work, cases))
             except Exception as error:
                 for case in cases:
-                    lost = [Lost(f"made the executor raise {type(error).__name__}")]
-                    yield from results([case], submit([case]), tries - 1) if tries else lost
+                    if tries:
+                        yield from results([case], submit([case]), tries - 1)
+                    else:
+                        yield Lost(f"made the executor raise {type(error).__name__}")
             else:
                 self._incidents.known += incidents
                 yield from found
@@ -180,7 +186,7 @@ class Crew(Generic[Job]):
             with tempfile.TemporaryDirectory(prefix="voxlint-") as lifeline:
                 is_local = isinstance(executor, ThreadPoolExecutor | ProcessPoolExecutor)
                 terms = _Terms(self._isolate, self._timeout, is_local, os.getpid(), lifeline)
-                submitted = [(share, submit(share)) for share in shares]
+                submitted = [(chunk, submit(chunk)) for chunk in chunks]
                 yield from self.on_lead(work, own)
                 for cases, future in submitted:
                     yield from results(cases, future, 1)

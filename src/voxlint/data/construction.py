@@ -38,11 +38,11 @@ OF_THE_INPUT = ("extra-axis", "no-channel", "wrong-rank", "missing-key")
 
 
 class Unbuildable(Exception):
-    """Its text says why."""
+    """Something cannot be built. The text says why."""
 
 
 @dataclass(eq=False)
-class StandIn:
+class UnbuiltStep:
     """Takes the place of a step that was not built."""
 
     voxlint_name: str
@@ -80,7 +80,7 @@ class Construction:
         return getattr(monai.transforms, replacement.name), replacement.arguments(arguments)
 
     def call(self, callee: Any, arguments: dict[str, Any], positional: Sequence[Any] = (), sure: bool = True) -> Any:
-        """Without ``sure``, some values are made up, and their rejection is no fault."""
+        """Call a constructor. Without ``sure``, some values are made up, and their rejection is no fault."""
         from_monai = getattr(callee, "__module__", "").startswith("monai.")
         arguments = self._accepted(callee, arguments, from_monai)
         if self.pin and from_monai and not positional:
@@ -145,12 +145,14 @@ class Construction:
         return Unbuildable(WRONG)
 
 
-def stand_ins(value: object) -> Iterator[StandIn]:
-    if isinstance(value, StandIn):
+def unbuilt_steps(value: object) -> Iterator[UnbuiltStep]:
+    if isinstance(value, UnbuiltStep):
         yield value
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from stand_ins(item)
+    elif isinstance(value, dict):
+        yield from unbuilt_steps(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from unbuilt_steps(item)
 
 
 def reason(error: BaseException) -> str:
