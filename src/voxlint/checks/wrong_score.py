@@ -40,6 +40,11 @@ _OF_PROGRAMS = {
         "with a perfect network, this program prints {} after a worse validation, and {} before it",
         "reset the metric, or empty its list, at the start of each validation",
     ),
+    "level": (
+        "this program prints {} in place of {} if all logits of a perfect network are raised alike, which the softmax"
+        " of its loss allows",
+        "take the argmax over the channels, in place of a sigmoid or a threshold",
+    ),
     "order": (
         "with one batch wrong, this program prints {} if that comes first, and {} if it comes last",
         "aggregate once after the loop; a mean of running means weighs the first cases most",

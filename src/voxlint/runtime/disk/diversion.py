@@ -13,10 +13,11 @@ from functools import partial, update_wrapper
 from types import FunctionType
 from typing import Any
 
+from voxlint.runtime.audit import listen
 from voxlint.runtime.disk.layers import Layers
 from voxlint.runtime.disk.view import DiskView, os_error
 from voxlint.runtime.errors import SideEffect, call_out
-from voxlint.runtime.guard import WRITE_FLAGS, is_within, written_paths
+from voxlint.runtime.guard import WRITE_FLAGS, WRITES, is_within, written_paths
 from voxlint.runtime.native_files import Access, redirect_native_files
 from voxlint.runtime.patches import Patches
 
@@ -59,7 +60,7 @@ class Diversion:
             replacements.update({getattr(module, name): replacement for name in names if hasattr(module, name)})
         _replace_everywhere({each: _Diverted(each, by) for each, by in replacements.items()})
         redirect_native_files(Patches(), partial(_undiverted, self._native_path))
-        sys.addaudithook(self._audit)
+        listen(WRITES, self._audit)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         for path in written_paths(event, arguments):

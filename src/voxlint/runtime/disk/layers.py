@@ -7,6 +7,7 @@ import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
+from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
@@ -70,8 +71,11 @@ class Layers(NamedTuple):
     def _lost_below(self, folder: str, removed: set[str], is_opaque: bool) -> Iterator[tuple[str, bool]]:
         real_folder, names = self.unshadowed(folder), set(_listed(folder))
         is_opaque = is_opaque or real_folder in removed or _is_marked(folder, OPAQUE)
-        if is_opaque or _is_marked(folder, REBUILT):
+        if is_opaque:
             hidden = set(_listed(real_folder))
+        elif _is_marked(folder, REBUILT):  # it lacks what other programs have put there since
+            made = os.stat(self.upper.parent).st_mtime
+            hidden = {name for name in _listed(real_folder) if _changed_at(os.path.join(real_folder, name)) <= made}
         else:
             hidden = {os.path.basename(path) for path in removed if os.path.dirname(path) == real_folder}
         yield from ((os.path.join(real_folder, name), True) for name in sorted(hidden - names))
@@ -102,6 +106,13 @@ def _listed(folder: str) -> list[str]:
         return os.listdir(folder)
     except OSError:
         return []
+
+
+def _changed_at(path: str) -> float:
+    try:
+        return os.lstat(path).st_ctime
+    except OSError:
+        return inf
 
 
 def _is_marked(folder: str, mark: str) -> bool:

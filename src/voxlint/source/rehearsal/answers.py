@@ -20,7 +20,7 @@ from voxlint.training.feed import Sizes
 
 # Logits. Beyond these a sigmoid rounds to 1, and a cross entropy that is written by hand is not a number.
 IN_TRAINING, IN_EVALUATION, HESITANT = 7.0, 15.0, 0.45
-NOISE = 0.1
+NOISE, SAMPLED_VOXELS = 0.1, 100_000
 
 
 @dataclass(eq=False)
@@ -96,6 +96,12 @@ class Aim(NamedTuple):
     numbers: torch.Tensor  # its axes are the items, and the output's spatial ones
     head: Head  # the first output that stands for the target
     is_only: bool  # no other entry or output could be meant
+    image_key: Hashable  # of an entry that the network was given
+
+    @property
+    def is_label(self) -> bool:
+        """Or else the target is the bright parts of the image, which stand for a label that the batch lacks."""
+        return self.target.key != self.image_key
 
     @property
     def is_in_place(self) -> bool:
@@ -112,17 +118,32 @@ class Targets:
         self._batch: Batch | None = None
         self._found: dict[Hashable, list[Target]] = {}
 
-    def aim(self, form: object, image: torch.Tensor, source: Source) -> Aim | None:
+    def aim(self, form: object, image: torch.Tensor, source: Source, predicts: bool) -> Aim | None:
+        """``predicts``: the network may be taken to segment, so that a mask is made up where the batch has none."""
         heads = [leaf for leaf in tree_flatten(form)[0] if isinstance(leaf, Head)]
         scored = [head for head in heads if _is_dense(head, image) or _is_per_item(head, image)]
         for head in sorted(scored, key=lambda head: not _is_dense(head, image)):
             rank = image.ndim - 2 if _is_dense(head, image) else 0
             targets = self._targets(source, _channels(head, rank), bool(rank))
+            if not targets and predicts and rank and len(source.keys) == 1:
+                targets = self._made_up(source, _channels(head, rank))
             if targets and (numbers := _numbers(source, targets[0].space, rank)) is not None:
                 is_only = all(other.shape == head.shape for other in scored)
                 is_only = is_only and all(torch.equal(other.voxels, targets[0].voxels) for other in targets[1:])
-                return Aim(targets[0], numbers, head, is_only)
+                return Aim(targets[0], numbers, head, is_only, next(iter(source.keys)))
         return None
+
+    def _made_up(self, source: Source, channels: int) -> list[Target]:
+        (key,) = source.keys
+        if (key, channels) not in self._found:
+            entry = source.batch.entries[key].detach().as_subclass(torch.Tensor)
+            voxels = entry[:, :1].flatten(2).float()
+            sample = voxels[..., :: max(voxels.shape[2] // SAMPLED_VOXELS, 1) | 1]
+            low, high = sample.mean(2, keepdim=True), sample.amax(2, keepdim=True)
+            bright = voxels > torch.minimum(low + sample.std(2, keepdim=True), (low + high) / 2)
+            target = Target(key, bright.to(torch.uint8), tuple(entry.shape[2:]), channels, is_named_label=True)
+            self._found[key, channels] = [target] if entry.ndim > 3 else []
+        return self._found[key, channels]
 
     def _targets(self, source: Source, channels: int, is_dense: bool) -> list[Target]:
         if source.batch is not self._batch:
@@ -202,9 +223,11 @@ def scores(head: Head, aim: Aim | None, script: Script, is_wrong: bool, trains: 
         numbers = interpolate(numbers[:, None].double(), head.shape[-rank:], mode="nearest-exact")[:, 0].int()
     made = aim.target.at(numbers, is_wrong)
     if aim.target.holds_classes:
-        margin = HESITANT if script is Script.HESITANT else IN_TRAINING if trains else IN_EVALUATION
+        margin = HESITANT if script is Script.HESITANT else IN_TRAINING if trains or not aim.is_label else IN_EVALUATION
         lead = log(aim.target.channels - 1) if aim.target.is_index else 0.0  # over all other classes together
         made = made.to(torch.float32, memory_format=torch.contiguous_format).mul_(2 * margin + lead).sub_(margin)
+        if script is Script.SHIFTED:
+            made += margin + 1
         made = head.activation._replace(axis=1)(made) if head.activation.name else made
     if len(head.shape) > made.ndim and rank:
         made = made[:, None].expand(head.shape)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from enum import Enum
@@ -23,6 +23,7 @@ class Script(Enum):
 
     RIGHT = "right"
     WRONG = "wrong"
+    SHIFTED = "right, with all logits above 0 where a softmax has been trained, which leaves their level free"
     HESITANT = "right, but barely"
     FIRST_WRONG = "wrong for the first batch"
     LAST_WRONG = "the same, with the batches in reverse order"
@@ -42,6 +43,7 @@ class Pass:
     served: int = 0  # batches
     trains: bool = False  # a gradient has gone back through one of its answers
     inverts: bool = False  # the program undoes the pipeline, for which it needs the true sizes
+    saves: bool = False  # the program writes an image after an answer
     answers: int = 0
     steps_before: int = 0  # of training
     has_doubt: bool = False  # some answer may not have been the right one for its input
@@ -49,6 +51,7 @@ class Pass:
     spaces: set[Sizes] = field(default_factory=set)  # spatial sizes of the entries that the network was given
     classes: dict[tuple[int, int], frozenset[int]] = field(default_factory=dict)  # by batch and item: those it holds
     class_count: int = 0
+    is_shifted: bool = False
     is_dense: bool = False  # each voxel has a class, and not each item
     scores: dict[tuple[str, str], Any] = field(default_factory=dict)  # shown since its last answer, by line and name
     running_scores: set[tuple[str, str]] = field(default_factory=set)  # those also shown between its batches
@@ -67,6 +70,7 @@ class Batch:
     position: int = 0
     is_wrong: bool = False  # the network is to answer wrongly
     is_miniature: bool = False
+    files: Sequence[str] = ()  # the images that were opened to make it
 
     @cached_property
     def entries(self) -> dict[Hashable, torch.Tensor]:

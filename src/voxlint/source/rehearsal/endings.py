@@ -9,6 +9,8 @@ from dataclasses import replace
 from traceback import walk_tb
 from typing import NamedTuple
 
+from monai.transforms import AsDiscrete
+
 from voxlint.checks import internal_error, program_raises, unloaded_checkpoint
 from voxlint.model.finding import Finding, Gap
 from voxlint.runtime.errors import error_text, is_own_fault, public_error_text, root_cause
@@ -119,11 +121,17 @@ def _remedy(error: BaseException, verdict: Verdict) -> str | None:
             return f"read batch[{entry!r}].meta; LoadImaged makes {key!r} only with image_only=False"
         if "." in key and (found := _keys_in_frames(cause)):
             return unloaded_checkpoint.fix_for(renaming([key], found))
+    if "channel with length equal to one" in str(cause) and _passes_through(cause, AsDiscrete):
+        return "AsDiscrete takes axis 0 for the channels; give it one case at a time, from decollate_batch"
     if "list indices must be" in str(cause) and verdict.has_list_items:
         return (
             "a crop with num_samples makes each item a list of patches; take one, as in item[0], or use MONAI's loader"
         )
     return None
+
+
+def _passes_through(error: BaseException, kind: type) -> bool:
+    return any(isinstance(frame.f_locals.get("self"), kind) for frame, _ in walk_tb(error.__traceback__))
 
 
 def _keys_in_frames(error: BaseException) -> list[str]:

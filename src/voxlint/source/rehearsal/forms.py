@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import chain
 from numbers import Number
+from typing import Any
 
 import torch
 from torch import nn
@@ -75,21 +76,9 @@ class Forms:
             return self._for_real(arguments)
 
     def _on_meta(self, arguments: Arguments) -> object:
-        module = self._module
-        state = {
-            name: nn.Parameter(weightless(held), held.is_floating_point())
-            if isinstance(held, nn.Parameter)
-            else weightless(held)
-            for name, held in chain(module.named_parameters(), module.named_buffers())
-        }
         args, kwargs = tree_map_only(torch.Tensor, weightless, arguments)
-        try:
-            with torch.enable_grad(), torch.device("meta"), ShapesOnly():
-                return call_out(torch.func.functional_call, module, state, args, dict(kwargs))
-        finally:
-            for part in module.modules():  # what it has kept of this pass, the program may read
-                kept = {name: held for name, held in vars(part).items() if isinstance(held, torch.Tensor)}
-                vars(part).update({name: _with_zeros(held) for name, held in kept.items() if held.is_meta})
+        with _without_weights(self._module), torch.enable_grad(), torch.device("meta"), ShapesOnly():
+            return call_out(self._module, *args, **kwargs)
 
     def _for_real(self, arguments: Arguments) -> object:
         is_small = sum(tensor.numel() for tensor in tensors_in(arguments)) <= MOST_REAL_VOXELS
@@ -97,6 +86,30 @@ class Forms:
         with torch.set_grad_enabled(is_small):
             returned = call_out(self._module, *args, **kwargs)
         return _form(returned, has_graph=any(tensor.requires_grad for tensor in tensors_in(returned)))
+
+
+@contextmanager
+def _without_weights(module: nn.Module) -> Iterator[None]:
+    """Put the module itself on the ``meta`` device for a while. A copy would cost more, and not all can be copied."""
+    tables: list[dict[str, Any]] = [table for part in module.modules() for table in (part._parameters, part._buffers)]
+    before = [dict(table) for table in tables]
+    for table in tables:
+        table.update({name: _on_meta(held) for name, held in table.items() if held is not None})
+    try:
+        yield
+    finally:
+        for table, own in zip(tables, before):
+            table.update(own)
+        for table in (*tables, *map(vars, module.modules())):  # what it has kept of this pass, the program may read
+            kept = {name: held for name, held in table.items() if isinstance(held, torch.Tensor) and held.is_meta}
+            table.update({name: _with_zeros(held) for name, held in kept.items()})
+
+
+def _on_meta(held: torch.Tensor) -> torch.Tensor:
+    """Even a frozen weight gets a gradient, by which the last activation is told."""
+    return (
+        nn.Parameter(weightless(held), held.is_floating_point()) if isinstance(held, nn.Parameter) else weightless(held)
+    )
 
 
 def _with_zeros(tensor: torch.Tensor) -> torch.Tensor:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sized
 from contextlib import AbstractContextManager, suppress
 from copy import copy
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 
 from monai.data import ThreadDataLoader
@@ -23,15 +24,16 @@ SMALL_BATCH = 2**17  # elements, below which a miniature saves nothing
 FIRST_EPOCH_STEPS, MOST_STEPS_TO_AN_UPDATE = 4, 64
 MINIATURE_PASS = 2  # batches
 TRAINING_SCRIPTS = (Script.RIGHT, Script.RIGHT, Script.WRONG, Script.RIGHT)
-EVALUATION_SCRIPTS = (Script.RIGHT, Script.FIRST_WRONG, Script.RIGHT, Script.LAST_WRONG, Script.HESITANT)
+EVALUATION_SCRIPTS = (Script.RIGHT, Script.FIRST_WRONG, Script.SHIFTED, Script.LAST_WRONG, Script.HESITANT)
 COSTLY_SCRIPTS = EVALUATION_SCRIPTS[:3]  # where each pass has to be run at its true size
+Watching = Callable[[Callable[[], object]], tuple[object, list[str]]]  # gives a result, and the files read for it
 
 
 class Supply:
     """The real batches of one loader, each of which is read once."""
 
-    def __init__(self, loader: DataLoader, read: Callable[[], Iterator[object]]) -> None:
-        self.loader, self._read = loader, read
+    def __init__(self, loader: DataLoader, read: Callable[[], Iterator[object]], watching: Watching) -> None:
+        self.loader, self._read, self._watching = loader, read, watching
         self._iterator: Iterator[object] | None = None
         self.batches: list[Batch] = []
         self._miniatures: dict[int, object] = {}
@@ -41,15 +43,16 @@ class Supply:
     def is_large(self) -> bool:
         return any(batch.size > SMALL_BATCH for batch in self.batches)
 
-    def has(self, position: int) -> bool:
-        """Whether a real batch is to be had at this position. It is read if need be."""
+    def has(self, position: int, least: int) -> bool:
+        """Whether a real batch is to be had at this position. It is read if need be, and ``least`` always are."""
         while len(self.batches) <= position:
             is_full = len(self.batches) >= MOST_REAL_BATCHES or sum(b.size for b in self.batches) >= MOST_REAL_ELEMENTS
-            if is_full or len(self.batches) == self.length:
+            if (is_full and len(self.batches) >= least) or len(self.batches) == self.length:
                 return False
             self._iterator = self._iterator or self._read()
             try:
-                self.batches.append(Batch(call_out(next, self._iterator)))
+                content, files = self._watching(partial(call_out, next, self._iterator))
+                self.batches.append(Batch(content, files=files))
             except StopIteration:
                 self.length = len(self.batches)
         return True
@@ -87,11 +90,12 @@ class Loaders:
         self,
         patches: Patches,
         cuts: Cuts,
+        watching: Watching,
         serve: Callable[[Batch], None],
         reading: Callable[[], AbstractContextManager[bool]],
         has_updated: Callable[[], bool],
     ) -> None:
-        self._cuts, self._serve, self._reading = cuts, serve, reading
+        self._cuts, self._watching, self._serve, self._reading = cuts, watching, serve, reading
         self._supplies: dict[tuple[int, int | None], Supply] = {}
         self._loops: dict[tuple[Supply, str], Loop] = {}
         self._unanswered: dict[Pass, Loop] = {}
@@ -135,7 +139,7 @@ class Loaders:
     def _miniature_space(self, loop: Loop) -> Sizes | None:
         """The size of the images that may be made small, once the loop has been seen with real ones."""
         first = loop.passes[0] if loop.passes else None
-        if self._cuts != "all" or first is None or first.inverts or not loop.supply.is_large:
+        if self._cuts != "all" or first is None or first.inverts or first.saves or not loop.supply.is_large:
             return None
         if not first.spaces or not all(len(space) in MINIATURE_SIDES for space in first.spaces):
             return None
@@ -147,7 +151,7 @@ class Loaders:
                 return original(loader)
         key = id(loader.dataset), loader.batch_size
         if key not in self._supplies:
-            self._supplies[key] = Supply(loader, lambda: original(_without_workers(loader)))
+            self._supplies[key] = Supply(loader, lambda: original(_without_workers(loader)), self._watching)
         supply, location = self._supplies[key], own_location()
         loop = self._loops.setdefault((supply, location), Loop(supply))
         self._unanswered[started := Pass(loader, location)] = loop
@@ -170,7 +174,9 @@ class Loaders:
                 is_wrong = this.script is Script.WRONG or (this.script is Script.FIRST_WRONG and position == 0)
                 is_wrong |= this.script is Script.LAST_WRONG and position == last
                 this.served += 1
-                self._serve(Batch(content, this, position, is_wrong, this.is_miniature))
+                read = loop.supply.batches[position : position + 1] if this.is_first else []
+                files = read[0].files if read else ()
+                self._serve(Batch(content, this, position, is_wrong, this.is_miniature, files))
                 yield content
         finally:
             this.is_open = False
@@ -184,7 +190,7 @@ class Loaders:
     def _first(self, this: Pass, loop: Loop) -> Iterator[object]:
         """The real batches. Training then goes on with them, until its optimiser has been seen to step."""
         supply, position = loop.supply, 0
-        while supply.has(position):
+        while supply.has(position, least=2 if this.saves else 1):  # two cases may be written to one path
             yield supply.real(position)
             position += 1
         while this.trains and position != supply.length:

@@ -9,11 +9,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-from torch.utils._pytree import tree_flatten
 
 from voxlint.source.rehearsal.answers import Aim
 from voxlint.source.rehearsal.batches import Batch
-from voxlint.source.rehearsal.forms import Head
 from voxlint.source.rehearsal.loaders import SMALL_BATCH
 from voxlint.source.rehearsal.networks import Call, Network
 from voxlint.source.rehearsal.tape import RecordedLoss, Tape
@@ -79,10 +77,19 @@ class Losses:
         """Follow what a network has returned."""
         returned = tensors_in(call.returned)
         for each in list(self._thread.open):
-            if each.batch is call.batch and call.aim and any(tensor.requires_grad for tensor in returned):
+            if (
+                each.batch is call.batch
+                and call.aim
+                and call.aim.is_label
+                and any(tensor.requires_grad for tensor in returned)
+            ):
                 copies = [tensor.detach().as_subclass(torch.Tensor).clone() for tensor in returned]
                 each.outputs[call] = list(map(each.tape.add, returned)), copies
-            elif each.batch is call.batch and not torch.is_grad_enabled() and not each.batch.of.trains:  # type: ignore[union-attr]
+            elif (
+                each.batch is call.batch
+                and not torch.is_grad_enabled()
+                and not (each.batch.of and each.batch.of.trains)
+            ):
                 self._thread.open.remove(each)
 
     def finish(self, total: object, calls: Sequence[Call]) -> None:
@@ -106,8 +113,7 @@ class Losses:
         if taped is None or call.aim is None or len(totals) != 1 or totals[0].numel() != 1:
             return None
         slots, outputs = taped.outputs[call]
-        trained = [leaf for leaf in tree_flatten(call.form)[0] if isinstance(leaf, Head) and leaf.has_gradient]
-        gradient = next((each for head, each in zip(trained, call.gradients) if head is call.aim.head), None)
+        gradient = call.main_gradient
         loss = taped.tape.loss(totals[0], slots, call.aim.target.key)
         if loss is None or gradient is None:
             return None

@@ -65,6 +65,8 @@ class Network:
     feedings: dict[Pass, Feeding] = field(default_factory=dict)  # for the first pass of each loop
     gets_gradients: bool = True  # its weights do, until the optimiser's use of them has been seen
     is_played: bool = True  # or else it is really run
+    is_exclusive: bool = False  # it gives logits, of which the loss takes a softmax
+    learns_other_target: bool = False  # than a label of the batch
     calls_with_gradient: int = 0
     location: str = ""  # of its first call
 
@@ -100,6 +102,12 @@ class Call:
     space: Sizes | None  # the size of the entry that it was given; empty where the program has changed that size
     returned: object = None
     gradients: Sequence[torch.Tensor | None] = ()  # that have come back, for each head that has any
+
+    @property
+    def main_gradient(self) -> torch.Tensor | None:
+        """That of the output which stands for the target."""
+        trained = (leaf for leaf in tree_flatten(self.form)[0] if isinstance(leaf, Head) and leaf.has_gradient)
+        return next((each for head, each in zip(trained, self.gradients) if self.aim and head is self.aim.head), None)
 
 
 class _Connection(torch.autograd.Function):
@@ -154,8 +162,10 @@ class Networks:
         except Exception as error:
             require_theirs(error)
             raise NetworkFailed(error, source is not None and not is_miniature) from None
-        aim = self._targets.aim(form, image, source) if source else None
-        if aim and feeding and feeding.label is None:
+        predicts = not (network.learns_other_target or (module.training and torch.is_grad_enabled()))
+        aim = self._targets.aim(form, image, source, predicts) if source else None
+        network.learns_other_target |= aim is None and module.training and torch.is_grad_enabled() and batch is not None
+        if aim and aim.is_label and feeding and feeding.label is None:
             feeding.label = aim.target.key
         space = None
         if source and feeding:
@@ -192,6 +202,8 @@ class Networks:
     def _answer(self, call: Call, image: torch.Tensor, inputs: list[torch.Tensor]) -> object:
         network, batch, trains = call.network, call.batch, torch.is_grad_enabled()
         script = batch.of.script if batch and batch.of else Script.RIGHT
+        if script is Script.SHIFTED and not network.is_exclusive:
+            script = Script.RIGHT
         leaves, structure = tree_flatten(call.form)
         heads = {place: leaf for place, leaf in enumerate(leaves) if isinstance(leaf, Head)}
         is_wrong, trains_now = bool(batch and batch.is_wrong), trains and network.module.training
@@ -211,6 +223,8 @@ class Networks:
     def _arrival(self, call: Call) -> Callable[..., None]:
         def arrive(gradients: Sequence[torch.Tensor | None]) -> None:
             call.gradients = gradients
+            if call.aim and call.has_gradients and (main := call.main_gradient) is not None:
+                call.network.is_exclusive = _sums_to_zero(main, call.aim)
             self._reached(call)
 
         return arrive
@@ -232,6 +246,15 @@ def _is_helper(module: nn.Module) -> bool:
     return sum(weight.numel() for weight in weights) <= MOST_HELPER_WEIGHTS and not any(
         w.requires_grad for w in weights
     )
+
+
+def _sums_to_zero(gradient: torch.Tensor, aim: Aim) -> bool:
+    """Whether the gradient of free logits does so over the channels, as behind a softmax."""
+    if aim.target.channels == 1 or aim.head.activation.name or not aim.target.holds_classes:
+        return False
+    gradient = gradient.as_subclass(torch.Tensor)
+    summed = gradient.sum(-aim.numbers.ndim) if aim.numbers.ndim > 1 else gradient.flatten(1).sum(1)
+    return bool(summed.abs().sum() < 0.3 * gradient.abs().sum())
 
 
 def _position(tensor: torch.Tensor, tensors: Sequence[torch.Tensor]) -> int:

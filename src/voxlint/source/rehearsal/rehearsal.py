@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from math import inf
 from typing import Any, NamedTuple, NoReturn
 
@@ -18,7 +19,7 @@ from voxlint.model.names import KeyRoles
 from voxlint.model.wording import counted
 from voxlint.runtime.errors import require_theirs
 from voxlint.runtime.patches import Patches
-from voxlint.source.rehearsal.batches import Batch, Pass, Script
+from voxlint.source.rehearsal.batches import Batch, Pass, Script, copied
 from voxlint.source.rehearsal.checkpoints import Checkpoints
 from voxlint.source.rehearsal.epochs import cut_epochs
 from voxlint.source.rehearsal.frameworks import fit_frameworks
@@ -29,6 +30,7 @@ from voxlint.source.rehearsal.no_gpu import NoGpu
 from voxlint.source.rehearsal.observer import Observer
 from voxlint.source.rehearsal.offline import go_offline
 from voxlint.source.rehearsal.provenance import Provenance
+from voxlint.source.rehearsal.saved import Saved
 from voxlint.source.rehearsal.scores import Listener, Score
 from voxlint.source.rehearsal.steps import Steps
 from voxlint.source.running.launch import Cuts
@@ -80,7 +82,15 @@ class Rehearsal:
         self.steps = Steps(self._arrived, withholds=settings.cuts == "all")
         self.steps.watch(patches)
         self.networks = Networks(self._provenance, KeyRoles(settings.labels), self.steps.reached)
-        self.loaders = Loaders(patches, settings.cuts, self._serve, self._reading, lambda: bool(self.steps.stepped))
+        self.saved = Saved(patches)
+        self.loaders = Loaders(
+            patches,
+            settings.cuts,
+            self.saved.files_read_by,
+            self._serve,
+            self._reading,
+            lambda: bool(self.steps.stepped),
+        )
         self.checkpoints = Checkpoints(patches, self._played_weights)
         self.listener = Listener(patches, self._hear)
         patches.around(nn.Module, "_call_impl", self._call)
@@ -182,8 +192,14 @@ class Rehearsal:
             self._stop_after = self.steps.count + MOST_FURTHER_STEPS
 
     def _transform(self, original: Callable[..., object], *args: object, **kwargs: object) -> object:
-        with self.observer.paused():  # a transform may be made of modules
-            return original(*args, **kwargs)
+        """A case that the program has loaded by a pipeline, without a loader, counts as a batch of one."""
+        with self.observer.paused() as is_outermost:  # a transform may be made of modules
+            made, files = self.saved.files_read_by(partial(original, *args, **kwargs), is_outermost)
+        if is_outermost and files:
+            with self._own_work():
+                self.latest_batch = Batch(copied(made, lambda entry: entry[None]), files=files)
+                self._provenance.start(self.latest_batch)
+        return made
 
     def _invert(self, original: Callable[..., object], *args: object, **kwargs: object) -> object:
         if self._answered:
@@ -228,6 +244,7 @@ class Rehearsal:
             if call.batch and call.batch.of:
                 self._note_answer(call, call.batch, call.batch.of)
             self.losses.note(call)
+            self.saved.predicted(call.batch, call.aim, trains=module.training and torch.is_grad_enabled())
             return call
 
     def _progress(self) -> str:
@@ -244,10 +261,11 @@ class Rehearsal:
         asked.scores.clear()
         if call.space is not None and len(asked.spaces) < MOST_REAL_BATCHES:
             asked.spaces.add(call.space)
-        if call.aim is None:
+        if call.aim is None or not call.aim.is_label:
             asked.has_doubt = True
             return
         target = call.aim.target
+        asked.is_shifted = asked.script is Script.SHIFTED and call.network.is_exclusive
         asked.targets.add((call.network.module, target.key))
         asked.has_doubt |= not call.aim.is_only or (target.holds_classes and not target.is_plain)
         asked.has_doubt |= call.aim.head.activation.name == "unknown"

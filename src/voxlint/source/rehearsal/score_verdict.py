@@ -16,6 +16,7 @@ from voxlint.source.rehearsal.loaders import Loop
 from voxlint.source.rehearsal.scores import Score
 
 CLEARLY_LOW = 0.7  # of the best score. An answer that is brought back to the scan's own grid may lose up to there
+LEAST_CARRIED_OVER = 0.6  # of the best score: a mean over three validations, of which two were perfect
 LIKE_A_LOSS = 0.02
 Key = tuple[str, str]
 
@@ -76,6 +77,7 @@ class _Trial:
         place = scripts.index(Script.FIRST_WRONG) if self._wrong else 0
         self._before = passes[place - 1].scores if place else {}
         self._after = passes[place + 1].scores if 0 < place < len(passes) - 1 else {}
+        self._is_shifted = any(each.is_shifted for each in passes)
         self._batches = passes[place].served
         self._running = {key for each in passes[: place + 1] for key in each.running_scores}
 
@@ -142,7 +144,9 @@ class _Trial:
     def _inconsistent(self, key: Key) -> Iterator[Finding]:
         before, wrong, after = self._before[key], self._wrong[key], self._after.get(key)
         if after and not _same(before, after):
-            if min(before.value, wrong.value) < after.value < max(before.value, wrong.value):
+            if self._is_shifted and before.kind == "overlap" and after.value < LEAST_CARRIED_OVER * before.value:
+                yield wrong_score.finding("level", after.quoted, after.location, other=before.shown)
+            elif min(before.value, wrong.value) < after.value < max(before.value, wrong.value):
                 yield wrong_score.finding("carried over", after.quoted, after.location, other=before.shown)
             return
         if before.kind != "overlap":

@@ -13,7 +13,7 @@ from voxlint.model.finding import Finding, Gap, gravest_first
 from voxlint.model.wording import counted, listed
 from voxlint.report.report import Report
 from voxlint.source.options import CheckOptions
-from voxlint.source.rehearsal import loop_verdict, loss_verdict, score_verdict
+from voxlint.source.rehearsal import loop_verdict, loss_verdict, saved_verdict, score_verdict
 from voxlint.source.rehearsal.all_cases import AllCases
 from voxlint.source.rehearsal.rehearsal import Rehearsal
 from voxlint.source.running.holdings import Holdings
@@ -41,6 +41,8 @@ class Verdict:
             ("loop", self._loop()),
             ("score", self._score()),
         ]
+        if rehearsal.saved.writes:
+            self._parts.append(("saved files", self._saved()))
 
     @property
     def is_empty(self) -> bool:
@@ -132,10 +134,20 @@ class Verdict:
             return f"with a perfect network, this program prints {quote.quoted}"
         if judged:
             return f"not checked: {doubt}" if doubt else "it was tried on right and wrong answers"
-        if self._rehearsal.awaits_validation:
+        if self._rehearsal.awaits_validation and self._rehearsal.has_cut and self._is_over:
             self._gaps.append(Gap("the score, as the rehearsal came to no validation"))
             return _NOT_REACHED
         return self._absent("the program shows none whose name voxlint knows")
+
+    def _saved(self) -> str:
+        verdict = saved_verdict.verdict_on(self._rehearsal.saved.writes)
+        self._findings += verdict.findings
+        self._gaps += [
+            Gap(f"the images saved at {line}, which no scan could be found for") for line in verdict.unjudged
+        ]
+        if verdict.judged:
+            return f"{counted(verdict.judged, 'prediction')} held against the scans"
+        return "not checked" if verdict.unjudged else "none is a prediction"
 
 
 def _with_source(report: Report) -> Report:
