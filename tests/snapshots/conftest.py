@@ -2,6 +2,7 @@
 
 import os
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import monai
@@ -15,7 +16,8 @@ RECORDED_WITH = {monai: "1.6.", torch: "2.13."}
 
 def described(report):
     """The report as it is printed, and the fields of its findings that printing leaves out."""
-    lines = [str(report), ""]
+    unplaced = [replace(step, location="") for step in report.steps]  # a step's line in a test is no verdict
+    lines = [str(replace(report, steps=unplaced)), ""]
     for finding in report.findings:
         lines.append(
             f"{finding.code}: keys={finding.keys} step={finding.step} cases={finding.cases} "

@@ -7,8 +7,8 @@ from voxlint.checks import catalog
 
 # These reports hang on the clock, on a line number in voxlint or on which readers are installed.
 UNSTEADY = ("code-hangs", "internal-error", "changed-reader", "missing-reader")
-# An example that starts a program takes seconds, and tests/source covers it.
-CODES = [code for code in catalog.codes() if code not in UNSTEADY and "run_program" not in catalog.explain(code).bad]
+# An example that runs a whole program takes seconds, and tests/source covers it.
+CODES = [code for code in catalog.codes() if code not in UNSTEADY and "_program(" not in catalog.explain(code).bad]
 
 
 @pytest.mark.parametrize("code", CODES)
