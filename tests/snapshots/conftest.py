@@ -16,7 +16,8 @@ RECORDED_WITH = {monai: "1.6.", torch: "2.13."}
 
 def described(report):
     """The report as it is printed, and the fields of its findings that printing leaves out."""
-    unplaced = [replace(step, location="") for step in report.steps]  # a step's line in a test is no verdict
+    # The line at which a test defines a step differs between checkouts.
+    unplaced = [replace(step, location="") if ".py:" in step.location else step for step in report.steps]
     lines = [str(replace(report, steps=unplaced)), ""]
     for finding in report.findings:
         lines.append(
