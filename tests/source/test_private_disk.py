@@ -139,7 +139,7 @@ if __name__ == "__main__":
 """
     earlier_run(program, training=TRAINING)
     run = voxlint("run", "train.py")
-    assert run.status == 0 and "before its first backward pass" in run.err
+    assert run.status == 0 and "train.py ran to its end" in run.err
 
 
 def test_a_child_process_runs_on_the_private_disk_or_not_at_all(voxlint, earlier_run, disk):
@@ -147,9 +147,9 @@ def test_a_child_process_runs_on_the_private_disk_or_not_at_all(voxlint, earlier
     earlier_run(PIPELINE + program + "subprocess.run([sys.executable, 'other.py'])", other=TRAINING + "train()")
     run = voxlint("run", "train.py")
     if disk == "overlay":
-        assert "at other.py:6, before its first backward pass" in run.err and "would delete run2/" in run.out
+        assert "the process that runs its network has ended" in run.err and "would delete run2/" in run.out
     else:
-        assert "at train.py:4, before it starts another program" in run.err and run.out.startswith("PARTIAL")
+        assert "at train.py:4, as it starts another program" in run.err and run.out.startswith("PARTIAL")
     assert run.status == 0
 
 

@@ -57,9 +57,14 @@ PRIVATE_NAMES: dict[Use, dict[str, str]] = {
         "monai.data:CacheDataset": "_fill_cache",
         "monai.data:LMDBDataset": "_fill_cache_start_reader",
         "runpy:": "_run_module_as_main",
-        "torch.nn:Module": "_call_impl _modules",
-        "torch.utils.data:DataLoader": "_get_iterator",
-        "torch.utils.data.dataloader:": "_BaseDataLoaderIter",
+        "sys:": "_current_frames",
+        "threading:": "_register_atexit",
+        "torch._C:": "DisableTorchFunction",
+        "torch.nn:Module": "_call_impl _parameters _buffers",
+        "torch.nn.modules.batchnorm:": "_BatchNorm",
+        "torch.nn.modules.dropout:": "_DropoutNd",
+        "torch.utils._pytree:": "tree_unflatten",
+        "torch:Tensor": "_is_view",
     },
 }
 

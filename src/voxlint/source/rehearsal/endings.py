@@ -9,7 +9,7 @@ from dataclasses import replace
 from traceback import walk_tb
 from typing import NamedTuple
 
-from monai.transforms import AsDiscrete
+from monai.transforms import AsDiscrete, Invertd
 
 from voxlint.checks import internal_error, program_raises, unloaded_checkpoint
 from voxlint.model.finding import Finding, Gap
@@ -123,6 +123,10 @@ def _remedy(error: BaseException, verdict: Verdict) -> str | None:
             return unloaded_checkpoint.fix_for(renaming([key], found))
     if "channel with length equal to one" in str(cause) and _passes_through(cause, AsDiscrete):
         return "AsDiscrete takes axis 0 for the channels; give it one case at a time, from decollate_batch"
+    if "should be either `MetaTensor`" in str(cause) and _passes_through(cause, Invertd):
+        return (
+            "Invertd needs the MetaTensor with its history; remove ToTensord or ToNumpyd from the end of the pipeline"
+        )
     if "list indices must be" in str(cause) and verdict.has_list_items:
         return (
             "a crop with num_samples makes each item a list of patches; take one, as in item[0], or use MONAI's loader"

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from math import inf
+from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -60,12 +62,20 @@ class Modes:
 
 
 class Rehearsal:
-    """``stop`` gets what the program was about to do, or an exception that it has met. It does not return."""
+    """``stop`` gets what the program was about to do, or an exception that it has met. It does not return.
+
+    ``answers`` is a folder in which each process leaves a file once it has answered for a network.
+    """
 
     def __init__(
-        self, patches: Patches, origins: Origins, stop: Callable[[str | BaseException], NoReturn], settings: Settings
+        self,
+        patches: Patches,
+        origins: Origins,
+        stop: Callable[[str | BaseException], NoReturn],
+        settings: Settings,
+        answers: Path,
     ) -> None:
-        self._origins, self._stop, self._settings = origins, stop, settings
+        self._origins, self._stop, self._settings, self._answers = origins, stop, settings, answers
         self.cuts, self.modes, self.made_loaders = settings.cuts, Modes(), list[DataLoader]()
         self.latest_batch: Batch | None = None
         self.latest_call: Call | None = None
@@ -235,6 +245,8 @@ class Rehearsal:
                 return None
             if self.latest_call is None:
                 go_offline()
+                self._answers.mkdir(exist_ok=True)
+                (self._answers / str(os.getpid())).touch()
                 self.listener.is_muted = not self._settings.shows_output
             self.latest_call = call
             self.listener.show_progress(self._progress)
@@ -296,7 +308,7 @@ class Rehearsal:
                     self.modes.trained_in_evaluation.setdefault(module, own_location())
                 call.returned, call.gradients = None, ()  # which would keep each other alive
         if not self._settings.trains:
-            self._stop("its first training step ends")
+            self._stop("it trains")
 
     def _played_weights(self) -> set[int]:
         return {weight.data_ptr() for each in self.networks.all if each.is_played for weight in each.weights}

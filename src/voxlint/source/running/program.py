@@ -1,4 +1,4 @@
-"""The session that watches a program's process, stops the program, and checks what it has built."""
+"""The session that watches a program's process, and checks what it has shown when it ends or is stopped."""
 
 from __future__ import annotations
 
@@ -17,11 +17,13 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 from math import inf
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from types import FrameType, FunctionType, ModuleType
 from typing import NoReturn
 
 from voxlint.checks import syntax_error
+from voxlint.model.finding import Gap
 from voxlint.model.layout import Batching
 from voxlint.report.report import Report, Subject
 from voxlint.runtime.clock import IdleClock
@@ -43,6 +45,7 @@ from voxlint.source.running.named import NamedTargets
 from voxlint.source.running.origins import Line, Origins, own_frames
 from voxlint.source.running.set_aside import SetAside
 
+ANSWERS = "answers"  # in the mailbox: a file for each process that has called a network
 TICK = 0.5  # seconds between looks at the clock
 Frames = list[tuple[FrameType, Line]]
 
@@ -89,9 +92,11 @@ class Session:
         self._name = self._request.program.name if self._request.program else self._left[0]
         self._origins, request = Origins(self._patches), self._request
         settings = Settings(request.options.labels, request.cuts, request.shows_output, trains=bool(request.program))
-        self._rehearsal = Rehearsal(self._patches, self._origins, self.stop, settings)
+        self._rehearsal = Rehearsal(self._patches, self._origins, self.stop, settings, mailbox / ANSWERS)
         self._set_aside = SetAside(self._patches, lambda: bool(self._rehearsal.made_loaders))
         leave_caches_empty(self._patches)
+        self._patches.around(BaseProcess, "run", self._run_process)
+        threading._register_atexit(lambda: self._end_child(getattr(sys, "last_value", None)))  # type: ignore[attr-defined]
         limits.stop = self.stop
         self._patches.callback(setattr, limits, "stop", None)
 
@@ -107,6 +112,20 @@ class Session:
             self.stop(error)
         self._rehearsal.note_returned(returned if isinstance(returned, Mapping) else {self._name: returned})
         self.stop(None)
+
+    def _run_process(self, original: Callable[[BaseProcess], None], process: BaseProcess) -> None:
+        self._rehearsal.latest_call = None  # which a fork has inherited
+        try:
+            original(process)
+        except Exception as error:
+            self._end_child(error)
+            raise
+        self._end_child(None)
+
+    def _end_child(self, error: BaseException | None) -> None:
+        """A child process that has called a network does the check at its end, since no other has seen that."""
+        if self._rehearsal.latest_call:
+            self.stop(error or "the process that runs its network has ended")
 
     def _keep_time(self) -> None:
         clock = IdleClock(os.getpid())
@@ -172,8 +191,11 @@ class Session:
         if verdict.is_empty and self._request.targets:
             return ProgramEnd(error=ValueError(f"{end.text}; it had built nothing to check"), met_limit=end.met_limit)
         reports = self._named_reports()
+        gaps = [*end.gaps, *gaps_for("programs")]
+        if any(file.name != str(os.getpid()) for file in (self._mailbox / ANSWERS).glob("*")):
+            gaps.append(Gap("the networks that the program runs in other processes"))
         if end.finding or not verdict.is_empty or isinstance(why, TimedOut):
-            reports += verdict.reports(self._name, [*end.gaps, *gaps_for("programs")], end.finding)
+            reports += verdict.reports(self._name, gaps, end.finding)
         return ProgramEnd(reports, end.text, self._left, None, end.met_limit, end.retry_with, isinstance(why, TimedOut))
 
 
