@@ -1,13 +1,9 @@
 """``voxlint run``. Each program takes a process of its own, so each test covers several things."""
 
-import ast
 import json
 from pathlib import Path
 
 import pytest
-import torch
-
-from voxlint.source.running.unseen_calls import is_fed_unchanged
 
 SET_UP = """\
 import atexit, sys, torch, monai
@@ -58,20 +54,21 @@ def nothing_is_written(project, scans, tmp_path):
     assert (tmp_path / "best.pth").read_text() == "weights"
 
 
-def test_a_plain_loop_gets_its_arguments_and_is_followed_to_the_loss(voxlint, project):
+def test_a_plain_loop_gets_its_arguments_and_runs_to_its_end(voxlint, project):
     project("train.py", program("assert sys.argv[1:] == ['--format', 'own']\n" + LOOP, "trilinear", softmax=False))
     run = voxlint("run", "--ignore", "preprocessing-mismatch", "train.py", "--format", "own")
-    assert run.status == 1 and "stopped train.py at train.py:23, before its first backward pass" in run.err
+    assert run.status == 1 and "train.py ran to its end" in run.err
     assert all(text in run.out for text in ("interpolated-label", "train.py:10", "activation", "SlidingWindowInferer"))
 
 
 def test_what_the_program_does_between_the_parts_is_no_fault(voxlint, project):
     project("study/train.py", program(LOOP.replace('"image"]), ', '"image"]).softmax(1), '), softmax=False))
     run = voxlint("run", "--ignore", "preprocessing-mismatch", "-m", "study.train")
-    assert run.status == 0 and "DiceLoss, which gets something else" in run.out, run.out
+    assert run.out.startswith("OK") and "loss: it is lowest for the right answer" in run.out, run.out
+    assert len(run.out.splitlines()) <= 10
 
 
-def test_conversions_on_the_way_are_followed_and_each_loss_is_checked(voxlint, project):
+def test_conversions_on_the_way_are_followed_and_each_term_of_the_loss_is_judged(voxlint, project):
     tail = """\
 with torch.no_grad(): net(torch.rand(1, 1, 8, 8, 8))
 train_steps.transforms += (T.CastToTyped("image", torch.float64),)
@@ -82,18 +79,30 @@ for batch in train_loader:
 """
     project("train.py", program(tail, softmax=False))
     out = voxlint("run", "--ignore", "preprocessing-mismatch", "train.py").out
-    assert "CrossEntropyLoss" in out and "warning[wrong-activation]" in out and "error[" not in out, out
+    assert "warning[wrong-activation]" in out and "error[" not in out, out
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
-@pytest.mark.parametrize("size, deed", [(8, "its first backward pass"), (96, "its network runs")])
-def test_the_cpu_stands_in_for_a_gpu(voxlint, project, size, deed):
-    tail = "torch.cuda.set_device(0); net.to('cuda:0'); torch.ones(1, device='cuda').to(0)\n"
-    tail += "@torch.jit.script\ndef scripted(x): return x + torch.zeros(1)\n"
-    text = program(tail + LOOP.replace('"image"]), ', '"image"].cuda()), '), softmax=False)
-    project("train.py", text.replace("(8, 8, 8)", str((size,) * 3)))
+def test_the_cpu_stands_in_for_several_gpus(voxlint, project):
+    tail = """\
+import os, torch.distributed as dist
+assert torch.cuda.is_available() and torch.cuda.device_count() == 1
+dist.init_process_group("nccl")
+torch.cuda.set_device(rank := int(os.environ["LOCAL_RANK"]))
+print(torch.cuda.get_device_name(rank), torch.ones(1, device="cuda").to(0), torch.cuda.FloatTensor(1))
+@torch.jit.script
+def scripted(x): return x + torch.zeros(1)
+net = torch.nn.parallel.DistributedDataParallel(net.to(torch.device("cuda", rank)), device_ids=[rank])
+scaler = torch.cuda.amp.GradScaler()
+for batch in train_loader:
+    with torch.autocast("cuda"):
+        total = loss(net(batch["image"].half().cuda(rank)), batch["label"].pin_memory().cuda())
+    scaler.scale(total).backward()
+    scaler.step(optimiser)
+    dist.all_reduce(total.detach().as_tensor())
+"""
+    project("train.py", program(tail, softmax=False))
     run = voxlint("run", "train.py")
-    assert "[wrong-activation]" in run.out and f"before {deed}; it needs a GPU at train.py:20" in run.err, run.err
+    assert "[wrong-activation]" in run.out and "ran to its end" in run.err, run.out + run.err
 
 
 def test_the_steps_are_checked_where_the_data_is_missing(voxlint, project):
@@ -102,36 +111,13 @@ def test_the_steps_are_checked_where_the_data_is_missing(voxlint, project):
     assert "error[bad-file]" in out and "warning[interpolated-label]" in out
 
 
-def test_a_part_that_has_not_run_is_left_out_where_its_input_is_changed(voxlint, project):
-    project("train.py", program("1 / 0\n" + LOOP.replace('"image"]), ', '"image"]).softmax(1), '), softmax=False))
-    out = voxlint("run", "train.py").out
-    assert "UNet" in out and "loss, whose input the program changes" in out and "[wrong-activation]" not in out
-
-
-@pytest.mark.parametrize(
-    "code, unchanged",
-    [
-        ("out = model(x.float())\nouts = [post(each) for each in decollate_batch(out.cpu())]", True),
-        ("x, y = batch['image'].to(device), batch['label'].long()\npost(x)", True),
-        ("x, y = batch['image'].to(device), batch['label'].long()\npost(y)", False),
-        ("out = torch.sigmoid(model(x))\nout = [self.post(each) for each in decollate_batch(out)]", False),
-        ("out = model(x)\npost(out)\nout = out.argmax(1)", True),
-        ("device = torch.device('cuda')\npost(model(x).to(device))", True),
-        ("post(out[:, 0])", False),
-        ("post(y=out > 0)", False),
-    ],
-)
-def test_the_source_tells_whether_a_part_is_fed_unchanged(code, unchanged):
-    assert is_fed_unchanged("post", [ast.parse(code)]) == unchanged
-
-
 def test_a_package_in_a_folder_of_its_own_is_not_the_users_code(voxlint, project, tmp_path_factory, monkeypatch):
     packages = tmp_path_factory.mktemp("packages")
     (packages / "trainer-1.0.dist-info").mkdir()
-    (packages / "trainer.py").write_text("def fit(optimiser): optimiser.step()")
+    (packages / "trainer.py").write_text("def fit(settings): settings['epochs']")
     monkeypatch.syspath_prepend(packages)
-    project("train.py", program("import trainer; trainer.fit(optimiser)"))
-    assert "at train.py:20, before" in voxlint("run", "train.py").err
+    project("train.py", program("import trainer; trainer.fit({})"))
+    assert "failed at train.py:20: KeyError" in voxlint("run", "train.py").err
 
 
 def test_a_crash_in_the_network_is_a_finding(voxlint, project):
@@ -147,9 +133,10 @@ def test_a_crash_in_the_network_is_a_finding(voxlint, project):
 
 
 def test_what_was_built_is_checked_where_the_program_fails_first(voxlint, project):
-    project("train.py", program("raise AssertionError('Torch not compiled with CUDA enabled')", channels=2))
+    project("train.py", program("raise AssertionError('Torch not compiled with CUDA enabled')", mode="area"))
     run = voxlint("run", "train.py")
-    assert run.status == 1 and "error[" in run.out and "needs a GPU at train.py:20" in run.err
+    assert run.status == 1 and "[interpolated-label]" in run.out and "[program-raises]" not in run.out
+    assert "needs a GPU or a launcher at train.py:20" in run.err
 
 
 def test_a_failure_is_an_error_at_its_line(voxlint, project):
@@ -167,8 +154,7 @@ def test_a_crash_in_native_code_is_an_error_at_its_line(voxlint, project):
     assert run.status == 1 and "error[program-raises]" in run.out and "at: train.py:2" in run.out
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
-@pytest.mark.parametrize("line", ["assert torch.cuda.is_available()", "import os; os.environ['LOCAL_RANK']"])
+@pytest.mark.parametrize("line", ["assert torch.ones(1).cuda().is_cuda", "import os; int(os.getenv('LOCAL_RANK'))"])
 def test_the_want_of_a_gpu_is_no_fault(voxlint, project, line):
     project("train.py", program(line))
     run = voxlint("run", "--ignore", "preprocessing-mismatch", "train.py")
@@ -176,9 +162,9 @@ def test_the_want_of_a_gpu_is_no_fault(voxlint, project, line):
 
 
 def test_parts_that_the_program_has_are_never_called_not_given(voxlint, project):
-    project("train.py", program(LOOP.replace('net(batch["image"])', 'net(batch["image"] * 2 - 1)')))
+    project("train.py", program(LOOP.replace('net(batch["image"])', 'net(batch["image"].cumsum(2))')))
     text = " ".join(voxlint("run", "--ignore", "preprocessing-mismatch", "train.py").out.split())
-    assert text.startswith("PARTIAL") and "could not check: the network, the loss and the metric, which" in text
+    assert text.startswith("PARTIAL") and "could not check: the loss" in text
     assert "not given" not in text
 
 
@@ -190,7 +176,7 @@ def test_a_trackers_own_arguments_give_way(voxlint, project, tmp_path_factory, m
         "import os, wandb\nassert wandb.init('ct', 'online') == ('ct', os.environ['WANDB_MODE']) == ('ct', 'disabled')"
     )
     project("train.py", program(checks))
-    assert "ended without training" in voxlint("run", "train.py").err
+    assert "ran to its end" in voxlint("run", "train.py").err
 
 
 @pytest.mark.parametrize("clean_up", ["open('history.json', 'w')", "import os; os.remove('history.json')"])
@@ -207,24 +193,13 @@ def test_a_removed_class_is_a_finding(voxlint, project):
     assert "::error file=train.py,line=2," in voxlint("run", "--format", "github", "train.py").out
 
 
-@pytest.mark.parametrize(
-    "tail, deed",
-    [
-        ("with torch.no_grad(): net(torch.arange(512.0).reshape(1, 1, 8, 8, 8))", "first prediction"),
-        ("optimiser.step()", "optimiser step"),
-        ("with torch.no_grad(): T.SaveImage('out')(net(next(iter(val_loader))['image'])[0])", "first prediction"),
-    ],
-)
-def test_it_stops_before_it_trains_or_predicts(voxlint, project, tail, deed):
-    project("train.py", program(tail))
-    assert deed in voxlint("run", "train.py").err
-
-
-def test_a_spawned_process_is_stopped_too(voxlint, project):
+@pytest.mark.parametrize("start", ["spawn(work)", "get_context('spawn').Process(target=work, args=[0]).start()"])
+def test_a_spawned_process_is_rehearsed_too(voxlint, project, start):
     body = "".join(f"    {line}\n" for line in program(mode="trilinear").splitlines())
+    start = f"import torch\nif __name__ == '__main__':\n    torch.multiprocessing.{start}"
     project(
         "train.py",
-        f"def work(rank):\n{body}if __name__ == '__main__':\n    import torch\n    torch.multiprocessing.spawn(work)",
+        f"def work(rank):\n{body}{start}\n    for each in torch.multiprocessing.active_children(): each.join()",
     )
     assert "interpolated-label" in voxlint("run", "train.py").out
 
@@ -232,7 +207,7 @@ def test_a_spawned_process_is_stopped_too(voxlint, project):
 def test_a_named_function_that_trains_is_stopped(voxlint, project):
     project("train.py", "def main():\n" + "".join(f"    {line}\n" for line in program(mode="area").splitlines()))
     run = voxlint("check", "train.py:main")
-    assert "interpolated-label" in run.out and "before its first backward pass" in run.err
+    assert "interpolated-label" in run.out and "as it trains" in run.err
 
 
 def test_monais_trainer(voxlint, project):
@@ -264,12 +239,16 @@ class Module(pl.LightningModule):
         self.net, self.loss = net, loss
     def forward(self, x): return self.net(x)
     def training_step(self, batch): return self.loss(self(batch["image"]), batch["label"])
-    def validation_step(self, batch): return sliding_window_inference(batch["image"], 4, 2, self)
+    def validation_step(self, batch):
+        found = sliding_window_inference(batch["image"], 4, 2, self).argmax(1, keepdim=True)
+        self.log("val_acc", (found == batch["label"]).float().mean() / 2, batch_size=1)
     def configure_optimizers(self): return optimiser
-pl.Trainer(accelerator="gpu", devices=2, strategy="ddp", logger=False).fit(Module(), train_loader, val_loader)
+settings = dict(accelerator="gpu", devices=2, strategy="ddp", max_epochs=5000, check_val_every_n_epoch=100)
+pl.Trainer(**settings, logger=False).fit(Module(), train_loader, val_loader)
 """
     project("train.py", program(module, softmax=False))
-    assert "activation" in voxlint("run", "train.py").out
+    out = voxlint("run", "train.py").out
+    assert "[wrong-activation]" in out and "[wrong-score]" in out and '"val_acc 0.5000"' in " ".join(out.split())
 
 
 @pytest.mark.parametrize(

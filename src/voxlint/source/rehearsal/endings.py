@@ -15,6 +15,7 @@ from voxlint.checks import internal_error, program_raises, unloaded_checkpoint
 from voxlint.model.finding import Finding, Gap
 from voxlint.runtime.errors import error_text, is_own_fault, public_error_text, root_cause
 from voxlint.source.rehearsal.checkpoints import renaming
+from voxlint.source.rehearsal.offline import is_for_want_of_network
 from voxlint.source.rehearsal.rehearsal import Rehearsal
 from voxlint.source.rehearsal.verdict import Verdict
 from voxlint.source.running.crashes import removed_name
@@ -63,6 +64,8 @@ def ending_of(
     if isinstance(why, Unparsed):
         return Ending(f"{name} does not parse", finding=why.finding)
     text, gap = public_error_text(why), Gap(f"{rest}, where it met {error_text(why)}")
+    if rehearsal.latest_call and is_for_want_of_network(why):
+        return Ending(f"{name} may need the network at {location}: {text}", [gap])
     if limits.explain(why):
         return Ending(f"{name} cannot go on during a check, at {location}: {text}", [gap], met_limit=True)
     if why is rehearsal.own_error or is_own_fault(why):

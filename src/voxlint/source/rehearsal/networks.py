@@ -65,7 +65,7 @@ class Network:
     feedings: dict[Pass, Feeding] = field(default_factory=dict)  # for the first pass of each loop
     gets_gradients: bool = True  # its weights do, until the optimiser's use of them has been seen
     is_played: bool = True  # or else it is really run
-    is_exclusive: bool = False  # it gives logits, of which the loss takes a softmax
+    is_exclusive: bool | None = None  # whether it gives logits, of which the loss takes a softmax
     learns_other_target: bool = False  # than a label of the batch
     calls_with_gradient: int = 0
     location: str = ""  # of its first call
@@ -223,7 +223,8 @@ class Networks:
     def _arrival(self, call: Call) -> Callable[..., None]:
         def arrive(gradients: Sequence[torch.Tensor | None]) -> None:
             call.gradients = gradients
-            if call.aim and call.has_gradients and (main := call.main_gradient) is not None:
+            main = call.main_gradient if call.network.is_exclusive is None else None
+            if call.aim and main is not None and main.any():
                 call.network.is_exclusive = _sums_to_zero(main, call.aim)
             self._reached(call)
 

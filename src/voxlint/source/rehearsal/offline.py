@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import errno
 import gc
 import os
 import socket
 import sys
 from contextlib import suppress
+from subprocess import CalledProcessError
 
 from voxlint.runtime import kernel
 from voxlint.runtime.audit import listen
-from voxlint.runtime.errors import SideEffect
 
 _SENDS = ("socket.connect", "socket.sendto", "socket.sendmsg")
 _LOOKS_UP = ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr")
@@ -30,6 +31,17 @@ def go_offline() -> None:
             _hang_up(socket.socket(fileno=descriptor))
 
 
+def is_for_want_of_network(error: BaseException | None) -> bool:
+    """Whether being offline may have brought this exception about, here or in a child process."""
+    while error is not None:
+        if isinstance(error, ConnectionError | CalledProcessError) or os.strerror(errno.ENETDOWN) in str(error):
+            return True
+        if isinstance(error, OSError) and error.errno == errno.ENETDOWN:
+            return True
+        error = error.__cause__ or error.__context__
+    return False
+
+
 def _hang_up(connection: socket.socket) -> None:
     """The descriptor stays open, since it is another object's."""
     try:
@@ -41,4 +53,4 @@ def _hang_up(connection: socket.socket) -> None:
 
 def _refuse(event: str, arguments: tuple[object, ...]) -> None:
     if event in _LOOKS_UP or getattr(arguments[0], "family", None) in _FAMILIES:
-        raise SideEffect("it uses the network, which a rehearsal cuts off at its first made-up answer")
+        raise OSError(errno.ENETDOWN, "a rehearsal cuts off the network at its first made-up answer")

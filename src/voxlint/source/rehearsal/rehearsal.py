@@ -277,7 +277,7 @@ class Rehearsal:
             asked.has_doubt = True
             return
         target = call.aim.target
-        asked.is_shifted = asked.script is Script.SHIFTED and call.network.is_exclusive
+        asked.is_shifted = asked.script is Script.SHIFTED and bool(call.network.is_exclusive)
         asked.targets.add((call.network.module, target.key))
         asked.has_doubt |= not call.aim.is_only or (target.holds_classes and not target.is_plain)
         asked.has_doubt |= call.aim.head.activation.name == "unknown"

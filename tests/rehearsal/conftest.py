@@ -1,0 +1,1 @@
+from cli.conftest import project, scans, voxlint  # noqa: F401
