@@ -49,7 +49,8 @@ class Supply:
             is_full = len(self.batches) >= MOST_REAL_BATCHES or sum(b.size for b in self.batches) >= MOST_REAL_ELEMENTS
             if (is_full and len(self.batches) >= least) or len(self.batches) == self.length:
                 return False
-            self._iterator = self._iterator or self._read()
+            if self._iterator is None:
+                self._iterator = self._read()
             try:
                 content, files = self._watching(partial(call_out, next, self._iterator))
                 self.batches.append(Batch(content, files=files))

@@ -27,6 +27,7 @@ from voxlint.training.devices import tensors_in
 from voxlint.training.feed import Sizes
 
 GRADIENT = 2.0**-20  # that each weight gets; so small that clipping leaves it alone
+WRAPPED = 0.9  # the share of a module's weights that one child has, where the module only wraps it
 MOST_HELPER_WEIGHTS = 1000  # of a module that is really run where it gets no batch, such as a filter
 
 
@@ -236,10 +237,16 @@ def is_loss(module: nn.Module) -> bool:
 
 
 def is_network(module: nn.Module) -> bool:
-    """Whether it has weights of its own, unlike a wrapper that spreads another over GPUs."""
+    """Whether it has weights, and is no wrapper that spreads a network over GPUs or joins it with its loss."""
     if is_loss(module) or isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return False
-    return not type(module).__module__.startswith("monai.networks.layers") and any(True for _ in module.parameters())
+    if type(module).__module__.startswith("monai.networks.layers") or next(module.parameters(), None) is None:
+        return False
+    children = list(module.children())
+    if not any(map(is_loss, children)):
+        return True
+    counts = [len(list(child.parameters())) for child in children if not is_loss(child)]
+    return max(counts, default=0) < WRAPPED * sum(counts)
 
 
 def _is_helper(module: nn.Module) -> bool:

@@ -25,7 +25,7 @@ from voxlint.source.rehearsal.batches import Batch, Pass, Script, copied
 from voxlint.source.rehearsal.checkpoints import Checkpoints
 from voxlint.source.rehearsal.epochs import cut_epochs
 from voxlint.source.rehearsal.frameworks import fit_frameworks
-from voxlint.source.rehearsal.loaders import MOST_REAL_BATCHES, Loaders
+from voxlint.source.rehearsal.loaders import Loaders
 from voxlint.source.rehearsal.losses import Losses
 from voxlint.source.rehearsal.networks import Call, NetworkFailed, Networks, is_loss, is_network
 from voxlint.source.rehearsal.no_gpu import NoGpu
@@ -271,7 +271,7 @@ class Rehearsal:
         asked.answers += 1
         asked.running_scores.update(asked.scores)
         asked.scores.clear()
-        if call.space is not None and len(asked.spaces) < MOST_REAL_BATCHES:
+        if call.space is not None and not batch.is_miniature:
             asked.spaces.add(call.space)
         if call.aim is None or not call.aim.is_label:
             asked.has_doubt = True

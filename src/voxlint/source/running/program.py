@@ -181,6 +181,8 @@ class Session:
 
     def _outcome(self, why: str | BaseException | None, frames: Frames) -> ProgramEnd:
         self._set_aside.restore(why if isinstance(why, BaseException) else None)
+        if isinstance(why, BaseException) and os.environ.get("VOXLINT_DEBUG"):
+            traceback.print_exception(why)
         location = frames[0][1].location if frames else self._name
         holdings = Holdings(self._rehearsal.made_loaders, self._origins, [frame for frame, _ in frames])
         is_over = why is None or (isinstance(why, SystemExit) and not why.code)
