@@ -1,16 +1,20 @@
+import ast
 import re
+import subprocess
+import sys
 from itertools import pairwise
 from urllib.parse import urlsplit
 
 import nibabel
 import numpy as np
 import pytest
+from catalog_examples import report_of
 from docs.doc_pages import PAGES, ROOT, blocks, targets, tokens
 
-from voxlint import check_pipeline
+from voxlint import checks
 from voxlint.engine import registry
 
-# The examples in findings.md are run by tests/engine/test_catalog.py.
+# The examples in findings.md are run by tests/checks/test_catalog.py.
 WITH_SNIPPETS = [page for page in PAGES if page.name != "findings.md" and "python" in [b.info for b in blocks(page)]]
 
 
@@ -53,13 +57,44 @@ def test_the_snippets_run_and_print_what_the_page_shows(page, folder, capsys):
     run_snippets(page, capsys)
 
 
-def test_the_readme_finds_and_mends_the_faults_that_it_names(folder, capsys):
-    names = run_snippets(ROOT / "README.md", capsys)
-    found = check_pipeline(names["pipeline"], names["keys"], names["data"]).findings
-    assert {finding.code for finding in found} == {"interpolated-label", "misaligned"}
-    assert names["report"].ok
-    assert len(names["data"]) == 3
-    assert (folder / "report.html").is_file()
+def file_in(page, name):
+    """The text of a block that the reader is to save as a file. It is not run with the snippets."""
+    (block,) = (block for block in blocks(ROOT / "docs" / page) if block.info == f'python title="{name}"')
+    return block.content
+
+
+def rehearsal_of(program, folder):
+    (folder / "train.py").write_text(program, encoding="utf-8")
+    return subprocess.run([sys.executable, "-m", "voxlint", "run", "train.py"], capture_output=True, text=True)
+
+
+def test_the_readme_shows_the_report_on_the_tutorials_program(folder, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    (shown,) = (block.content for block in blocks(ROOT / "README.md") if block.info == "console")
+    done = rehearsal_of(file_in("tutorial.md", "train.py"), folder)
+    assert f"$ voxlint run train.py\n{done.stdout}" == shown, done.stderr
+
+
+def test_the_tutorials_fixes_mend_its_program(folder):
+    program = file_in("tutorial.md", "train.py")
+    program = program.replace("optimiser.step()", "optimiser.step()\n        optimiser.zero_grad()")
+    done = rehearsal_of(program.replace("(found * label).sum()", "2 * (found * label).sum()"), folder)
+    assert (done.returncode, done.stdout.split()[:1]) == (0, ["OK"]), done.stdout + done.stderr
+
+
+def test_the_check_on_the_architecture_page_tells_its_examples_apart(monkeypatch):
+    source, module = file_in("architecture.md", "never_fires.py"), {}
+    exec(source, module)
+    find, checks_of = module["find"], checks._checks_of
+
+    def with_new_check(kind):
+        is_judged = issubclass(kind, checks.subject_of(find))
+        return [*checks_of(kind), ("never-fires", find)] if is_judged else checks_of(kind)
+
+    monkeypatch.setattr(checks, "_checks_of", with_new_check)
+    _, bad, good = re.split(r"(?:Bad|Good):\s+", ast.get_docstring(ast.parse(source)))
+    assert "never-fires" in [finding.code for finding in report_of(bad).findings]
+    assert not report_of(good).findings
 
 
 def anchors(page):
