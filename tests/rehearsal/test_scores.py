@@ -13,11 +13,12 @@ from voxlint.source.rehearsal.scores import scores_in
         ("{'loss': 0.3, 'mIoU': 0.75, 'hd95': np.float64(3.5)}", [("mIoU", 0.75), ("hd95", 3.5)]),
         ("epoch 12 accuracy 97.5%", [("accuracy", 97.5)]),
         ("dice class 1: 0.5 | valAcc=1e0", [("dice class 1", 0.5)]),
+        ("dice@0.5: 0.75", [("dice@0.5", 0.75)]),
         ("dice_loss: 0.2, dice weight 0.5, accumulation 2.0, lr 0.001, dice_0.5.pth", []),
     ],
 )
 def test_scores_are_told_by_their_names(line, scores):
-    assert [(score.name, score.value) for score in scores_in(line)] == scores
+    assert [(score.name, score.value) for score in scores_in(line) if score.kind != "loss"] == scores
 
 
 def test_a_score_of_training_is_told_from_one_of_validation():

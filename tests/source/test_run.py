@@ -139,13 +139,14 @@ def test_what_was_built_is_checked_where_the_program_fails_first(voxlint, projec
     assert "needs a GPU or a launcher at train.py:20" in run.err
 
 
-def test_a_failure_is_an_error_at_its_line(voxlint, project):
-    project("train.py", program("1 / 0"))
+@pytest.mark.parametrize("line, raised", [("1 / 0", "ZeroDivision"), ("torch.zeros(2).gpu", "AttributeError")])
+def test_a_failure_is_an_error_at_its_line(voxlint, project, line, raised):
+    project("train.py", program(line))
     run = voxlint("run", "--format", "json", "train.py")
     report = json.loads(run.out)
     assert run.status == 1 and (report["ok"], report["status"]) == (False, "FAIL, PARTIAL")
     crash = report["findings"][0]
-    assert (crash["code"], crash["location"]) == ("program-raises", "train.py:20") and "ZeroDivision" in crash["raises"]
+    assert (crash["code"], crash["location"]) == ("program-raises", "train.py:20") and raised in crash["raises"]
 
 
 def test_a_crash_in_native_code_is_an_error_at_its_line(voxlint, project):

@@ -24,11 +24,14 @@ from voxlint.model.finding import Finding
 from voxlint.model.value import UNKNOWN
 from voxlint.model.wording import listed, verb
 
+_GRID = "PatchIter"  # it is traced as a crop at any place, but gives all patches in turn
+
 
 def find(subject: Comparison) -> Iterator[Finding]:
     run, names = subject.evaluation, subject.image_names
     visits = run.first.context.visits
-    steps = [step for step in run.steps if step.random and step.index in visits and _changes(visits[step.index], names)]
+    drawn = [step for step in run.steps if step.random and not step.name.startswith(_GRID)]
+    steps = [step for step in drawn if step.index in visits and _changes(visits[step.index], names)]
     if steps:
         message = f"evaluation is random at {listed(f'step {step.index} ({step.name})' for step in steps)}"
         fix = f"remove {verb(steps, 'it', 'them')}; for patches, use sliding_window_inference or a central crop"

@@ -102,6 +102,7 @@ def _pipeline(report: ReportContent) -> dict[str, object]:
         "ok": report.ok,
         "complete": report.complete,
         "gaps": report.gaps,
+        **({"parts": dict(report.parts)} if report.parts else {}),
         "example": report.example,
         "batch_size": report.subject.batching.batch_size,
         "case_count": len(report.cases),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import marshal
 import os
 import pickle
 import sys
@@ -11,7 +12,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -84,6 +85,8 @@ class _JobPickler(cloudpickle.Pickler):
             self.classes.append(held)
         if kind.__module__.startswith("h5py.") and kind.__name__ in ("File", "Group", "Dataset") and held:
             return _reopened_hdf5, (held.file.filename, None if kind.__name__ == "File" else held.name)
+        if kind is CodeType:  # cloudpickle would drop its file's name, by which the user's lines are told
+            return marshal.loads, (marshal.dumps(held),)
         if kind in _LOCKS:
             return _LOCKS[kind], ()
         if isinstance(held, io.TextIOWrapper | io.BufferedReader | io.BufferedWriter | io.BufferedRandom | io.FileIO):

@@ -14,6 +14,7 @@ from voxlint.checks.catalog import Ignored
 from voxlint.report.merge import merged
 from voxlint.report.report import Report
 from voxlint.runtime.errors import is_installed
+from voxlint.runtime.incidents import DEFAULT_TIMEOUT
 from voxlint.runtime.pickling import pack_job
 from voxlint.source.options import CheckOptions
 from voxlint.source.running.launch import PROGRAM_TIMEOUT, Program, rehearse
@@ -47,7 +48,12 @@ def check_program(
         program = Program(os.fspath(target), list(map(str, arguments)))
     else:
         raise FileNotFoundError(f"{target} {'is not a file' if Path(target).exists() else 'does not exist'}")
-    options = CheckOptions(labels=key_list(labels, "labels"), ignore=sorted(Ignored(ignore).entries), voxels=voxels)
+    options = CheckOptions(
+        labels=key_list(labels, "labels"),
+        ignore=sorted(Ignored(ignore).entries),
+        voxels=voxels,
+        timeout=min(timeout, DEFAULT_TIMEOUT),
+    )
     return announce(merged(rehearse(program, options, timeout).reports))
 
 

@@ -43,6 +43,7 @@ class Pass:
     served: int = 0  # batches
     trains: bool = False  # a gradient has gone back through one of its answers
     inverts: bool = False  # the program undoes the pipeline, for which it needs the true sizes
+    shows_loss: bool = False
     saves: bool = False  # the program writes an image after an answer
     answers: int = 0
     steps_before: int = 0  # of training

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import linecache
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from traceback import walk_tb
+from types import SimpleNamespace
 from typing import NamedTuple
 
 from monai.transforms import AsDiscrete, Invertd
@@ -23,7 +23,9 @@ from voxlint.source.running.launch import Cuts
 from voxlint.source.running.limits import DiskLimits
 from voxlint.source.running.origins import own_frames
 
-_OF_A_GPU = re.compile(r"(?i)cuda|gpu|nvidia|nccl|cupy|apex|\bcpu\b|_cpu|\bhalf\b|\bmeta\b(?!\W*dict)|float16")
+_OF_A_GPU = re.compile(r"(?i)cuda|\bgpus?\b|nvidia|nccl|cupy|apex")
+# What torch says of an operation that only a GPU has, and of a tensor that a network has kept from its run on meta.
+_OF_THE_CPU = re.compile(r"not implemented for '(Half|BFloat16)'|'CPU' backend|[Mm]eta tensor|device meta")
 _OF_A_LAUNCHER = re.compile(
     r"\b((LOCAL_)?RANK|WORLD_SIZE|MASTER_ADDR|SLURM_\w+)\b|process group|not been used in the graph"
 )
@@ -84,13 +86,19 @@ def ending_of(
 
 def _wants_gpu(error: BaseException) -> bool:
     """Whether the program may have failed only because the CPU stands in for a GPU, and one process for several."""
-    text = public_error_text(error)
-    if isinstance(error, AssertionError | SystemExit | TypeError):  # whose own text may say nothing
-        line = "".join(linecache.getline(line.filename, line.number) for _, line in own_frames(error)[:1])
-        text += line if not isinstance(error, TypeError) or _OF_A_LAUNCHER.search(line) else ""
-    if isinstance(error, LookupError | OSError | NameError):
-        return bool(_OF_A_LAUNCHER.search(text) or re.search(r"(?i)nvidia|libcu", text))
-    return bool(_OF_A_LAUNCHER.search(text) or _OF_A_GPU.search(re.sub(r"(?i)meta_?tensor|'meta'$", "", text)))
+    cause, text = root_cause(error), public_error_text(error)
+    line = "".join(line.text for _, line in own_frames(error)[:1])
+    if _OF_A_LAUNCHER.search(text) or (isinstance(cause, TypeError | AssertionError) and _OF_A_LAUNCHER.search(line)):
+        return True
+    if isinstance(cause, AttributeError):  # of a stand-in, or of a build of torch without CUDA
+        return (isinstance(cause.obj, SimpleNamespace) and "cuda" in line) or "_cuda" in str(cause.name)
+    if isinstance(cause, LookupError | NameError | TypeError) or "invalid literal" in text:
+        return False
+    if isinstance(cause, OSError):
+        return bool(re.search(r"nvidia-smi|libcu", text))
+    if isinstance(cause, AssertionError | SystemExit):  # whose own text may say nothing
+        text += line
+    return bool(_OF_A_GPU.search(text) or _OF_THE_CPU.search(text))
 
 
 def _doubt(error: BaseException, rehearsal: Rehearsal) -> tuple[bool, Cuts | None]:

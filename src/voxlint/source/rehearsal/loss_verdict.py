@@ -68,11 +68,11 @@ def _judged(objective: Objective, recording: Recording) -> LossVerdict:
         if wants_label:
             return LossVerdict([], "its gradient leads to the label; it depends on more than that", wants_label=True)
         return LossVerdict([], "it depends on more than the output and the label", True, False)
-    matchup = _RecordedBatchSignature(recording.form, tuple(label.shape), str(label.dtype)[6:], aim.numbers.ndim - 1)
-    rows = _rows(recording, matchup)
-    if Trial(loss, matchup, rows).error():
+    signature = _RecordedBatchSignature(recording.form, tuple(label.shape), str(label.dtype)[6:], aim.numbers.ndim - 1)
+    rows = _rows(recording, signature)
+    if Trial(loss, signature, rows).error():
         return LossVerdict([], "it does not run on other labels than the real one", True, wants_label)
-    fault = LossJudge(loss, matchup, rows, may_be_empty=False).fault()
+    fault = LossJudge(loss, signature, rows, may_be_empty=False).fault()
     if isinstance(fault, NotFollowed):
         return LossVerdict([], "what it makes of a right answer could not be told", True, wants_label)
     if fault is None:
@@ -131,7 +131,7 @@ def _wants_label(recording: Recording) -> bool:
     return bool(opposed.sum() <= MOST_OPPOSED * foreground.any(1).sum())
 
 
-def _rows(recording: Recording, matchup: BatchSignature) -> list[Row]:
+def _rows(recording: Recording, signature: BatchSignature) -> list[Row]:
     """What the label holds at a voxel. A batch shows only some of the classes, so those of the output are added."""
     target = recording.aim.target
     columns = target.voxels.movedim(1, -1).flatten(0, 1).float()
@@ -140,5 +140,5 @@ def _rows(recording: Recording, matchup: BatchSignature) -> list[Row]:
         found = found[torch.linspace(0, len(found) - 1, MOST_ROWS).long()]
     rows = {tuple(row) for row in found.tolist()}
     if target.holds_classes and target.voxels.shape[1] == 1 and (target.is_plain or len(rows) == 1):
-        rows.update(matchup.likely_rows())
+        rows.update(signature.likely_rows())
     return sorted(rows)

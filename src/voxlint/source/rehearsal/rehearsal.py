@@ -42,7 +42,7 @@ FEW_STEPS = 200  # that are run rather than skipped, unless the batches are larg
 LEAST_STEPS = 8
 MOST_FURTHER_STEPS = 1000  # once enough has been seen
 # How long training goes on for a validation that has not come, and for the later ones. A step takes milliseconds.
-STEPS_TO_VALIDATION, STEPS_FOR_VALIDATIONS = 1200, 3600
+STEPS_TO_VALIDATION, STEPS_FOR_VALIDATIONS = 1200, 2100
 
 
 class Settings(NamedTuple):
@@ -291,7 +291,9 @@ class Rehearsal:
             self.listener.read_values(values)
 
     def _hear(self, score: Score) -> None:
-        if self._answered:
+        if self._answered and score.kind == "loss":
+            self._answered.shows_loss = True
+        elif self._answered:
             self._answered.scores.setdefault((score.location, score.name), score)
 
     def _arrived(self, total: object, calls: Sequence[Call]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from math import isclose, isnan
@@ -17,7 +18,8 @@ from voxlint.source.rehearsal.scores import Score
 
 CLEARLY_LOW = 0.7  # of the best score. An answer that is brought back to the scan's own grid may lose up to there
 LEAST_CARRIED_OVER = 0.6  # of the best score: a mean over three validations, of which two were perfect
-LIKE_A_LOSS = 0.02
+NEARLY = 0.9  # of a score, for another to count as the same
+LIKE_A_LOSS = 0.02  # below which it may be a loss that bears a score's name
 Key = tuple[str, str]
 
 
@@ -37,28 +39,24 @@ def verdict_on(loop: Loop, refuted: Collection[tuple[nn.Module, Hashable]]) -> S
         return ScoreVerdict([], doubt="the right answer for this input could not be told")
     if loop.trains:
         return ScoreVerdict(list(_on_training(loop.passes, scores))[:1])
-    trial = _Trial(loop.passes, scores)
-    findings = list(trial.findings(_share_served(loop)))
-    ideal = [score for key, score in scores.items() if trial.is_score(key) and not trial.is_diluted(score, loop)]
-    ideal.sort(key=lambda score: (score.kind != "overlap", (score.location, score.name) in first.running_scores))
-    return ScoreVerdict(findings[:1], next(iter(ideal), None))
-
-
-def _share_served(loop: Loop) -> float:
-    first = loop.passes[0]
-    return first.served / loop.supply.length if first.is_cut and loop.supply.length else 1.0
+    validation = _Validation(loop, scores)
+    return ScoreVerdict(list(validation.findings())[:1], validation.quote())
 
 
 def _same(first: Score, second: Score) -> bool:
     return first.shown == second.shown or isclose(first.value, second.value, rel_tol=2e-3, abs_tol=1e-6)
 
 
+def _is_percentage(score: Score) -> bool:
+    return score.value > 1 and not isclose(score.value, 1, rel_tol=1e-3)
+
+
 def _share_of_best(score: Score) -> float:
-    return score.value / 100 if score.value > 1.001 else score.value
+    return score.value / 100 if _is_percentage(score) else score.value
 
 
 def _on_training(passes: Sequence[Pass], scores: Mapping[Key, Score]) -> Iterator[Finding]:
-    """Only that they follow the answer. In training a score is often soft, and is taken on a few patches."""
+    """Scores of training need only follow the answer, since they are often soft and taken on a few patches."""
     for right, wrong in pairwise(passes):
         shared = [key for key in scores if key in right.scores and key in wrong.scores and scores[key].kind != "score"]
         is_tried = wrong.script is Script.WRONG and shared and right.is_sure and wrong.is_sure
@@ -66,78 +64,88 @@ def _on_training(passes: Sequence[Pass], scores: Mapping[Key, Score]) -> Iterato
             yield wrong_score.finding("blind", right.scores[shared[0]].quoted, scores[shared[0]].location)
 
 
-class _Trial:
-    """The passes of one validation loop. Scores are compared only between passes over the same batches."""
+class _Validation:
+    """The passes of one validation loop.
 
-    def __init__(self, passes: Sequence[Pass], scores: Mapping[Key, Score]) -> None:
-        self._first, self._scores = passes[0], scores
-        scripts = [each.script for each in passes]
+    The first has right answers on real batches. The later ones may run on miniatures, so the one with a wrong batch is
+    compared with those just before and after it.
+    """
+
+    def __init__(self, loop: Loop, scores: Mapping[Key, Score]) -> None:
+        passes, self._first, self._real = loop.passes, loop.passes[0], scores
+        length = loop.supply.length
+        self._share_served = self._first.served / length if self._first.is_cut and length else 1.0
         self._by_script = {each.script: each.scores for each in passes if each.is_sure}
         self._wrong = self._by_script.get(Script.FIRST_WRONG, {})
-        place = scripts.index(Script.FIRST_WRONG) if self._wrong else 0
+        place = [each.script for each in passes].index(Script.FIRST_WRONG) if self._wrong else 0
         self._before = passes[place - 1].scores if place else {}
-        self._after = passes[place + 1].scores if 0 < place < len(passes) - 1 else {}
+        self._after = self._by_script.get(Script.SHIFTED, {})
         self._is_shifted = any(each.is_shifted for each in passes)
-        self._batches = passes[place].served
+        self._has_one_batch = passes[place].served == 1
         self._running = {key for each in passes[: place + 1] for key in each.running_scores}
+
+    def quote(self) -> Score | None:
+        """The score that says most of the program: one of the whole pass, and a Dice before an accuracy."""
+        keys = [key for key in self._keys() if not self._is_diluted(self._real[key])]
+        keys.sort(key=lambda key: (self._real[key].kind != "overlap", key in self._running, "acc" in key[1].lower()))
+        return self._real[keys[0]] if keys else None
+
+    def findings(self) -> Iterator[Finding]:
+        for key in self._keys():
+            yield from self._not_best(key)
+        for key in filter(self._responds, self._keys()):
+            yield from self._inconsistent(key)
+        yield from self._blind()
+
+    def _keys(self) -> list[Key]:
+        """Those of the numbers that are this loop's scores, the running ones last."""
+        return sorted(filter(self._is_score, self._real), key=lambda key: key in self._running)
 
     def _is_tried(self, key: Key) -> bool:
         """Whether a wrong answer was given on batches for which the right one scores as on the real ones."""
         if key not in self._before or key not in self._wrong:
             return False
-        return (not self._first.is_cut and _same(self._before[key], self._scores[key])) or self._is_alike(key)
-
-    def _is_alike(self, key: Key) -> bool:
-        before, real = self._before[key], self._scores[key]
-        return not isnan(before.value) and (_same(before, real) or (0 < real.value < 0.9 and 0 < before.value < 0.9))
+        both = self._before[key], self._real[key]
+        return not isnan(both[0].value) and (_same(*both) or all(0 < each.value < NEARLY for each in both))
 
     def _responds(self, key: Key) -> bool:
         return self._is_tried(key) and not _same(self._before[key], self._wrong[key])
 
-    def is_score(self, key: Key) -> bool:
-        """Unlike a loss that bears a score's name, or a number that is left from another loop."""
+    def _is_score(self, key: Key) -> bool:
+        """Whether it is neither a loss that bears a score's name, nor a number that is left from another loop."""
         if self._responds(key):
-            rises = self._wrong[key].value > self._before[key].value
-            return not (rises and self._scores[key].kind == "overlap")
-        return not (self._is_tried(key) and any(map(self._responds, self._scores)))
+            return self._real[key].kind != "overlap" or self._wrong[key].value < self._before[key].value
+        return not (self._is_tried(key) and any(map(self._responds, self._real)))
 
-    def is_diluted(self, score: Score, loop: Loop) -> bool:
+    def _is_diluted(self, score: Score) -> bool:
         """Whether the program may have divided it by the length of the whole loader."""
-        return score.kind == "overlap" and _share_of_best(score) <= 1.1 * _share_served(loop) < 1.1
-
-    def findings(self, served: float) -> Iterator[Finding]:
-        keys = list(filter(self.is_score, self._scores))
-        keys.sort(key=lambda key: key in self._running)
-        for key in keys:
-            yield from self._not_best(key, served)
-        for key in filter(self._responds, keys):
-            yield from self._inconsistent(key)
-        whole = [key for key in keys if self._is_tried(key) and key not in self._running]
-        if whole and not any(map(self._responds, self._scores)) and self._has_every_class():
-            score, last = self._before[whole[0]], self._by_script.get(Script.LAST_WRONG, {}).get(whole[0])
-            why = "last batch" if last and not _same(last, score) else "blind"
-            if score.kind != "score" and (why == "last batch" or last or self._batches == 1):
-                yield wrong_score.finding(why, score.quoted, score.location)
+        is_cut = self._share_served < 1
+        return is_cut and score.kind == "overlap" and NEARLY * _share_of_best(score) <= self._share_served
 
     def _has_every_class(self) -> bool:
-        seen = frozenset().union(*self._first.classes.values())
-        return len(seen) == self._first.class_count > 0 and (
-            self._first.is_dense or len(self._first.classes) > len(seen)
-        )
+        """Whether the cases that ran can give a perfect score under any way of averaging over classes."""
+        first = self._first
+        seen = frozenset().union(*first.classes.values())
+        return len(seen) == first.class_count > 0 and (first.is_dense or len(first.classes) > len(seen))
 
-    def _not_best(self, key: Key, served: float) -> Iterator[Finding]:
-        score, first = self._scores[key], self._first
+    def _share_present(self) -> float:
+        """The share of the foreground classes that a case holds, on average. An absent class may be scored as 0."""
+        cases, count = self._first.classes.values(), self._first.class_count
+        if not self._first.is_dense:
+            return 1.0
+        if count == 1:
+            return sum(map(len, cases)) / len(cases)
+        return sum(max(len(held) - 1, 0) for held in cases) / (len(cases) * (count - 1))
+
+    def _not_best(self, key: Key) -> Iterator[Finding]:
+        score = self._real[key]
         if score.kind != "overlap" or not self._has_every_class() or not 0 <= score.value <= 100:
             return
-        share = _share_of_best(score)
-        if served < 1 and share <= 1.1 * served:
-            share /= served
-        is_sum = (
-            score.value > 1.001 and abs(score.value - round(score.value)) < 0.01 and score.value <= len(first.classes)
-        )
-        present = sum(map(len, first.classes.values())) - len(first.classes) * (first.class_count > 1)
-        present_share = present / (len(first.classes) * max(first.class_count - 1, 1)) if first.is_dense else 1
-        if share < CLEARLY_LOW * min(present_share, 1) and not is_sum:
+        is_count = abs(score.value - round(score.value)) < 0.01 and score.value <= len(self._first.classes)
+        if _is_percentage(score) and is_count:  # a sum over the cases
+            return
+        share = _share_of_best(score) / (self._share_served if self._is_diluted(score) else 1)
+        if share < CLEARLY_LOW * self._share_present():
             may_be_loss = _share_of_best(score) < LIKE_A_LOSS and not self._is_tried(key)
             yield wrong_score.finding("not best", score.quoted, score.location, "note" if may_be_loss else "warning")
 
@@ -155,5 +163,23 @@ class _Trial:
         if last and key not in self._running and last.value > wrong.value and not _same(last, wrong):
             yield wrong_score.finding("order", wrong.quoted, wrong.location, other=last.shown)
         hesitant = self._by_script.get(Script.HESITANT, {}).get(key)
-        if hesitant and hesitant.value < 0.95 * before.value and "soft" not in before.name.lower():
+        if hesitant and hesitant.value < NEARLY * before.value and "soft" not in before.name.lower():
             yield wrong_score.finding("soft", hesitant.quoted, hesitant.location, other=before.shown)
+
+    def _blind(self) -> Iterator[Finding]:
+        """Scores of the whole pass that a wrong first batch leaves as they are."""
+        whole = [key for key, score in self._real.items() if self._is_tried(key) and score.kind != "score"]
+        whole = [key for key in whole if key not in self._running]
+        if not whole or not self._has_every_class():
+            return
+        last_wrong = self._by_script.get(Script.LAST_WRONG, {})
+        for key in whole:
+            score, last = self._before[key], last_wrong.get(key)
+            if last and not _same(last, score) and not any(map(self._responds, whole)):
+                yield wrong_score.finding("last batch", score.quoted, score.location)
+        for key in (key for key in whole if key in last_wrong or self._has_one_batch):
+            score = self._before[key]
+            is_flat = _same(score, self._wrong[key]) and _same(score, last_wrong.get(key, score))
+            is_named_for_validation = re.search(r"(?i)val|test", score.name) and self._first.is_dense
+            if is_flat and (not any(map(self._responds, self._real)) or (is_named_for_validation and score.value > 0)):
+                yield wrong_score.finding("blind", score.quoted, score.location)

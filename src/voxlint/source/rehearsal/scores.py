@@ -18,7 +18,7 @@ from voxlint.runtime.patches import Patches
 from voxlint.source.running.origins import own_location
 
 # "overlap" is 1, or 100, for a perfect answer, and "error" is 0. Of a "score" the name does not tell.
-Kind = Literal["overlap", "error", "score"]
+Kind = Literal["overlap", "error", "score", "loss"]
 _KINDS: dict[Kind, str] = {
     "error": r"(hausdorff|hd|distance|a?ssd|asd|mae|r?mse)\d*",
     "overlap": (
@@ -29,10 +29,10 @@ _KINDS: dict[Kind, str] = {
 }
 # Words of numbers that need not be ideal for a perfect answer, or need not follow from the latest pass alone.
 _NO_SCORE = (
-    r"\w*loss(es)?|best|max|min|top|prev(ious)?|last|std|sd|dev|var|median|ema|moving|running|smoothed|weight|lambda"
+    r"best|max|min|top|prev(ious)?|last|std|sd|dev|var|median|ema|moving|running|smoothed|weight|lambda"
     r"|threshold|lr|time|sum|total|delta|diff|gain|improvement|ce|bce|focal|ci"
 )
-_NUMBER = re.compile(r"(?<![\w.])(?:(?:\w+\.)?\w+\(|\[)*(-?\d+\.\d*(?:e[-+]?\d+)?|nan)(?![\w.]*\w)", re.IGNORECASE)
+_NUMBER = re.compile(r"(?<![\w.@])(?:(?:\w+\.)?\w+\(|\[)*(-?\d+\.\d*(?:e[-+]?\d+)?|nan)(?![\w.]*\w)", re.IGNORECASE)
 _NAME = re.compile(r"([^\W\d][\w /.()@%'\"-]*?)['\"]?\s*(?:[:=]|\bis|\bof)?\s*$")
 PROGRESS_SECONDS, _CLEAR_LINE = 0.2, "\r\x1b[K"
 _LOGGERS = (
@@ -60,7 +60,7 @@ class Score(NamedTuple):
 
 
 def scores_in(line: str) -> Iterator[Score]:
-    """Each number that follows the name of a score."""
+    """Each number that follows the name of a score or of a loss."""
     start, says_training = 0, bool(re.search(r"(?i)train", line)) and not re.search(r"(?i)val|test", line)
     for number in _NUMBER.finditer(line):
         before, start = line[start : number.start()], number.end()
@@ -72,6 +72,8 @@ def scores_in(line: str) -> Iterator[Score]:
 
 def _kind(name: str) -> Kind | None:
     words = re.findall(r"[a-z]+\d*", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name).lower())
+    if any(re.fullmatch(r"\w*loss(es)?", word) for word in words):
+        return "loss"
     if any(re.fullmatch(_NO_SCORE, word) for word in words):
         return None
     return next((kind for kind, known in _KINDS.items() if any(re.fullmatch(known, word) for word in words)), None)
@@ -105,7 +107,9 @@ class Listener:
     def read_values(self, values: Mapping[Any, Any]) -> None:
         for name, value in values.items():
             with suppress(TypeError, ValueError, RuntimeError):
-                self.read(f"{name}: {float(value):.4f}")
+                if (kind := _kind(str(name))) and not isinstance(value, str):
+                    number, is_of_training = float(value), "train" in str(name).lower()
+                    self._hear(Score(str(name), number, f"{number:.4f}", kind, is_of_training, own_location()))
 
     def _log(self, original: Callable[..., None], logger: logging.Logger, record: logging.LogRecord) -> None:
         with suppress(TypeError, ValueError, KeyError):  # logging reports these itself

@@ -119,7 +119,8 @@ class Verdict:
         steps = self._rehearsal.steps
         if not steps.count:
             return self._absent("modes and checkpoints were watched")
-        return f"gradients, weights, modes and checkpoints were watched for {counted(steps.count, 'step')}"
+        watched = f"gradients, weights, modes and checkpoints were watched for {counted(steps.count, 'step')}"
+        return f"{watched}; later epochs were skipped" if self._rehearsal.has_skipped else watched
 
     def _score(self) -> str:
         loops = self._rehearsal.loaders.loops
@@ -137,7 +138,11 @@ class Verdict:
         if self._rehearsal.awaits_validation and self._rehearsal.has_cut and self._is_over:
             self._gaps.append(Gap("the score, as the rehearsal came to no validation"))
             return _NOT_REACHED
-        return self._absent("the program shows none whose name voxlint knows")
+        firsts = [loop.passes[0] for loop in loops if not loop.trains]
+        if self._is_over and any(each.targets and not (each.shows_loss or each.saves) for each in firsts):
+            self._gaps.append(Gap("the score, as the program validates but prints none under a name such as dice"))
+            return "not checked"
+        return self._absent("the program shows none")
 
     def _saved(self) -> str:
         verdict = saved_verdict.verdict_on(self._rehearsal.saved.writes)

@@ -60,13 +60,14 @@ class ProgramEnd:
     met_limit: bool = False  # it has failed for something that this private disk cannot do
     retry_with: Cuts | None = None  # it has failed in a way that its cuts may explain
     timed_out: bool = False
+    seconds: float = 0.0  # that the program has run
 
 
 def rehearse(program: Program, options: CheckOptions, seconds: float, shows_output: bool = False) -> ProgramEnd:
     """Raises ``ValueError`` where there was nothing to check."""
     request = Request(options, program, seconds=seconds, shows_output=shows_output)
     outcome = _outcome_of(request)
-    while outcome.retry_with:
+    while outcome.retry_with and (seconds := seconds - outcome.seconds) > 0:
         again = _outcome_of(replace(request, cuts=outcome.retry_with, seconds=min(seconds, SECOND_RUN_TIMEOUT)))
         if again.timed_out:
             break

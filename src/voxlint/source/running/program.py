@@ -90,6 +90,7 @@ class Session:
         self._request: Request = pickle.loads((mailbox / "request").read_bytes())
         self._left, self._targets = list(self._request.targets), NamedTargets(self._request.options)
         self._name = self._request.program.name if self._request.program else self._left[0]
+        self._seconds = 0.0
         self._origins, request = Origins(self._patches), self._request
         settings = Settings(request.options.labels, request.cuts, request.shows_output, trains=bool(request.program))
         self._rehearsal = Rehearsal(self._patches, self._origins, self.stop, settings, mailbox / ANSWERS)
@@ -129,8 +130,9 @@ class Session:
 
     def _keep_time(self) -> None:
         clock = IdleClock(os.getpid())
-        while clock.seconds() < self._request.seconds:
+        while self._seconds < self._request.seconds:
             time.sleep(TICK)
+            self._seconds = clock.seconds()
         frames = own_frames(frame=sys._current_frames()[threading.main_thread().ident or 0])
         self._finish(lambda: self._outcome(TimedOut(self._request.seconds), frames))
 
@@ -180,6 +182,7 @@ class Session:
         return [self._origins.located(report, [subject]) for report, subject in self._targets.reports()]
 
     def _outcome(self, why: str | BaseException | None, frames: Frames) -> ProgramEnd:
+        seconds = self._seconds
         self._set_aside.restore(why if isinstance(why, BaseException) else None)
         if isinstance(why, BaseException) and os.environ.get("VOXLINT_DEBUG"):
             traceback.print_exception(why)
@@ -198,7 +201,8 @@ class Session:
             gaps.append(Gap("the networks that the program runs in other processes"))
         if end.finding or not verdict.is_empty or isinstance(why, TimedOut):
             reports += verdict.reports(self._name, gaps, end.finding)
-        return ProgramEnd(reports, end.text, self._left, None, end.met_limit, end.retry_with, isinstance(why, TimedOut))
+        outcome = ProgramEnd(reports, end.text, self._left, met_limit=end.met_limit, retry_with=end.retry_with)
+        return replace(outcome, timed_out=isinstance(why, TimedOut), seconds=seconds)
 
 
 def _wait_for_the_end() -> NoReturn:
