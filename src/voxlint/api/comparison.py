@@ -23,6 +23,8 @@ from voxlint.report.report import Report
 from voxlint.runtime.incidents import DEFAULT_TIMEOUT
 from voxlint.trace.placeholder import placeholder_sample
 
+_DIFFERENCES = ("preprocessing-mismatch", "random-evaluation", "label-leak")  # a comparison's own codes
+
 
 def compare_pipelines(
     train: Any,
@@ -55,6 +57,19 @@ def compare_pipelines(
         for transform in (train, evaluation)
     ]
     return announce(inspect(both, partial(_report, both, ignored), both[1].subject, timeout=timeout))
+
+
+def differences(train: object, evaluation: object, own: Report, train_name: str, **options: Any) -> list[Finding]:
+    """The findings that a comparison with ``train`` adds to ``own``, the report on ``evaluation``.
+
+    ``options`` are those of ``compare_pipelines``.
+    """
+    known = {(finding.code, finding.step) for finding in own.findings}
+    return [
+        finding.reworded(lambda wording: wording._replace(details=(*wording.details, f"compared with {train_name}")))
+        for finding in compare_pipelines(train, evaluation, **options).findings
+        if finding.code in _DIFFERENCES and (finding.code, finding.step) not in known
+    ]
 
 
 def _report(both: Sequence[PipelineInspection], ignored: Ignored) -> Report:

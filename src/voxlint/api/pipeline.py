@@ -116,7 +116,14 @@ def run_check(
     **options: Any,
 ) -> Report:
     """The check itself, without the warning."""
-    ignored, inspection = Ignored(ignore), PipelineInspection(transform, keys, samples, batching, **options)
+    ignored = Ignored(ignore)
+    return report_on(PipelineInspection(transform, keys, samples, batching, **options), ignored, timeout, executor)
+
+
+def report_on(
+    inspection: PipelineInspection, ignored: Ignored, timeout: float, executor: Executor | None = None
+) -> Report:
+    """Examine the cases of one pipeline, and report on them."""
     subject = repairable(inspection, ignored, timeout)
     return inspect([inspection], partial(_report, inspection, ignored), subject, executor=executor, timeout=timeout)
 

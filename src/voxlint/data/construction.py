@@ -24,7 +24,6 @@ from voxlint.checks.removed_transform import (
 from voxlint.data.pins import Pin
 from voxlint.engine.plan import Plan, PlanStep, flatten
 from voxlint.model.finding import Finding
-from voxlint.report.report import Report
 from voxlint.rules import find_rule
 from voxlint.runtime.calls import user_call
 from voxlint.runtime.errors import SideEffect, error_text, obstacle, require_theirs
@@ -32,7 +31,6 @@ from voxlint.trace.dataset_pipeline import takes_arrays
 
 WRONG = "it is written wrongly"
 _OLDER = "it is written for an older MONAI"
-_DIFFERENCES = ("preprocessing-mismatch", "random-evaluation", "label-leak")  # a comparison's own codes
 # Verdicts that hang on the axes and keys of the input, which are a guess where a pipeline does not load files.
 OF_THE_INPUT = ("extra-axis", "no-channel", "wrong-rank", "missing-key")
 
@@ -161,16 +159,6 @@ def reason(error: BaseException) -> str:
     if isinstance(error, ImportError) and missing:
         return f"it needs the module '{missing[1] or missing[2]}', which is not installed"
     return obstacle(error) or f"building it raises {error_text(error)}"
-
-
-def differences(comparison: Report, own: Report, training: str) -> list[Finding]:
-    """What a comparison with the pipeline named ``training`` adds to the report on an evaluation pipeline."""
-    known = {(finding.code, finding.step) for finding in own.findings}
-    return [
-        finding.reworded(lambda wording: wording._replace(details=(*wording.details, f"compared with {training}")))
-        for finding in comparison.findings
-        if finding.code in _DIFFERENCES and (finding.code, finding.step) not in known
-    ]
 
 
 def planned_steps(transform: object) -> list[PlanStep]:

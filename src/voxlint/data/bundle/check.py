@@ -15,9 +15,9 @@ from torch.utils.data import default_collate
 from voxlint.analysis.run import Run
 from voxlint.analysis.subjects import Comparison
 from voxlint.api.arguments import require_known, require_timeout
-from voxlint.api.comparison import compare_pipelines
-from voxlint.api.inspection import inspect, packed
-from voxlint.api.pipeline import repairable
+from voxlint.api.comparison import differences
+from voxlint.api.inspection import packed
+from voxlint.api.pipeline import report_on
 from voxlint.api.pipeline_inspection import PipelineInspection
 from voxlint.api.training_report import CheckedLoader, Entries, Follower
 from voxlint.checks import load_checks
@@ -27,15 +27,14 @@ from voxlint.data.bundle.config import SEPARATOR, Config, Layer, class_name, wit
 from voxlint.data.bundle.engines import Engine, engine_of
 from voxlint.data.bundle.files import Bundle, merged, open_bundle, split_target
 from voxlint.data.bundle.pipelines import Pipeline, at_section, find_pipelines, loads_files
-from voxlint.data.construction import OF_THE_INPUT, Unbuildable, UnbuiltStep, differences, named_keys
+from voxlint.data.construction import OF_THE_INPUT, Unbuildable, UnbuiltStep, named_keys
 from voxlint.data.datalist import DataList
 from voxlint.engine.plan import flatten
 from voxlint.engine.wrappers import ARRAY_KEY
-from voxlint.model.finding import SEVERITIES, Finding, Gap, PipelineWarning
+from voxlint.model.finding import Finding, Gap, PipelineWarning, gravest_first
 from voxlint.model.layout import Batching
 from voxlint.model.privacy import private
 from voxlint.model.wording import quoted
-from voxlint.report.assemble import assemble
 from voxlint.report.report import Report
 from voxlint.runtime.importing import importable
 from voxlint.runtime.incidents import DEFAULT_TIMEOUT
@@ -197,14 +196,7 @@ class _Checker:
         inspection = PipelineInspection(
             built.transform, keys, built.samples(self.data), built.batching, labels=labels, voxels=self.voxels
         )
-
-        def conclude() -> Report:
-            kept, hidden = self.ignored.sift(inspection.findings, inspection.run.cases, inspection.run)
-            return assemble(inspection.run, kept, ignored=hidden)
-
-        report = inspect(
-            [inspection], conclude, repairable(inspection, self.ignored, self.timeout), timeout=self.timeout
-        )
+        report = report_on(inspection, self.ignored, self.timeout)
         is_on_disk = "Persistent" in class_name(built.pipeline.config.nodes.get(built.pipeline.dataset))
         tracing = StepTracing("by class" if is_on_disk else "kept")
         loading = Loading(report.cases, built.batching, inspection.run, None, tracing, self.voxels, built.takes_arrays)
@@ -229,7 +221,7 @@ class _Checker:
         return replace(
             report,
             steps=[*report.steps[:known], *rows],
-            findings=sorted(kept, key=lambda finding: SEVERITIES.index(finding.severity)),
+            findings=gravest_first(kept),
             ignored=report.ignored + hidden,
             unchecked=(*report.unchecked, *engine.unchecked),
         )
@@ -332,9 +324,8 @@ def _compared(
         return layers is mine, Path(layers[-1].name).stem == "train", alike
 
     train = max(trainers, key=nearness)
-    sample: Any = (train.samples(data) or [None])[0]
-    report = compare_pipelines(train.transform, built.transform, None, sample, labels=train.labels(labels))
-    return differences(report, own, _title(train.pipeline))
+    name, sample = _title(train.pipeline), next(iter(train.samples(data) or ()), None)
+    return differences(train.transform, built.transform, own, name, sample=sample, labels=train.labels(labels))
 
 
 def _where_labels_are_unused(finding: Finding, report: Report) -> Finding:
@@ -365,7 +356,7 @@ def _located(
     return replace(
         report,
         title=_title(pipeline),
-        findings=sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)),
+        findings=gravest_first(findings),
         steps=[replace(step, location=config.location(step_id)) for step, step_id in zip(report.steps, ids)],
         unchecked=(*report.unchecked, *built.unchecked, *filter(None, map(built.builder.unchecked.get, ids))),
     )

@@ -9,13 +9,13 @@ from typing import NamedTuple
 from monai.transforms import Compose, EnsureChannelFirstd, Identityd, LoadImaged
 from monai.utils import ensure_tuple
 
-from voxlint.api.comparison import compare_pipelines
+from voxlint.api.comparison import differences
 from voxlint.api.pipeline import run_check
 from voxlint.checks import internal_error
 from voxlint.checks.catalog import Ignored
-from voxlint.data.construction import OF_THE_INPUT, Unbuildable, UnbuiltStep, differences, named_keys, planned_steps
+from voxlint.data.construction import OF_THE_INPUT, Unbuildable, UnbuiltStep, named_keys, planned_steps
 from voxlint.engine.plan import PlanStep
-from voxlint.model.finding import SEVERITIES, Finding
+from voxlint.model.finding import Finding, gravest_first
 from voxlint.model.layout import Batching
 from voxlint.model.wording import listed
 from voxlint.report.report import Report, Subject
@@ -148,8 +148,9 @@ class _Try:
         if not (named_keys(transform) and any(step.loads for step in planned_steps(transform))):
             return []
         sample = next(iter(self._samples(transform, training) or ()), None)
-        report = compare_pipelines(transform, self._transform, None, sample, labels=self._among(self._options.labels))
-        return differences(report, self._report, f"{training.name} at {training.place.location.rpartition('/')[2]}")
+        name = f"{training.name} at {training.place.location.rpartition('/')[2]}"
+        labels = self._among(self._options.labels)
+        return differences(transform, self._transform, self._report, name, sample=sample, labels=labels)
 
     def verdict(self, findings: Sequence[Finding]) -> Verdict:
         pipeline, report = self._pipeline, self._report
@@ -168,7 +169,7 @@ class _Try:
             report,
             title=f"{pipeline.place.location} {pipeline.name}".strip(),
             location=pipeline.place.location,
-            findings=sorted(kept, key=lambda finding: SEVERITIES.index(finding.severity)),
+            findings=gravest_first(kept),
             steps=[replace(step, location=place.location) for step, place in zip(report.steps, self._places)],
             subject=Subject(None, (), Batching(report.subject.batching.batch_size)),
             unchecked=(*report.unchecked, *self._unchecked, *assumed),

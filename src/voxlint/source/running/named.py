@@ -18,12 +18,12 @@ from typing import Any, TypeGuard
 from monai.transforms import Compose, Transform
 from torch.utils.data import DataLoader, Dataset
 
-from voxlint.api.comparison import compare_pipelines
+from voxlint.api.comparison import differences
 from voxlint.api.datasets import check_dataset
 from voxlint.api.pipeline import run_check
-from voxlint.data.construction import differences, named_keys
+from voxlint.data.construction import named_keys
 from voxlint.data.datalist import Purpose, purpose_of
-from voxlint.model.finding import SEVERITIES
+from voxlint.model.finding import gravest_first
 from voxlint.model.layout import Batching
 from voxlint.model.wording import quoted
 from voxlint.report.report import Report
@@ -75,9 +75,8 @@ class NamedTargets:
         cases = data.cases(named_keys(pair[0]), "training") if data else getattr(_dataset_of(trained), "data", None)
         sample = cases[0] if isinstance(cases, list) and cases and isinstance(cases[0], Mapping) else None
         given = {name: getattr(self._options, name) for name in ("labels", "ignore", "timeout")}
-        found = differences(compare_pipelines(pair[0], pair[1], None, sample, **given), report, Path(trainer).name)
-        findings = sorted([*report.findings, *found], key=lambda finding: SEVERITIES.index(finding.severity))
-        return replace(report, findings=findings)
+        found = differences(pair[0], pair[1], report, Path(trainer).name, sample=sample, **given)
+        return replace(report, findings=gravest_first([*report.findings, *found]))
 
 
 def _purpose(title: str) -> Purpose | None:
