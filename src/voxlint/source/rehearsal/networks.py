@@ -27,6 +27,7 @@ from voxlint.training.devices import tensors_in
 from voxlint.training.feed import Sizes
 
 GRADIENT = 2.0**-20  # that each weight gets; so small that clipping leaves it alone
+WRAPPED = 0.9  # the share of a module's weights that one child has, where the module only wraps it
 MOST_HELPER_WEIGHTS = 1000  # of a module that is really run where it gets no batch, such as a filter
 
 
@@ -65,7 +66,7 @@ class Network:
     feedings: dict[Pass, Feeding] = field(default_factory=dict)  # for the first pass of each loop
     gets_gradients: bool = True  # its weights do, until the optimiser's use of them has been seen
     is_played: bool = True  # or else it is really run
-    is_exclusive: bool = False  # it gives logits, of which the loss takes a softmax
+    is_exclusive: bool | None = None  # whether it gives logits, of which the loss takes a softmax
     learns_other_target: bool = False  # than a label of the batch
     calls_with_gradient: int = 0
     location: str = ""  # of its first call
@@ -223,7 +224,8 @@ class Networks:
     def _arrival(self, call: Call) -> Callable[..., None]:
         def arrive(gradients: Sequence[torch.Tensor | None]) -> None:
             call.gradients = gradients
-            if call.aim and call.has_gradients and (main := call.main_gradient) is not None:
+            main = call.main_gradient if call.network.is_exclusive is None else None
+            if call.aim and main is not None and main.any():
                 call.network.is_exclusive = _sums_to_zero(main, call.aim)
             self._reached(call)
 
@@ -235,10 +237,16 @@ def is_loss(module: nn.Module) -> bool:
 
 
 def is_network(module: nn.Module) -> bool:
-    """Whether it has weights of its own, unlike a wrapper that spreads another over GPUs."""
+    """Whether it has weights, and is no wrapper that spreads a network over GPUs or joins it with its loss."""
     if is_loss(module) or isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return False
-    return not type(module).__module__.startswith("monai.networks.layers") and any(True for _ in module.parameters())
+    if type(module).__module__.startswith("monai.networks.layers") or next(module.parameters(), None) is None:
+        return False
+    children = list(module.children())
+    if not any(map(is_loss, children)):
+        return True
+    counts = [len(list(child.parameters())) for child in children if not is_loss(child)]
+    return max(counts, default=0) < WRAPPED * sum(counts)
 
 
 def _is_helper(module: nn.Module) -> bool:
