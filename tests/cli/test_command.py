@@ -229,3 +229,9 @@ def test_the_demo_tells_the_truth(tmp_path):
         list_data_collate(list(Dataset(cases, demo.pipeline(repaired=False))))
     batch = list_data_collate(list(Dataset(cases, demo.pipeline(repaired=True))))
     assert batch["tumor"].shape == (3, 1, 64, 64) and batch["tumor"].unique().tolist() == [0, 1]
+
+
+def test_a_projects_own_monai_folder_is_not_run(project):
+    project("monai/__init__.py", "raise SystemExit(7)")
+    project("steps.py", "import monai.transforms as T\nsteps = T.Compose([T.LoadImaged('image')])")
+    assert subprocess.run([sys.executable, "-m", "voxlint", "check", "steps.py"], capture_output=True).returncode == 0

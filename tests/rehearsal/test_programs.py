@@ -125,6 +125,17 @@ unet().load_state_dict({"module." + key: held for key, held in first.state_dict(
     ]
 
 
+def test_a_doubled_softmax_and_a_missing_step(rehearsed):
+    report = rehearsed("""
+train, criterion = loader(range(2)), monai.losses.DiceCELoss(to_onehot_y=True, softmax=True)
+for epoch in range(10_000):
+    for batch in train:
+        optimiser.zero_grad()
+        criterion(net(batch["image"]).softmax(1), batch["label"]).backward()  # both
+""")
+    assert marked(report) == [("both", "no-gradient"), ("both", "wrong-activation")]
+
+
 def test_faults_of_scores_in_a_long_program_on_large_scans(rehearsed):
     report = rehearsed(
         """
@@ -141,7 +152,10 @@ for epoch in range(5000):
     scores = [dice(net(b["image"]), b["label"]) for b in validation]
     print(f"dice {np.mean(scores) / 2:.3f}")  # halved
     seen += [dice(net(b["image"]), b["label"]) for b in validation]
-    print(f"dice {np.mean(seen):.3f}")  # never reset
+    if np.mean(seen) == 1:
+        print(f"dice {np.mean(seen):.3f}, saved")
+    else:
+        print(f"dice {np.mean(seen):.3f}")  # never reset
     scores = [dice(net(b["image"]), b["label"]) for b in validation]
     print(f"dice {scores[-1]:.3f}")  # the last
     scores = [dice(net(b["image"]), b["label"]) for b in validation]

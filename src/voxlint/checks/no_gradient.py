@@ -3,8 +3,8 @@
 A softmax over one channel is constant, which is what remains of two when the background is dropped before it. A
 sigmoid with `include_background=False` leaves the first channel untrained, and an argmax then reads noise. It is a
 note where the post-processing and the metric never read that channel. A Dice term on an argmax changes the number
-that is logged, and trains nothing. A rehearsal also finds a gradient that is zero, never computed, or cleared before
-the step.
+that is logged, and trains nothing. A rehearsal also finds a gradient that is zero, never computed, never used, or
+cleared before the step.
 
 Bad:
     check_training(loader(), unet(), monai.losses.DiceLoss(False, to_onehot_y=True, sigmoid=True))
@@ -31,6 +31,10 @@ _OF_PROGRAMS = {
     "cleared": (
         "the gradients of {} are cleared between the backward pass and this step, so nothing is learnt",
         "call zero_grad() before the backward pass, or after the step",
+    ),
+    "no step": (
+        "no optimiser's step follows this backward pass, so {} learns nothing",
+        "call step() on the optimiser",
     ),
     "no backward": (
         "this step comes after no backward pass, so {} learns nothing",

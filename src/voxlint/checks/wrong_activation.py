@@ -39,6 +39,9 @@ def _wording(fault: WrongActivation, label: str) -> tuple[str, str]:
     if fault.why == "doubled":
         message = f"{gives}, and the loss applies an activation again, so it cannot fall below {fault.numbers[0]:.2f}"
         return message, "let the network give logits, and leave the activation to the loss"
+    if fault.why == "stacked":
+        message = f"the output goes through a {own}, and then into a part of the loss that takes logits"
+        return message, f"remove that {own}, and leave the activation to the loss"
     if fault.why == "not log":
         return (
             f"the loss takes log-probabilities, but {gives}",

@@ -19,7 +19,9 @@ TITLES: dict[Part, str] = {
     "metric": "metric",
 }
 Split = Literal["training", "validation"]
-ActivationFlaw = Literal["missing", "doubled", "not log", "overlap", "no background", "one channel", "axis", "range"]
+ActivationFlaw = Literal[
+    "missing", "doubled", "stacked", "not log", "overlap", "no background", "one channel", "axis", "range"
+]
 # A change with which the part was seen to run. "resize" gives the label the size of an output that is unlike the
 # image's; "label size" gives it the image's size, which the output has too.
 Remedy = Literal[

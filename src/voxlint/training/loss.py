@@ -96,7 +96,7 @@ class LossJudge:
         )
 
     def _softmax(self) -> TrainingFault | None:
-        """Test for a softmax over other numbers than a voxel's channels, in the network or in any term of the loss."""
+        """Test for a softmax over other numbers than a voxel's channels, in the network or the loss, or after another."""
         own, trial = self._activation, self._trial(self._rows)
         if "softmax" in own.name and (self._channels == 1 or own.axis != 1):
             return replace(self._wrong("one channel" if own.axis == 1 else "axis"), axis=own.axis)
@@ -112,6 +112,8 @@ class LossJudge:
             is_heat_map = set(axes) == space and not is_exclusive
             if axes and 1 not in axes and are_classes(self._rows) and not is_heat_map:
                 return WrongActivation(part="loss", why="axis", activation="", channels=self._channels, axis=axes[0])
+        if stacked := trial.stacked_activation():
+            return WrongActivation(part="loss", why="stacked", activation=stacked, channels=self._channels)
         return None
 
     def _broadcast(self) -> TrainingFault | None:

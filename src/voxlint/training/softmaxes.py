@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -12,6 +13,8 @@ from torch.autograd.graph import Node
 from voxlint.training.activation import function_name, softmax_input
 
 MOST_SOFTMAXES = 8
+_TAKE_LOGITS = ("Softmax", "LogSoftmax", "Sigmoid", "LogSigmoid", "BinaryCrossEntropyWithLogits")
+_KEEPS_VALUES = re.compile("(Unsafe)?View|Alias|Clone|ToCopy|Permute|Transpose|Squeeze|Unsqueeze|Slice|Select|Unbind")
 
 
 class Softmax(NamedTuple):
@@ -44,6 +47,19 @@ def softmaxes_in(total: torch.Tensor, scores: torch.Tensor) -> list[Softmax]:
 
     found = (node for node in _nodes(total) if function_name(node) in ("Softmax", "LogSoftmax"))
     return [traced(node) for node in islice(found, MOST_SOFTMAXES) if softmax_input(node)[0]]
+
+
+def stacked_in(total: torch.Tensor) -> str:
+    """The name of a softmax or a sigmoid whose result goes straight into another, as if it were logits."""
+    for node in _nodes(total):
+        if function_name(node) not in _TAKE_LOGITS:
+            continue
+        earlier = node.next_functions[0][0]
+        while earlier is not None and _KEEPS_VALUES.fullmatch(function_name(earlier)):
+            earlier = earlier.next_functions[0][0]
+        if earlier is not None and function_name(earlier) in ("Softmax", "Sigmoid"):
+            return function_name(earlier).lower()
+    return ""
 
 
 def _nodes(total: torch.Tensor) -> Iterator[Node]:

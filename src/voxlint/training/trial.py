@@ -13,7 +13,7 @@ from voxlint.training.answers import BatchSignature, SyntheticBatch
 from voxlint.training.calls import Thrown, attempt
 from voxlint.training.devices import tensors_in
 from voxlint.training.feed import Row
-from voxlint.training.softmaxes import Softmax, softmaxes_in
+from voxlint.training.softmaxes import Softmax, softmaxes_in, stacked_in
 
 Loss = Callable[[Any, torch.Tensor], Any]
 Result = TypeVar("Result")
@@ -70,6 +70,12 @@ class Trial:
             scores = self.synthetic.noise().sigmoid().requires_grad_()
             found = self._call(scores, None, lambda total: softmaxes_in(total, scores))
         return [] if isinstance(found, Thrown) else found
+
+    def stacked_activation(self) -> str:
+        """The name of an activation that the loss applies before another; empty if there is none."""
+        with torch.enable_grad():
+            found = self._call(self.synthetic.noise().sigmoid().requires_grad_(), None, stacked_in)
+        return "" if isinstance(found, Thrown) else found
 
     def is_detached(self) -> bool:
         """Whether it gives a number that autograd cannot follow back to the output."""

@@ -33,7 +33,7 @@ def _trainer(rehearsal: Rehearsal, package: str, original: Callable[..., None], 
                 trainer.should_stop = True
 
         def on_validation_end(self, trainer: Any, _: object) -> None:
-            rehearsal.listener.read_values(trainer.callback_metrics)
+            rehearsal.listener.read_values(trainer.callback_metrics, are_means=True)
 
         on_test_end = on_validation_end
 
@@ -61,7 +61,7 @@ def _run_engine(rehearsal: Rehearsal, original: Callable[..., object], engine: A
         state, taken = engine.state, rehearsal.steps_taken - steps.pop()
         steps.append(rehearsal.steps_taken)
         if not taken:
-            rehearsal.listener.read_values(state.metrics)
+            rehearsal.listener.read_values(state.metrics, are_means=True)
         elif state.max_epochs and rehearsal.skips(taken * max(state.max_epochs - state.epoch - 1, 0)):
             state.epoch = state.max_epochs - 1
 

@@ -22,6 +22,7 @@ from voxlint.training.feed import Sizes
 MOST_REAL_BATCHES, MOST_REAL_ELEMENTS = 16, 2**21  # of one loader; the first batch is read whatever its size
 SMALL_BATCH = 2**17  # elements, below which a miniature saves nothing
 FIRST_EPOCH_STEPS, MOST_STEPS_TO_AN_UPDATE = 4, 64
+EPOCHS_LIKE_THE_FIRST = 10  # later ones have one step
 MINIATURE_PASS = 2  # batches
 TRAINING_SCRIPTS = (Script.RIGHT, Script.RIGHT, Script.WRONG, Script.RIGHT)
 EVALUATION_SCRIPTS = (Script.RIGHT, Script.FIRST_WRONG, Script.SHIFTED, Script.LAST_WRONG, Script.HESITANT)
@@ -202,7 +203,7 @@ class Loaders:
 
     def _later(self, this: Pass, loop: Loop) -> Iterator[object]:
         supply = loop.supply
-        if loop.trains and len(loop.passes) >= len(TRAINING_SCRIPTS) and self._has_updated():
+        if loop.trains and len(loop.passes) >= EPOCHS_LIKE_THE_FIRST and self._has_updated():
             length = self.least_steps
         elif loop.trains:
             length = loop.passes[0].served

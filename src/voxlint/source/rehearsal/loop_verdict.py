@@ -9,14 +9,19 @@ from voxlint.model.finding import Finding
 from voxlint.source.rehearsal.checkpoints import renaming
 from voxlint.source.rehearsal.networks import Network
 from voxlint.source.rehearsal.rehearsal import Rehearsal
-from voxlint.source.rehearsal.steps import weights_of
+from voxlint.source.rehearsal.steps import WATCHED_PASSES, weights_of
 
 NEXT_TO_NOTHING = 0.1  # of the module's keys, and of the checkpoint's
 
 
-def findings_on(rehearsal: Rehearsal) -> Iterator[Finding]:
+def findings_on(rehearsal: Rehearsal, is_over: bool) -> Iterator[Finding]:
+    """``is_over``: the program has run to its end."""
     for check in (_checkpoints, _gradients, _weights, _modes):
         yield from check(rehearsal)
+    steps = rehearsal.steps
+    if not steps.stepped and (steps.count >= WATCHED_PASSES or (is_over and steps.count > 1 and not rehearsal.has_cut)):
+        for network in [each for each in steps.passes if steps.is_optimised(each.module)][:1]:
+            yield no_gradient.finding(_name(network), steps.location, "no step")
 
 
 def _name(network: Network) -> str:

@@ -34,7 +34,7 @@ from voxlint.source.rehearsal.offline import go_offline
 from voxlint.source.rehearsal.provenance import Provenance
 from voxlint.source.rehearsal.saved import Saved
 from voxlint.source.rehearsal.scores import Listener, Score
-from voxlint.source.rehearsal.steps import Steps
+from voxlint.source.rehearsal.steps import WATCHED_PASSES, Steps
 from voxlint.source.running.launch import Cuts
 from voxlint.source.running.origins import Origins, own_location
 
@@ -147,7 +147,7 @@ class Rehearsal:
     def _has_seen_enough(self) -> bool:
         """Whether further epochs would show nothing new, or would take too long to."""
         loops, count = self.loaders.loops, self.steps.count
-        if self.cuts == "none" or count < LEAST_STEPS:
+        if self.cuts == "none" or count < (LEAST_STEPS if self.steps.stepped else WATCHED_PASSES):
             return False
         if validations := [loop for loop in loops if not loop.trains and loop.passes[0].steps_before]:
             return any(map(self.loaders.is_done, validations)) or count >= STEPS_FOR_VALIDATIONS
@@ -294,7 +294,8 @@ class Rehearsal:
         if self._answered and score.kind == "loss":
             self._answered.shows_loss = True
         elif self._answered:
-            self._answered.scores.setdefault((score.location, score.name), score)
+            scores, key = self._answered.scores, (score.location, score.name)
+            scores[key] = score if score.is_mean else scores.get(key, score)
 
     def _arrived(self, total: object, calls: Sequence[Call]) -> None:
         """After each backward pass."""

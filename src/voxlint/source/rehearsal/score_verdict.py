@@ -55,6 +55,13 @@ def _share_of_best(score: Score) -> float:
     return score.value / 100 if _is_percentage(score) else score.value
 
 
+def _by_keys(scores: Mapping[Key, Score], first: Mapping[Key, Score]) -> dict[Key, Score]:
+    """A later pass's scores under the keys of the first. A score that is no record may be printed by another line."""
+    by_name = {name: score for (location, name), score in scores.items() if (location, name) not in first}
+    found = {key: scores.get(key) or by_name.get(key[1]) for key in first}
+    return {key: score for key, score in found.items() if score}
+
+
 def _on_training(passes: Sequence[Pass], scores: Mapping[Key, Score]) -> Iterator[Finding]:
     """Scores of training need only follow the answer, since they are often soft and taken on a few patches."""
     for right, wrong in pairwise(passes):
@@ -75,10 +82,10 @@ class _Validation:
         passes, self._first, self._real = loop.passes, loop.passes[0], scores
         length = loop.supply.length
         self._share_served = self._first.served / length if self._first.is_cut and length else 1.0
-        self._by_script = {each.script: each.scores for each in passes if each.is_sure}
+        self._by_script = {each.script: _by_keys(each.scores, scores) for each in passes if each.is_sure}
         self._wrong = self._by_script.get(Script.FIRST_WRONG, {})
         place = [each.script for each in passes].index(Script.FIRST_WRONG) if self._wrong else 0
-        self._before = passes[place - 1].scores if place else {}
+        self._before = _by_keys(passes[place - 1].scores, scores) if place else {}
         self._after = self._by_script.get(Script.SHIFTED, {})
         self._is_shifted = any(each.is_shifted for each in passes)
         self._has_one_batch = passes[place].served == 1
@@ -119,7 +126,7 @@ class _Validation:
 
     def _is_diluted(self, score: Score) -> bool:
         """Whether the program may have divided it by the length of the whole loader."""
-        is_cut = self._share_served < 1
+        is_cut = self._share_served < 1 and not score.is_mean
         return is_cut and score.kind == "overlap" and NEARLY * _share_of_best(score) <= self._share_served
 
     def _has_every_class(self) -> bool:

@@ -52,6 +52,7 @@ class Score(NamedTuple):
     kind: Kind
     is_of_training: bool
     location: str = ""
+    is_mean: bool = False  # a framework has averaged it over the batches that ran
 
     @property
     def quoted(self) -> str:
@@ -104,12 +105,14 @@ class Listener:
         for score in scores_in(re.sub(r"\x1b\[[\d;]*\w", "", line[:2000])):
             self._hear(score._replace(location=own_location()))
 
-    def read_values(self, values: Mapping[Any, Any]) -> None:
+    def read_values(self, values: Mapping[Any, Any], are_means: bool = False) -> None:
         for name, value in values.items():
             with suppress(TypeError, ValueError, RuntimeError):
                 if (kind := _kind(str(name))) and not isinstance(value, str):
                     number, is_of_training = float(value), "train" in str(name).lower()
-                    self._hear(Score(str(name), number, f"{number:.4f}", kind, is_of_training, own_location()))
+                    self._hear(
+                        Score(str(name), number, f"{number:.4f}", kind, is_of_training, own_location(), are_means)
+                    )
 
     def _log(self, original: Callable[..., None], logger: logging.Logger, record: logging.LogRecord) -> None:
         with suppress(TypeError, ValueError, KeyError):  # logging reports these itself

@@ -115,7 +115,7 @@ class Verdict:
         return f"not checked: {shown.said}" if shown.is_gap else shown.said
 
     def _loop(self) -> str:
-        self._findings += loop_verdict.findings_on(self._rehearsal)
+        self._findings += loop_verdict.findings_on(self._rehearsal, self._is_over)
         steps = self._rehearsal.steps
         if not steps.count:
             return self._absent("modes and checkpoints were watched")
