@@ -5,7 +5,7 @@ import torch
 from PIL import Image
 from pipeline_tools import KEYS, MODES, alarms, load, notes
 
-from voxlint import Spec, compare_pipelines
+from voxlint import Spec, check_training, compare_pipelines
 
 
 def shared(codes="RAS", pixdim=(1.5, 1.5, 2), window=(-100, 300)):
@@ -247,3 +247,11 @@ def test_pictures_that_are_read_crosswise(tmp_path):
 def test_one_case_of_another_orientation_among_many(odd):
     cases = [{"image": Spec((8, 8, 8 + n), axcodes="LPS" if n == odd else "RAS")} for n in range(120)]
     assert not compare_pipelines([load("image"), T.Orientationd("image", "RAS")], [load("image")], "image", cases).ok
+
+
+def test_a_grid_of_patches_is_no_random_evaluation(scans):
+    def patches():
+        volumes = monai.data.Dataset([scans.pair()], load())
+        return monai.data.DataLoader(monai.data.GridPatchDataset(volumes, monai.data.PatchIterd(KEYS, (4, 4, 4))))
+
+    assert "random-evaluation" not in [each.code for each in check_training(patches(), val_loader=patches()).findings]

@@ -170,7 +170,7 @@ for epoch in range(5000):
     )
     faults = ["a threshold after a softmax", "halved", "never reset", "probabilities", "running means", "the last"]
     assert marked(report) == sorted([("left in evaluation", "wrong-mode"), *((f, "wrong-score") for f in faults)])
-    assert dict(report.parts)["loop"].endswith("steps") and report.complete
+    assert dict(report.parts)["loop"].endswith("later epochs were skipped") and report.complete
 
 
 def test_what_the_cuts_bring_about_is_not_blamed(rehearsed):

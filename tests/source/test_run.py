@@ -34,7 +34,8 @@ try:
         open("stepped", "w")
     window = (4, 4, 4)
     for batch in val_loader:
-        sliding_window_inference(batch["image"], window, 2, net)
+        found = sliding_window_inference(batch["image"], window, 2, net.eval()).argmax(1, keepdim=True)
+        print("accuracy", float((found == batch["label"]).float().mean()))
 finally:
     open("finally", "w")
 """

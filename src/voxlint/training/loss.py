@@ -96,7 +96,7 @@ class LossJudge:
         )
 
     def _softmax(self) -> TrainingFault | None:
-        """Test for a softmax over other numbers than a voxel's channels, in the network or the loss, or after another."""
+        """Test for a softmax over other numbers than a voxel's channels, and for one activation after another."""
         own, trial = self._activation, self._trial(self._rows)
         if "softmax" in own.name and (self._channels == 1 or own.axis != 1):
             return replace(self._wrong("one channel" if own.axis == 1 else "axis"), axis=own.axis)

@@ -110,6 +110,10 @@ class Aim(NamedTuple):
         return torch.equal(self.numbers.flatten(), torch.arange(items * voxels, dtype=self.numbers.dtype))
 
 
+class Mixed(Exception):
+    """The batch has a target, but the network's input mixes the voxels that it is about."""
+
+
 class Targets:
     """Finds in a batch what a network's output stands for."""
 
@@ -127,7 +131,9 @@ class Targets:
             targets = self._targets(source, _channels(head, rank), bool(rank))
             if not targets and predicts and rank and len(source.keys) == 1:
                 targets = self._made_up(source, _channels(head, rank))
-            if targets and (numbers := _numbers(source, targets[0].space, rank)) is not None:
+            if targets:
+                if (numbers := _numbers(source, targets[0].space, rank)) is None:
+                    raise Mixed
                 is_only = all(other.shape == head.shape for other in scored)
                 is_only = is_only and all(torch.equal(other.voxels, targets[0].voxels) for other in targets[1:])
                 return Aim(targets[0], numbers, head, is_only, next(iter(source.keys)))

@@ -43,10 +43,13 @@ class _RecordedBatchSignature(BatchSignature):
         yield self
 
 
-def verdict_on(objective: Objective) -> LossVerdict:
+def verdict_on(objective: Objective, has_label: bool) -> LossVerdict:
+    """``has_label``: some network of the program was given the label, so that others are only its helpers."""
     name = type(objective.network.module).__name__
     if objective.is_informative and not objective.has_gradient:
         return LossVerdict([no_gradient.finding(name, objective.location)], "it gives no gradient")
+    if not (objective.is_followed or has_label):
+        return LossVerdict([], "the network's input could not be followed from the batch", is_gap=True)
     recording = objective.recording
     if objective.is_informative and recording is None:
         return LossVerdict([], "it gives a gradient; its target is not a label of the batch", wants_label=False)

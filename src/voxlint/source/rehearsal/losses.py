@@ -39,9 +39,9 @@ class Objective:
 
     network: Network
     location: str
-    passes: int = 0
     has_gradient: bool = False  # some pass has brought one that is not zero
     is_informative: bool = False  # some answer was noise, for which no loss is at its lowest
+    is_followed: bool = False  # some input of the network was followed from the batch
     recording: Recording | None = None
 
 
@@ -95,12 +95,12 @@ class Losses:
     def finish(self, total: object, calls: Sequence[Call]) -> None:
         """After a backward pass from ``total``, which has reached ``calls``."""
         self._finished += 1
-        location = own_location() if self._finished <= MOST_TAPES else None
-        for call in calls if location is not None else ():
-            objective = self.objectives.setdefault(
-                (call.network, str(location)), Objective(call.network, str(location))
-            )
-            objective.passes += 1
+        if self._finished > MOST_TAPES:
+            return
+        location = own_location()
+        for call in calls:
+            objective = self.objectives.setdefault((call.network, location), Objective(call.network, location))
+            objective.is_followed |= call.is_followed
             objective.has_gradient |= any(each is not None and bool(each.any()) for each in call.gradients)
             objective.is_informative |= call.aim is None
             recording, earlier = self._recording(total, call), objective.recording

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from traceback import walk_stack
@@ -18,7 +19,7 @@ from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
 from voxlint.model.names import KeyRoles
 from voxlint.runtime.errors import require_theirs
-from voxlint.source.rehearsal.answers import Aim, Targets, scores
+from voxlint.source.rehearsal.answers import Aim, Mixed, Targets, scores
 from voxlint.source.rehearsal.batches import Batch, Pass, Script, like
 from voxlint.source.rehearsal.forms import Arguments, Forms, Head, Unplayable
 from voxlint.source.rehearsal.provenance import Provenance, Source
@@ -100,6 +101,7 @@ class Call:
     form: object
     in_training_mode: bool
     has_gradients: bool  # it passes them on to the weights
+    is_followed: bool  # each voxel of its input is known to be one of the batch
     space: Sizes | None  # the size of the entry that it was given; empty where the program has changed that size
     returned: object = None
     gradients: Sequence[torch.Tensor | None] = ()  # that have come back, for each head that has any
@@ -164,7 +166,9 @@ class Networks:
             require_theirs(error)
             raise NetworkFailed(error, source is not None and not is_miniature) from None
         predicts = not (network.learns_other_target or (module.training and torch.is_grad_enabled()))
-        aim = self._targets.aim(form, image, source, predicts) if source else None
+        aim, is_followed = None, False
+        with suppress(Mixed):
+            aim, is_followed = (self._targets.aim(form, image, source, predicts), True) if source else (None, False)
         network.learns_other_target |= aim is None and module.training and torch.is_grad_enabled() and batch is not None
         if aim and aim.is_label and feeding and feeding.label is None:
             feeding.label = aim.target.key
@@ -173,7 +177,7 @@ class Networks:
             space = tuple(source.batch.entries[next(iter(source.keys))].shape[2:])
             space = aim.target.space if aim and aim.target.space else space
             space = space if feeding.inferer or space == tuple(image.shape[2:]) else ()
-        call = Call(network, batch, aim, form, module.training, network.gets_gradients, space)
+        call = Call(network, batch, aim, form, module.training, network.gets_gradients, is_followed, space)
         call.returned = self._answer(call, image, [tensor for tensor in tensors if tensor.requires_grad])
         return call
 

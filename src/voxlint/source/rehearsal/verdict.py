@@ -104,14 +104,15 @@ class Verdict:
                 self._gaps.append(Gap("the loss, whose gradient reaches no made-up answer"))
                 return "not checked"
             return self._absent("the program does not train")
-        verdicts = [loss_verdict.verdict_on(objective) for objective in objectives]
+        has_label = any(objective.recording for objective in objectives)
+        verdicts = [loss_verdict.verdict_on(objective, has_label) for objective in objectives]
         for objective, verdict in zip(objectives, verdicts):
             self._findings += verdict.findings
             if verdict.is_gap:
                 self._gaps.append(Gap(f"the loss at {objective.location}, as {verdict.said}"))
             if verdict.wants_label is False and objective.recording:
                 self._refuted.add((objective.network.module, objective.recording.aim.target.key))
-        shown = min(verdicts, key=lambda verdict: (not verdict.findings, not verdict.wants_label, verdict.is_gap))
+        shown = min(verdicts, key=lambda verdict: (not verdict.findings, not verdict.wants_label, not verdict.is_gap))
         return f"not checked: {shown.said}" if shown.is_gap else shown.said
 
     def _loop(self) -> str:
