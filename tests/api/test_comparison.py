@@ -1,3 +1,4 @@
+import monai
 import monai.transforms as T
 import numpy as np
 import pytest
