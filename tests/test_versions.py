@@ -49,7 +49,8 @@ def test_the_command_and_the_functions_say_what_to_do_before_they_import_torch(t
     (tmp_path / "torch.py").write_text("raise SystemExit('torch was imported')")
 
     def run(*arguments):
-        return subprocess.run([sys.executable, *arguments], cwd=tmp_path, capture_output=True, text=True)
+        settings = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+        return subprocess.run([sys.executable, *arguments], cwd=tmp_path, env=settings, capture_output=True, text=True)
 
     advice = "torch 1.13.1 is too old for voxlint, which needs 2.1 or later: upgrade it, or install voxlint in a"
     for command in (["check", "."], ["run", "torch.py"], ["demo"]):

@@ -14,7 +14,18 @@ from voxlint.runtime.private_names import PRIVATE_NAMES, missing_from
 
 OWNERS = [item for owners in PRIVATE_NAMES.values() for item in owners.items()]
 # Public in all but their spelling, parts of keys, and voxlint's own.
-OTHERS = {"_replace", "_asdict", "_exit", "_io", "_pickle", "_meta_dict", "_transforms", "_dataloader"}
+OTHERS = {
+    "_coord",
+    "_cuda",
+    "_replace",
+    "_asdict",
+    "_exit",
+    "_io",
+    "_pickle",
+    "_meta_dict",
+    "_transforms",
+    "_dataloader",
+}
 OTHERS |= {"_kind", "_refs", "_results"}
 
 
