@@ -125,6 +125,29 @@ unet().load_state_dict({"module." + key: held for key, held in first.state_dict(
     ]
 
 
+def test_a_later_fold_with_the_old_optimiser_and_a_flip_of_the_image_alone(rehearsed):
+    report = rehearsed("""
+train = loader(range(4))
+for fold in range(2):
+    net = unet() if fold else net
+    for step, batch in enumerate(train):
+        optimiser.zero_grad()
+        loss(net(batch["image"].flip(2) if step == 3 else batch["image"]), batch["label"]).backward()  # flipped
+        optimiser.step()  # the first fold's
+net = unet(); optimiser = torch.optim.SGD(net.parameters(), 1)
+for batch in train:
+    optimiser.zero_grad()
+    loss(net(batch["image"].flip(2)), batch["label"].flip(2)).backward()
+    optimiser.step()
+ages = DataLoader([(torch.rand(1, 4, 4), age) for age in (31, 45, 62, 78)], batch_size=2)
+net = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(16, 1))
+for epoch in range(3):
+    with torch.no_grad():
+        print("mae", float(sum((net(image)[:, 0] - age).abs().mean() for image, age in ages)))
+""")
+    assert marked(report) == [("flipped", "misaligned"), ("the first fold's", "untrained-weights")]
+
+
 def test_a_doubled_softmax_and_a_missing_step(rehearsed):
     report = rehearsed("""
 train, criterion = loader(range(2)), monai.losses.DiceCELoss(to_onehot_y=True, softmax=True)

@@ -14,6 +14,7 @@ from voxlint.source.rehearsal.scores import scores_in
         ("epoch 12 accuracy 97.5%", [("accuracy", 97.5)]),
         ("dice class 1: 0.5 | valAcc=1e0", [("dice class 1", 0.5)]),
         ("dice@0.5: 0.75", [("dice@0.5", 0.75)]),
+        ("Dice improved from 0.0000 to 1.0000", []),
         ("dice_loss: 0.2, dice weight 0.5, accumulation 2.0, lr 0.001, dice_0.5.pth", []),
     ],
 )

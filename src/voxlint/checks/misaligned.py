@@ -25,6 +25,12 @@ from voxlint.model.finding import Finding
 from voxlint.model.observations import Misaligned
 
 
+def finding(location: str) -> Finding:
+    """On a program's own loop."""
+    message = "the loop flips, turns or shifts the image before the network, and gives this loss the label as it was"
+    return Finding("misaligned", "warning", (), None, (), message, "do the same to the label", location=location)
+
+
 def find(run: Run) -> Iterator[Finding]:
     warned = {group.step for group in run.groups(Misaligned) if group.severity == "warning"}
     for group in run.groups(Misaligned):

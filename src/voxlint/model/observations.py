@@ -16,6 +16,7 @@ from voxlint.model.size import Shape
 Keys = tuple[Hashable, ...]
 WhyApart = Literal["files", "code", "grids", "skipped", "separate", "alone"]
 
+_RELAYS = ("errors.py", "observer.py", "devices.py")  # they only pass calls on to a library
 _PACKAGE = Path(__file__).parents[1]
 FAILURES: ContextVar[list[InternalError]] = ContextVar("failures")  # where set, it collects each one that is made
 
@@ -44,6 +45,7 @@ class InternalError(Observation):
     @classmethod
     def of(cls, error: BaseException, unchecked: str) -> InternalError:
         frames = [(Path(frame.f_code.co_filename), line) for frame, line in walk_tb(error.__traceback__)]
+        frames = [(path, line) for path, line in frames if path.name not in _RELAYS] or frames
         own = [f"{p.relative_to(_PACKAGE.parent).as_posix()}:{line}" for p, line in frames if _PACKAGE in p.parents]
         kind = type(error).__name__
         failure = cls(unchecked, own[-1] if own else "an unknown line", private(f"{kind}: {str(error)[:300]}", kind))

@@ -86,7 +86,9 @@ class Target:
             return picked == (channels.roll(1, 1) if is_wrong else channels)
         if not is_wrong:
             return picked
-        return ~picked if self.holds_classes else self.voxels.max() - picked + self.voxels.std(unbiased=False) + 1
+        if self.holds_classes:
+            return ~picked
+        return picked.float() + float(self.voxels.max()) - float(self.voxels.min()) + 1
 
 
 class Aim(NamedTuple):

@@ -9,7 +9,7 @@ from traceback import walk_tb
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from monai.transforms import AsDiscrete, Invertd
+from monai.transforms import AsDiscrete, Compose, Invertd, MapTransform, Transform
 
 from voxlint.checks import internal_error, program_raises, unloaded_checkpoint
 from voxlint.model.finding import Finding, Gap
@@ -81,6 +81,8 @@ def ending_of(
         gap = Gap(f"{gap}; the rehearsal's cuts or made-up answers may be the cause")
         return Ending(f"{name} stopped at {location}: {text}", [gap], retry_with=retry_with)
     finding = removed_name(why) or program_raises.finding(why, verdict.data_findings, _remedy(why, verdict))
+    if finding.code == program_raises.CODE and (step := _failing_transform(why)):
+        finding = replace(finding, message=f"{finding.message}, in {step}")
     return Ending(f"{name} failed at {location}: {text}", [Gap(rest)], replace(finding, location=location))
 
 
@@ -143,6 +145,14 @@ def _remedy(error: BaseException, verdict: Verdict) -> str | None:
             "a crop with num_samples makes each item a list of patches; take one, as in item[0], or use MONAI's loader"
         )
     return None
+
+
+def _failing_transform(error: BaseException) -> str:
+    """The name of the innermost dictionary transform that the exception has passed, or else of any transform."""
+    held = (frame.f_locals.get("self") for frame, _ in walk_tb(root_cause(error).__traceback__))
+    steps = [each for each in held if isinstance(each, Transform) and not isinstance(each, Compose)]
+    steps = [each for each in steps if isinstance(each, MapTransform)] or steps
+    return type(steps[-1]).__name__ if steps else ""
 
 
 def _passes_through(error: BaseException, kind: type) -> bool:

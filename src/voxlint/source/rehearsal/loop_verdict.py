@@ -56,11 +56,14 @@ def _weights(rehearsal: Rehearsal) -> Iterator[Finding]:
     steps, networks = rehearsal.steps, rehearsal.networks.all
     used = {id(weight) for network in networks for weight in network.weights}
     held = {id(weight) for optimiser in steps.optimisers for weight in weights_of(optimiser)}
+    for network, location in steps.unheld.items():
+        if count := sum(weight.requires_grad for weight in network.weights):
+            yield untrained_weights.finding(_name(network), count, count, location)
     for optimiser, location in steps.stepped.items():
-        idle = [
-            w for w in weights_of(optimiser) if id(w) not in used and w.requires_grad and w.grad is None and w.ndim > 1
-        ]
-        for network in steps.passes if idle else ():
+        unused = (weight for weight in weights_of(optimiser) if id(weight) not in used and weight.requires_grad)
+        if not any(weight.grad is None and weight.ndim > 1 for weight in unused):
+            continue
+        for network in steps.passes:
             trained = [weight for weight in network.weights if weight.requires_grad]
             left = [weight for weight in trained if id(weight) not in held]
             if left and left[-1] is trained[-1]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch.utils._pytree import tree_flatten
 
-from voxlint.checks import find_all, no_gradient
+from voxlint.checks import find_all, misaligned, no_gradient
 from voxlint.model.finding import Finding
 from voxlint.source.rehearsal.forms import Head
 from voxlint.source.rehearsal.losses import Objective, Recording
@@ -58,6 +58,8 @@ def verdict_on(objective: Objective, has_label: bool) -> LossVerdict:
     try:
         if recording is None or not _is_faithful(recording):
             return LossVerdict([], "it is computed in a way that voxlint cannot repeat", is_gap=True)
+        if objective.moved and _leaves_label_behind(objective.moved):
+            return LossVerdict([misaligned.finding(objective.location)], "it was tried on the right answer")
         return _judged(objective, recording)
     except CannotRun as reason:
         return LossVerdict([], str(reason), is_gap=True)
@@ -116,6 +118,15 @@ def _is_faithful(recording: Recording) -> bool:
         return False
     tolerance = 1e-3 * float(recording.gradient.nan_to_num().abs().max())
     return torch.allclose(gradient, recording.gradient, atol=tolerance, equal_nan=True)
+
+
+def _leaves_label_behind(recording: Recording) -> bool:
+    """Whether the loss wants the label where it lay in the batch, although the loop has moved the image."""
+    aim, (items, _, voxels) = recording.aim, recording.aim.target.voxels.shape
+    if aim.numbers.numel() != items * voxels or recording.loss.real_label is None or not _is_faithful(recording):
+        return False
+    unmoved = torch.arange(items * voxels, dtype=aim.numbers.dtype).view(aim.numbers.shape)
+    return not _wants_label(recording) and _wants_label(recording._replace(aim=aim._replace(numbers=unmoved)))
 
 
 def _wants_label(recording: Recording) -> bool:

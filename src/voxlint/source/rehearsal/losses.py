@@ -43,6 +43,7 @@ class Objective:
     is_informative: bool = False  # some answer was noise, for which no loss is at its lowest
     is_followed: bool = False  # some input of the network was followed from the batch
     recording: Recording | None = None
+    moved: Recording | None = None  # of a step in which the loop has flipped, turned or cropped the image
 
 
 class _Open(NamedTuple):
@@ -67,8 +68,8 @@ class Losses:
 
     def start(self, batch: Batch) -> None:
         recordings = [objective.recording for objective in list(self.objectives.values())]
-        has_enough = recordings and all(each and each.size <= SMALL_BATCH for each in recordings)
-        if has_enough or self._finished >= MOST_TAPES or batch.size > MOST_TAPED or not torch.is_grad_enabled():
+        most = SMALL_BATCH if recordings and all(recordings) else MOST_TAPED
+        if self._finished >= MOST_TAPES or batch.size > most or not torch.is_grad_enabled():
             self._thread.open.clear()
         else:
             self._thread.open.append(_Open(batch, Tape(batch.entries), {}))
@@ -106,6 +107,8 @@ class Losses:
             recording, earlier = self._recording(total, call), objective.recording
             if recording and (earlier is None or recording.size < earlier.size > SMALL_BATCH):
                 objective.recording = recording
+            if recording and objective.moved is None and not recording.aim.is_in_place:
+                objective.moved = recording
 
     def _recording(self, total: object, call: Call) -> Recording | None:
         totals = tensors_in(total)

@@ -120,7 +120,7 @@ def _fault_against(write: Write, prediction: Prediction, case: Case, writes: Seq
         return misplaced_prediction.finding(why, write.location, write.path, *shown)
 
     if saved.space != scan.space:
-        if _has_scan_beside(saved, writes):
+        if _has_scan_beside(saved, writes) or _is_thumbnail(write, scan, writes):
             return None
         why = "not undone" if saved.space == prediction.space else "other shape"
         why = "swapped" if sorted(saved.space) == sorted(scan.space) else why
@@ -156,6 +156,12 @@ def _has_scan_beside(saved: Image, writes: Sequence[Write]) -> bool:
         for other in others
         if other
     )
+
+
+def _is_thumbnail(write: Write, scan: Image, writes: Sequence[Write]) -> bool:
+    """Whether it is a picture of a prediction that is also saved at its scan's size."""
+    others = (each for each in writes if each.predictions is write.predictions and _is_prediction(each))
+    return scan.affine is None and any((image := _read(each.path)) and image.space == scan.space for each in others)
 
 
 def _is_one_hot(saved: Image) -> bool:

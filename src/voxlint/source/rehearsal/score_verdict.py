@@ -11,7 +11,7 @@ from typing import NamedTuple
 from torch import nn
 
 from voxlint.checks import wrong_score
-from voxlint.model.finding import Finding
+from voxlint.model.finding import Finding, gravest_first
 from voxlint.source.rehearsal.batches import Pass, Script
 from voxlint.source.rehearsal.loaders import Loop
 from voxlint.source.rehearsal.scores import Score
@@ -40,7 +40,7 @@ def verdict_on(loop: Loop, refuted: Collection[tuple[nn.Module, Hashable]]) -> S
     if loop.trains:
         return ScoreVerdict(list(_on_training(loop.passes, scores))[:1])
     validation = _Validation(loop, scores)
-    return ScoreVerdict(list(validation.findings())[:1], validation.quote())
+    return ScoreVerdict(gravest_first(validation.findings())[:1], validation.quote())
 
 
 def _same(first: Score, second: Score) -> bool:
@@ -155,6 +155,8 @@ class _Validation:
         if share < CLEARLY_LOW * self._share_present():
             may_be_loss = _share_of_best(score) < LIKE_A_LOSS and not self._is_tried(key)
             yield wrong_score.finding("not best", score.quoted, score.location, "note" if may_be_loss else "warning")
+        elif share < NEARLY * self._share_present():
+            yield wrong_score.finding("not best", score.quoted, score.location, "note")
 
     def _inconsistent(self, key: Key) -> Iterator[Finding]:
         before, wrong, after = self._before[key], self._wrong[key], self._after.get(key)

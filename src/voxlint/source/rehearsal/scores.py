@@ -30,7 +30,7 @@ _KINDS: dict[Kind, str] = {
 # Words of numbers that need not be ideal for a perfect answer, or need not follow from the latest pass alone.
 _NO_SCORE = (
     r"best|max|min|top|prev(ious)?|last|std|sd|dev|var|median|ema|moving|running|smoothed|weight|lambda"
-    r"|threshold|lr|time|sum|total|delta|diff|gain|improvement|ce|bce|focal|ci"
+    r"|threshold|lr|time|sum|total|delta|diff|gain|improve\w*|(in|de)creased|from|ce|bce|focal|ci"
 )
 _NUMBER = re.compile(r"(?<![\w.@])(?:(?:\w+\.)?\w+\(|\[)*(-?\d+\.\d*(?:e[-+]?\d+)?|nan)(?![\w.]*\w)", re.IGNORECASE)
 _NAME = re.compile(r"([^\W\d][\w /.()@%'\"-]*?)['\"]?\s*(?:[:=]|\bis|\bof)?\s*$")

@@ -43,6 +43,7 @@ class Steps:
     stepped: dict[Optimizer, str] = field(default_factory=dict)  # with the location of the first step
     uses: dict[tuple[Optimizer, Network], Use | None] = field(default_factory=dict)
     passes: Counter[Network] = field(default_factory=Counter)  # that gave its weights a gradient
+    unheld: dict[Network, str] = field(default_factory=dict)  # trained alone before a step, here, that had no gradient
     location: str = ""  # of the first backward pass
     withholds: bool = True  # whether weights may go without gradients once they have been watched
     _thread: threading.local = field(default_factory=threading.local)
@@ -78,6 +79,7 @@ class Steps:
             self._thread.calls = None
         self.count, self.location = self.count + 1, self.location or own_location()
         self.passes.update({call.network for call in calls if call.has_gradients})
+        self._thread.reached = {call.network for call in calls if call.has_gradients}
         return self.arrived(tensors, calls)
 
     def _before_step(self, optimiser: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -103,6 +105,10 @@ class Steps:
             return
         if optimiser not in self.stepped:
             self.stepped[optimiser] = own_location()
+        reached: set[Network] = vars(self._thread).pop("reached", set()) - self.unheld.keys()
+        is_unheld = reached and not any(self.is_optimised(each.module) for each in reached)
+        if is_unheld and all(map(_is_clear, weights_of(optimiser))):
+            self.unheld.update(dict.fromkeys(reached, own_location()))
         for network in [each for each in list(self.passes) if each.gets_gradients]:
             if use := self._use(optimiser, network):
                 self._judge(use, network)

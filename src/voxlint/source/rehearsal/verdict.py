@@ -10,7 +10,7 @@ from torch import nn
 
 from voxlint.checks.catalog import Ignored
 from voxlint.model.finding import Finding, Gap, gravest_first
-from voxlint.model.wording import counted, listed
+from voxlint.model.wording import counted, listed, verb
 from voxlint.report.report import Report
 from voxlint.source.options import CheckOptions
 from voxlint.source.rehearsal import loop_verdict, loss_verdict, saved_verdict, score_verdict
@@ -86,16 +86,17 @@ class Verdict:
         fed = [network for network in networks if network.feedings] or networks
         if not fed:
             return self._absent("none was called")
-        names = listed(list(dict.fromkeys(type(network.module).__name__ for network in fed)))
+        kinds = list(dict.fromkeys(type(network.module).__name__ for network in fed))
+        names, was = listed(kinds), verb(kinds, "was", "were")
         if not all(network.is_played for network in fed):
             self._gaps.append(Gap(f"what follows {names}, whose output cannot be made up"))
-            return f"{names} was really run"
+            return f"{names} {was} really run"
         if cases.untried:
             loaders = listed(list(dict.fromkeys(cases.untried)))
             self._gaps.append(Gap(f"the network on the other cases of {loaders}, as its input cannot be foreseen"))
         if cases.untried or not any(network.feedings for network in fed):
-            return f"{names} was tried on the batches that were run"
-        return f"{names} was tried on every case"
+            return f"{names} {was} tried on the batches that were run"
+        return f"{names} {was} tried on every case"
 
     def _loss(self) -> str:
         objectives = list(self._rehearsal.losses.objectives.values())
