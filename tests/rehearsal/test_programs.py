@@ -214,6 +214,24 @@ np.arange(150) + means
     assert not [finding for finding in report.findings if finding.code in ("program-raises", "wrong-score")], report
 
 
+def test_what_a_miniature_or_a_missing_gradient_brings_about_is_not_blamed(rehearsed):
+    report = rehearsed(
+        """
+train, outside = loader(range(2)), torch.ones(1, 1, 44, 48, 44)
+def epoch():
+    for batch in train:
+        optimiser.zero_grad()
+        loss(net(batch["image"] * outside), batch["label"]).backward()
+        next(net.parameters()).grad.norm()
+        optimiser.step()
+for _ in range(100):
+    epoch()
+""",
+        side=44,
+    )
+    assert report.ok and report.complete, str(report)
+
+
 def test_saved_predictions(rehearsed):
     report = rehearsed("""
 import SimpleITK

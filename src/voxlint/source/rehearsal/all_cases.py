@@ -177,7 +177,7 @@ class AllCases:
             report.steps[finding.step].split == "validation" or "evaluation" in report.steps[finding.step].arguments
         )
         fed = feds[-1] if in_validation else feds[0]
-        return bool(finding.raises and finding.of_pipeline and fed.asked.answers and not fed.asked.is_open)
+        return bool(finding.raises and finding.of_pipeline and fed.asked.answers and fed.asked.is_finished)
 
     def _on_its_own(self, subject: DataLoader | Dataset, dataset: object, size: int | None = None) -> Iterator[Report]:
         report = check_dataset(subject, batch_size=size, **self._options)

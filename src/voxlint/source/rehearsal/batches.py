@@ -38,7 +38,8 @@ class Pass:
     script: Script = Script.RIGHT
     is_first: bool = True  # of its loop
     is_miniature: bool = False
-    is_open: bool = True
+    is_open: bool = True  # the program still holds its iterator
+    is_finished: bool = False  # it has asked for a batch after the last; an exception or a break leaves this false
     is_cut: bool = False  # it ends before its loader does
     served: int = 0  # batches
     trains: bool = False  # a gradient has gone back through one of its answers

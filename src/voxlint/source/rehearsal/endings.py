@@ -114,7 +114,7 @@ def _doubt(error: BaseException, rehearsal: Rehearsal) -> tuple[bool, Cuts | Non
         return True, None
     is_of_counts = isinstance(cause, _OF_VALUES + _OF_SKIPPED_WORK) or "empty" in str(cause)
     batch = rehearsal.latest_batch
-    is_on_real_batch = batch and batch.of and batch.of.is_open and batch.of.is_first
+    is_on_real_batch = batch and batch.of and not batch.of.is_finished and batch.of.is_first
     if rehearsal.has_cut and is_of_counts and not (is_on_real_batch and type(cause) in (ValueError, AssertionError)):
         return True, "none"
     return False, None

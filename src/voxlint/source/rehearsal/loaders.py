@@ -135,8 +135,9 @@ class Loaders:
             return False
         this, contents = self._upcoming[loader]
         with self._reading():
-            this.is_open = contents.peek() is not None
-        return not this.is_open and this.is_cut
+            this.is_finished = contents.peek() is None
+        this.is_open = not this.is_finished
+        return this.is_finished and this.is_cut
 
     def _miniature_space(self, loop: Loop) -> Sizes | None:
         """The size of the images that may be made small, once the loop has been seen with real ones."""
@@ -172,6 +173,7 @@ class Loaders:
             for position in count():
                 with self._reading():
                     if (content := upcoming.take()) is None:
+                        this.is_finished = True
                         return
                 is_wrong = this.script is Script.WRONG or (this.script is Script.FIRST_WRONG and position == 0)
                 is_wrong |= this.script is Script.LAST_WRONG and position == last

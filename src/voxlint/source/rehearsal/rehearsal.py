@@ -84,7 +84,7 @@ class Rehearsal:
         self.certain_error: Exception | None = None  # one that no stand-in can have brought about
         self.own_error: Exception | None = None
         self._answered: Pass | None = None
-        self._stop_after = inf  # steps
+        self._stop_after, self._steps_at_serving = inf, 0  # counts of steps
         self._lock, self._provenance = threading.RLock(), Provenance()
         self.losses = Losses()
         self.observer = Observer(patches, self._provenance, self.losses, self._fail)
@@ -122,9 +122,17 @@ class Rehearsal:
     def is_in_light_step(self) -> bool:
         """Whether the program is at work on a miniature, or with weights that got no gradient."""
         batch, call = self.latest_batch, self.latest_call
-        if not (batch and batch.of and batch.of.is_open):
+        if not (batch and batch.of):
+            return False
+        is_under_way = (
+            self._is_in_training_loop(batch.of) and self.steps.count == self._steps_at_serving
+        )  # a loader may read ahead
+        if batch.of.is_finished and not is_under_way:
             return False
         return batch.is_miniature or bool(batch.of.trains and call and not call.has_gradients)
+
+    def _is_in_training_loop(self, asked: Pass) -> bool:
+        return any(loop.trains and loop.supply.loader.dataset is asked.loader.dataset for loop in self.loaders.loops)
 
     @property
     def awaits_validation(self) -> bool:
@@ -193,7 +201,7 @@ class Rehearsal:
 
     def _serve(self, batch: Batch) -> None:
         with self._own_work():
-            self.latest_batch = batch
+            self.latest_batch, self._steps_at_serving = batch, self.steps.count
             self._provenance.start(batch)
             self.losses.start(batch)
         if self.steps.count > self._stop_after:
