@@ -148,6 +148,11 @@ for epoch in range(3):
     assert marked(report) == [("flipped", "misaligned"), ("the first fold's", "untrained-weights")]
 
 
+def test_weights_that_stay_random_are_a_note(rehearsed):
+    report = rehearsed("fit(net, torch.optim.SGD(list(optimiser.param_groups.pop()['params'])[-2:], 1), loader([0]))")
+    assert [(finding.code, finding.severity) for finding in report.findings] == [("untrained-weights", "note")]
+
+
 def test_a_doubled_softmax_and_a_missing_step(rehearsed):
     report = rehearsed("""
 train, criterion = loader(range(2)), monai.losses.DiceCELoss(to_onehot_y=True, softmax=True)

@@ -2,7 +2,7 @@
 
 That happens when a network or its last layer is built again after the optimiser, as for each fold. The loss is
 computed, and nothing is learnt. An optimiser that holds only a part of the network, as under a frozen encoder, is
-correct.
+correct. It is a note if that leaves most of the network at its random start.
 
 Bad:
     def train():
@@ -37,3 +37,9 @@ def finding(network: str, left: int, count: int, location: str) -> Finding:
     )
     fix = "make the optimiser from the network's parameters() after the network is built or changed"
     return Finding("untrained-weights", "warning", (), None, (), message, fix, location=location)
+
+
+def left_random(network: str, left: int, count: int, location: str) -> Finding:
+    message = f"no optimiser holds {left:,} of the {count:,} weights of {network}, and no checkpoint fills them"
+    fix = "give the optimiser all parameters(), unless those are meant to stay random"
+    return Finding("untrained-weights", "note", (), None, (), message, fix, location=location)

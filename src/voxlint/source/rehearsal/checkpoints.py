@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -28,9 +27,14 @@ class Checkpoints:
     def __init__(self, patches: Patches, weights: Callable[[], set[int]]) -> None:
         """``weights`` gives the addresses of those that no answer depends on."""
         self.loads: list[Load] = []
-        self._weights, self._thread = weights, threading.local()
+        self._weights, self.has_read = weights, False  # a checkpoint's file
+        patches.around(torch, "load", self._read)
         patches.around(torch.nn.Module, "load_state_dict", self._load)
         patches.around(torch, "save", self._save)
+
+    def _read(self, original: Callable[..., object], *args: object, **kwargs: object) -> object:
+        self.has_read = True
+        return original(*args, **kwargs)
 
     def _load(self, original: Callable[..., Any], module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
         given = args[0] if args else kwargs.get("state_dict")

@@ -16,7 +16,7 @@ NEXT_TO_NOTHING = 0.1  # of the module's keys, and of the checkpoint's
 
 def findings_on(rehearsal: Rehearsal, is_over: bool) -> Iterator[Finding]:
     """``is_over``: the program has run to its end."""
-    for check in (_checkpoints, _gradients, _weights, _modes):
+    for check in (_checkpoints, _gradients, _weights, _random_weights, _modes):
         yield from check(rehearsal)
     steps = rehearsal.steps
     if not steps.stepped and (steps.count >= WATCHED_PASSES or (is_over and steps.count > 1 and not rehearsal.has_cut)):
@@ -68,6 +68,18 @@ def _weights(rehearsal: Rehearsal) -> Iterator[Finding]:
             left = [weight for weight in trained if id(weight) not in held]
             if left and left[-1] is trained[-1]:
                 yield untrained_weights.finding(_name(network), len(left), len(trained), location)
+
+
+def _random_weights(rehearsal: Rehearsal) -> Iterator[Finding]:
+    """Most of a network is left out of its optimiser, and not for the sake of weights that were loaded."""
+    steps, checkpoints = rehearsal.steps, rehearsal.checkpoints
+    if checkpoints.loads or checkpoints.has_read:
+        return
+    held = {id(weight) for optimiser in steps.optimisers for weight in weights_of(optimiser)}
+    for (_, network), use in steps.uses.items():
+        left = sum(weight.requires_grad and id(weight) not in held for weight in network.weights)
+        if use and 2 * left > len(network.weights):
+            yield untrained_weights.left_random(_name(network), left, len(network.weights), use.location)
 
 
 def _modes(rehearsal: Rehearsal) -> Iterator[Finding]:
