@@ -152,7 +152,8 @@ def test_a_broken_function_is_an_internal_error(scans, set_up):
 
 
 def test_every_handler_that_catches_everything_asks_whose_fault_it_is():
-    asks = re.compile(r"require_theirs|is_own_fault|[iI]nternal_?[eE]rror|VOXLINT_DEBUG")
+    stops_a_program = r"self\._(stop|fail|end_child)\("  # whose ending then asks
+    asks = re.compile(rf"require_theirs|is_own_fault|[iI]nternal_?[eE]rror|VOXLINT_DEBUG|{stops_a_program}")
     silent = []
     for file in SOURCE.rglob("*.py"):
         for node in ast.walk(ast.parse(file.read_bytes())) if file.parent.name != "runtime" else ():

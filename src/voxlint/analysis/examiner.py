@@ -139,7 +139,10 @@ class Examiner:
                     context.inputs[key] = context.inputs[key]._replace(voxels=context.voxels.summary(value.source))
         outputs: tuple[Layout, ...] = ()
         try:
-            outputs = () if raises else tuple([self._layout(end, context.unseen_keys) for end in traced.ends])
+            untraced = None
+            if context.unseen_keys:
+                untraced = tuple(sorted(index for index, basis in context.bases.items() if basis == "unknown"))
+            outputs = () if raises else tuple([self._layout(end, untraced) for end in traced.ends])
         except Exception as error:
             events.append(Event(InternalError.of(error, "batching"), "warning"))
         case = Case(context.inputs, self._layouts.setdefault(outputs, outputs))
@@ -167,7 +170,7 @@ class Examiner:
             except Exception as error:
                 yield Event(InternalError.of(error, "alignment"), "warning")
 
-    def _layout(self, end: State, is_open: bool) -> Layout:
+    def _layout(self, end: State, untraced: tuple[int, ...] | None) -> Layout:
         found: list[Leaf] = []
         for key, value in end.values.items():
             if value.batched and value.kind == "array":
@@ -180,7 +183,7 @@ class Examiner:
                 found += self._shared_leaves(key, value.literal)
             else:
                 found += leaves("a path" if isinstance(value.literal, Spec) else value.literal, (key,))
-        return Layout(tuple(found), end.patches, _shared_ranges(end) if end.patches else frozenset(), is_open)
+        return Layout(tuple(found), end.patches, _shared_ranges(end) if end.patches else frozenset(), untraced)
 
     def _shared_leaves(self, key: Hashable, held: object) -> tuple[Leaf, ...]:
         """The leaves of a dictionary, computed once.

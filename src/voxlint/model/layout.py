@@ -26,7 +26,7 @@ class Layout(NamedTuple):
     leaves: tuple[Leaf, ...]
     patches: Shape = ()  # the lengths of the lists around the dictionary, outermost first
     shared: frozenset[Hashable] = frozenset()  # the causes of ranges that were settled for all patches at once
-    is_open: bool = False  # a step that was not analysed may have added or removed keys
+    untraced: tuple[int, ...] | None = None  # the steps that were not analysed, if any may have added or removed keys
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def faults(batches: Batches, across: bool) -> Iterator[Fault]:
     census = batches.census
     if across and (fault := _patches(batches)):
         yield fault
-    knows_keys = len({layout.is_open for layout in census.layouts}) < 2  # or a gap would pass for a difference
+    knows_keys = len({layout.untraced for layout in census.layouts}) < 2  # or a gap would pass for a difference
     missing: Counter[Place] = Counter()
     dictionaries: dict[Place, list[int]] = {}
     for place, variants in census.places.items():
