@@ -101,6 +101,23 @@ FOLLOWED = {
     "wrong-sharding": ("use one worker", "num_workers=2", "num_workers=1"),
 }  # fmt: skip
 # These hang on the machine, and test_catalog.py arranges them.
+# The same for whole programs, without the "@".
+FOLLOWED_IN_PROGRAMS = {
+    "misplaced-prediction": (
+        r"with Invertd\(keys='pred', transform=<the pipeline>, orig_keys='image'\)",
+        'save(network(batch["image"])[0].argmax(0, keepdim=True))',
+        'batch["pred"] = network(batch["image"]).argmax(1, keepdim=True).float(); '
+        "invert = T.Invertd(keys='pred', transform=steps, orig_keys='image'); "
+        "save(invert(monai.data.decollate_batch(batch)[0])['pred'])",
+    ),
+    "stale-gradient": (r"(zero_grad\(\)) after each step", "optimiser.step()", r"optimiser.step(); optimiser.\1"),
+    "untrained-weights": (
+        r"from the network's (parameters\(\)) after",
+        "network = unet()",
+        r"network = unet(); optimiser = torch.optim.Adam(network.\1)",
+    ),
+    "wrong-mode": (r"call (eval\(\)) on it", "dropout=0.2)", r"dropout=0.2).\1"),
+}
 OF_THE_MACHINE = ("beyond-gpu-memory", "internal-error", "missing-reader", "untested-version")
 
 
@@ -187,7 +204,15 @@ def test_following_the_fix_ends_the_finding_and_starts_no_other(code, scans, mon
         user.real_run()
 
 
-@pytest.mark.parametrize("code", sorted(set(catalog.codes()) - {*FOLLOWED, *OF_THE_MACHINE}))
+@pytest.mark.parametrize("code", FOLLOWED_IN_PROGRAMS)
+def test_following_the_fix_of_a_program_ends_its_finding(code, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    (pattern, old, new), example = FOLLOWED_IN_PROGRAMS[code], catalog.explain(code).bad
+    (fix,) = (finding.fix for finding in report_of(example).findings if finding.code == code)
+    assert not alarms(report_of(example.replace(old, re.search(pattern, fix).expand(new))))
+
+
+@pytest.mark.parametrize("code", sorted(set(catalog.codes()) - {*FOLLOWED, *FOLLOWED_IN_PROGRAMS, *OF_THE_MACHINE}))
 def test_the_other_fixes_hold_no_code(code, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     fixes = [finding.fix for finding in report_of(catalog.explain(code).bad).findings if finding.code == code]

@@ -53,7 +53,9 @@ def train():
     net = torch.nn.Conv2d(1, 1, 1)
     optimiser = torch.optim.SGD(net.parameters(), 0.1)
     for image in monai.data.DataLoader([torch.rand(1, 4, 4)] * 2):
+        optimiser.zero_grad()
         net(image).sum().backward()
+        optimiser.step()
 """
 DISKS = {"overlay": {}, "diverted": {"VOXLINT_DISK": "diverted"}, "unlocked": {"VOXLINT_WORKER": "portable"}}
 

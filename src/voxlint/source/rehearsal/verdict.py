@@ -46,7 +46,9 @@ class Verdict:
 
     @property
     def is_empty(self) -> bool:
-        return not (self.data_reports or self._findings or self._rehearsal.latest_call)
+        return not (
+            self.data_reports or self._findings or self._rehearsal.latest_call or self._rehearsal.checkpoints.loads
+        )
 
     @property
     def data_findings(self) -> list[Finding]:
