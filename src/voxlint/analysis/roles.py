@@ -9,6 +9,7 @@ from itertools import islice
 import numpy as np
 
 from voxlint.analysis.sampled_cases import SampledCases
+from voxlint.analysis.values.evaluator import after
 from voxlint.engine.plan import Plan, PlanStep
 from voxlint.engine.traits import Trait
 from voxlint.model.case import Role
@@ -154,7 +155,7 @@ def relabels_to_classes(step: PlanStep, op: Relabel) -> bool:
 
 
 def _gives_few(op: UserCode) -> bool:
-    output = op.run(np.linspace(-0.3, 250.3, 40).tolist()) if op.run else None
+    output = after(op, np.linspace(-0.3, 250.3, 40))
     return output is not None and len(np.unique(output)) <= 8 and bool((output.astype(float) % 1 == 0).all())
 
 

@@ -18,6 +18,7 @@ from collections.abc import Hashable, Iterator
 import numpy as np
 
 from voxlint.analysis.run import Run
+from voxlint.analysis.values.evaluator import each_after
 from voxlint.engine.traits import Trait
 from voxlint.model.finding import Finding
 from voxlint.model.history import IntensityMap, UserCode
@@ -56,9 +57,9 @@ def find(run: Run) -> Iterator[Finding]:
 
 def _is_inverted(value: Value) -> bool:
     """Whether the pipeline's maps of intensities invert the image."""
-    ramp = np.concatenate([np.linspace(0, 1, 5), np.geomspace(2, 65535, 30)]).tolist()
-    outputs = (op.run(ramp) for op in value.history.ops() if isinstance(op, IntensityMap) and op.run)
-    return sum(out is not None and out.flat[0] > out.flat[-1] for out in outputs) % 2 == 1
+    ramp = np.concatenate([np.linspace(0, 1, 5), np.geomspace(2, 65535, 30)])
+    outputs = (each_after(op, ramp) for op in value.history.ops() if isinstance(op, IntensityMap))
+    return sum(bool(output[0] > output[-1]) for output in outputs) % 2 == 1
 
 
 def _harms(run: Run, key: Hashable, kind: str, in_all: bool) -> bool:

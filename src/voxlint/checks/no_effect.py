@@ -14,7 +14,7 @@ Good:
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from inspect import signature
 from typing import Literal, NamedTuple
@@ -22,12 +22,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from voxlint.analysis.run import Run
+from voxlint.analysis.values.evaluator import each_after
 from voxlint.engine.plan import PlanStep
 from voxlint.engine.state import State
 from voxlint.engine.traits import Trait
 from voxlint.model.finding import Finding, Severity
 from voxlint.model.harms import FaintAugmentation, IdleCrop
-from voxlint.model.history import Blend, Computed, IntensityMap
+from voxlint.model.history import Blend, IntensityMap
 from voxlint.model.observations import NotInverted, SkippedKey, StepRaises
 from voxlint.model.privacy import private
 from voxlint.model.size import Shape, origin_of
@@ -201,25 +202,15 @@ def _rescaling(run: Run, step: PlanStep, key: Hashable) -> PlanStep | None:
         return None
     if not all(isinstance(op, IntensityMap) and op.random for op in ops if op is not scaling):
         return None
-    plain = _mapped(scaling, _INTENSITIES)
+    plain = each_after(scaling, _INTENSITIES)
     if not (spread := np.ptp(plain)) > 0:  # a window that lies elsewhere
         return None
     for seed in range(2):
-        changed = _mapped(drawn, _INTENSITIES, seed)
-        if np.allclose(changed, _INTENSITIES) or not np.allclose(
-            _mapped(scaling, changed), plain, rtol=0, atol=1e-4 * spread
-        ):
+        changed = each_after(drawn, _INTENSITIES, seed)
+        is_undone = np.allclose(each_after(scaling, changed), plain, rtol=0, atol=1e-4 * spread)
+        if np.allclose(changed, _INTENSITIES) or not is_undone:
             return None
     return later
-
-
-def _mapped(op: Computed, values: Sequence[float], seed: int = 0) -> list[float]:
-    """What the step makes of these values, or NaN where it raises."""
-    output = op.run(values, seed) if op.run else None
-    if output is None or not output.size:
-        return [np.nan] * len(values)
-    bands = output[0].ravel() if output.ndim > 1 and len(output) == op.channels_before else output.ravel()
-    return [float(bands[(2 * band + 1) * len(bands) // (2 * len(values))]) for band in range(len(values))]
 
 
 def whole_crops(run: Run) -> Iterator[PlanStep]:

@@ -16,7 +16,7 @@ from monai.transforms import LazyTrait
 
 from voxlint.engine.aliases import FIRST_NUMBER, Alias, prepare_folder, was_written
 from voxlint.model.affine import spacing, to_matrix
-from voxlint.model.history import Cast
+from voxlint.model.history import VOXELS, Cast, Table
 from voxlint.model.value import ANY, UNSTATED, Value
 from voxlint.runtime.calls import in_worker, user_call
 from voxlint.runtime.clock import IdleClock
@@ -101,11 +101,18 @@ def needs_stand_in(value: Value) -> bool:
     return value.is_array and known_numbers(value) is None
 
 
-def bands(palette: Sequence[float], value: Value, shape: tuple[int, ...]) -> np.ndarray:
-    """An array in which each value of the palette fills an equal share of the voxels."""
-    plane = tuple(1 if axis == value.channel else size for axis, size in enumerate(shape))
-    shares = np.arange(np.prod(plane, dtype=int)) * len(palette) // np.prod(plane, dtype=int)
-    return np.broadcast_to(np.asarray(palette, np.float32)[shares].reshape(plane), shape)
+def stretched(table: Table, count: int) -> Table:
+    """The table with ``count`` columns, each from the middle of an equal share of its own."""
+    return table[:, (2 * np.arange(count) + 1) * table.shape[1] // (2 * count)]
+
+
+def bands(table: Table, value: Value, shape: tuple[int, ...]) -> np.ndarray:
+    """An array in which each column of the table fills a band. Its rows are repeated for further channels."""
+    space = [size for axis, size in enumerate(shape) if axis != value.channel]
+    rows = np.arange(1 if value.channel is None else shape[value.channel]) % len(table)
+    columns = np.arange(prod(space)) * table.shape[1] // prod(space)
+    painted = table[np.ix_(rows, columns)].reshape(len(rows), *space)
+    return painted[0] if value.channel is None else np.moveaxis(painted, 0, value.channel)
 
 
 def _reversed_view(array: np.ndarray) -> np.ndarray:
@@ -245,55 +252,46 @@ class Stage:
         """Run the step on new stand-ins. Without a seed, it runs in the stage's own draw."""
         return self.call(self.data(shapes, paint), None if seed is None else (seed, fire))
 
-    def value_map(self, given: Hashable, taken: Hashable) -> StagedMap:
-        return StagedMap(self, given, taken)
-
 
 class StagedMap:
-    """What a step makes of ``taken`` when ``given`` holds chosen values; ``None`` where it raises."""
+    """The ``ValueMap`` of a stage: what its step makes of ``taken`` when ``given`` holds chosen values.
 
-    def __init__(self, stage: Stage, given: Hashable, taken: Hashable) -> None:
-        self._stage, self._given, self._taken = stage, given, taken
-        self._on_bands: dict[tuple[tuple[float, ...], int], np.ndarray | None] = {}
+    ``channel`` is the output's channel axis.
+    """
 
-    def __call__(self, palette: Sequence[float], seed: int = 0) -> np.ndarray | None:
-        name = (tuple(palette), seed)
-        if name not in self._on_bands:
-            value, shapes = self._stage.values[self._given], self._stage.shapes
-            self._on_bands[name] = self._run(bands(palette, value, shapes[self._given]), shapes, seed)
-        return self._on_bands[name]
+    def __init__(self, stage: Stage, given: Hashable, taken: Hashable, channel: int | None) -> None:
+        self._stage, self._given, self._taken, self._channel = stage, given, taken, channel
+        self._known: dict[Hashable, Table | None] = {}
 
-    def on_voxels(self, voxels: np.ndarray, seed: int = 0) -> np.ndarray | None:
-        """Run the step on voxels laid out as a square or a cube. If it refuses that size, it gets the stage's own."""
-        value, own = self._stage.values[self._given], self._stage.shapes
-        rank = len(value.spatial)
-        side = round(voxels.shape[1] ** (1 / max(rank, 1)))
-        cubes = {
-            key: tuple(n if axis == other.channel else side for axis, n in enumerate(own[key]))
-            for key, other in self._stage.values.items()
-            if other.is_image and key in own
-        }
-        for shapes in ({**own, **cubes}, own):
-            shape = shapes[self._given]
-            plane = [n for axis, n in enumerate(shape) if axis != value.channel]
-            rows = np.arange(1 if value.channel is None else shape[value.channel]) % len(voxels)
-            painted = _stretched(voxels[rows], prod(plane)).reshape(len(rows), *plane)
-            painted = painted[0] if value.channel is None else np.moveaxis(painted, 0, value.channel)
-            output = self._run(painted, shapes, seed)
-            if output is not None and output.size:
-                odd = [axis for axis, n in enumerate(output.shape) if n not in plane]
-                channel = odd[0] if len(odd) == 1 else int(np.argmin(output.shape or [0]))
-                output = np.moveaxis(output, channel, 0) if output.ndim > rank else output[None]
-                return _stretched(output.reshape(len(output), -1), voxels.shape[1]).astype(float)
-        return None
+    def __call__(self, table: Table, seed: int = 0, fire: bool = True) -> Table | None:
+        draw = (seed, fire)
+        if table.shape[1] == VOXELS:  # a voxel for each column, unless the step refuses that size
+            output = self._run(table, self._cubes(), draw)
+            return self._run(table, self._stage.shapes, draw) if output is None else output
+        name = (table.shape, table.tobytes(), draw)
+        if name not in self._known:
+            self._known[name] = self._run(table, self._stage.shapes, draw)
+        return self._known[name]
 
-    def _run(self, painted: np.ndarray, shapes: Shapes, seed: int) -> np.ndarray | None:
+    def _cubes(self) -> Shapes:
+        """The stage's shapes, with each image a square or a cube of ``VOXELS``."""
+        values, shapes = self._stage.values, dict(self._stage.shapes)
+        side = round(VOXELS ** (1 / max(len(values[self._given].spatial), 1)))
+        for key, value in values.items():
+            if value.is_image and key in shapes:
+                shapes[key] = tuple(n if axis == value.channel else side for axis, n in enumerate(shapes[key]))
+        return shapes
+
+    def _run(self, table: Table, shapes: Shapes, draw: Draw) -> Table | None:
         def paint(key: Hashable, value: Value, shape: tuple[int, ...]) -> np.ndarray:
-            return painted if key == self._given else marker(key, value, shape)
+            return bands(table, value, shape) if key == self._given else marker(key, value, shape)
 
-        item = self._stage.run(shapes, paint, seed).item
-        return as_numpy(item[self._taken]) if isinstance(item, Mapping) and array_kind(item.get(self._taken)) else None
-
-
-def _stretched(voxels: np.ndarray, count: int) -> np.ndarray:
-    return voxels[:, np.linspace(0, voxels.shape[1] - 1, count).round().astype(int)]
+        item = self._stage.run(shapes, paint, *draw).item
+        if not isinstance(item, Mapping) or not array_kind(item.get(self._taken)):
+            return None
+        output = as_numpy(item[self._taken])
+        if not output.size:
+            return None
+        if self._channel is None or self._channel >= output.ndim:
+            return output.reshape(1, -1)
+        return np.moveaxis(output, self._channel, 0).reshape(output.shape[self._channel], -1)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, Protocol, TypeVar
 
 import numpy as np
 
 Folded = TypeVar("Folded")
+Table = np.ndarray  # values, with a row for each channel and a column for each voxel or kind of voxel
+VOXELS = 4096  # the columns of a table that stands for a whole image. They fill both a square and a cube
 
 
 @dataclass(frozen=True)
@@ -73,13 +75,10 @@ class Mix(Operation):
 
 
 class ValueMap(Protocol):
-    """Runs a real step. It gives ``None`` where the step raises."""
+    """A real step as a function of tables."""
 
-    def __call__(self, palette: Sequence[float], seed: int = 0) -> np.ndarray | None:
-        """The output for an array that holds bands of these values."""
-
-    def on_voxels(self, voxels: np.ndarray, seed: int = 0) -> np.ndarray | None:
-        """The output for an array of channels by voxels, in the same form."""
+    def __call__(self, table: Table, seed: int = 0, fire: bool = True) -> Table | None:
+        """All voxels of its output for an array in which each column fills a band; ``None`` where it raises."""
 
 
 @dataclass(frozen=True)

@@ -83,6 +83,10 @@ class Value(NamedTuple):
         return tuple(size for axis, size in enumerate(self.shape) if axis != self.channel)
 
     @property
+    def usual_channels(self) -> int:
+        return 1 if self.channel is None else typical(self.shape[self.channel])
+
+    @property
     def is_image(self) -> bool:
         """Whether it is a picture or a volume, unlike a class vector or a table of points or boxes."""
         if self.source is None or self.kind not in ARRAY_KINDS or len(self.spatial) < 2:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from voxlint.engine.intake import affine_of, channel_dim_of
 from voxlint.engine.plan import PlanStep
-from voxlint.engine.stage import FIRST_DRAW, MARK, Callee, Draw, Outcome, Stage
+from voxlint.engine.stage import FIRST_DRAW, MARK, Callee, Draw, Outcome, Stage, StagedMap
 from voxlint.model.affine import Affine
 from voxlint.model.history import UserCode
 from voxlint.model.names import KeyRoles
@@ -135,7 +135,7 @@ class Study:
         ]
         resized = prod(before.shape) * counts[1] != prod(held.shape) * counts[0]
         moved = resized or move.warp is not None or bool(move.shift)
-        run = self.seen.stage.value_map(parent, key)
+        run = StagedMap(self.seen.stage, parent, key, move.channel)
         op = UserCode(
             self.step.index, key, value.dtype, dtype, counts[0], run, moved, counts[1], random=self.seen.random
         )

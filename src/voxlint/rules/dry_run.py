@@ -16,7 +16,7 @@ from monai.transforms import MapTransform
 
 from voxlint.engine.context import Context
 from voxlint.engine.intake import from_object
-from voxlint.engine.stage import MARK, Outcome, Shapes, Stage, bands, marker
+from voxlint.engine.stage import MARK, Outcome, Shapes, Stage, StagedMap, bands, marker
 from voxlint.engine.wrappers import OverOneKey
 from voxlint.model.event import Raises, Unsupported
 from voxlint.model.history import (
@@ -172,7 +172,8 @@ def _prepare(
             ops[output.key] = Cast(context.index, output.key, parent.dtype, output.dtype)
         elif context.step.chance:
             made = Relabel if behaviour.kind == "relabel" else IntensityMap
-            run = stage.value_map(output.parent, output.key)
+            channel = {1: 0, 0: parent.channel, -1: None}[output.added_axes]
+            run = StagedMap(stage, output.parent, output.key, channel)
             ops[output.key] = made(
                 context.index,
                 output.key,
@@ -227,7 +228,7 @@ def _learn(transform: MapTransform, values: Values, shapes: Shapes) -> _DryRun:
 
 
 def _varied(key: Hashable, value: Value, shape: tuple[int, ...]) -> np.ndarray:
-    return bands((0, 1, 2, 3, 4, 127, 255 if "int8" in value.dtype else 30_000), value, shape)
+    return bands(np.array([[0, 1, 2, 3, 4, 127, 255 if "int8" in value.dtype else 30_000]], np.float32), value, shape)
 
 
 def _blame(transform: MapTransform, values: Values, shapes: Shapes, outcome: Outcome) -> _DryRun:

@@ -140,7 +140,7 @@ class Flow:
             moved = self._moved(state, key, parent, old, ops)
             rough = moved and (moved.doubt & ~parent.doubt & Doubt.ROUGH) and not self._is_lazy(step, key, old)
             return self._computed(state, key, parent_key, True) if rough and self._effort else moved
-        same = (old.dtype, _channels(old)) == (value.dtype, _channels(value))
+        same = (old.dtype, old.usual_channels) == (value.dtype, value.usual_channels)
         if by_rule and same and (not ops or step.has(Trait.CONVERTS)):
             return parent
         field = self._computed(state, key, parent_key, moves)
@@ -166,7 +166,7 @@ class Flow:
         if not fits or len(source.size) > 3:
             return None
         stored = canonical(array, fits[0])
-        if len(stored) != _channels(value):
+        if len(stored) != value.usual_channels:
             return None
         stored = _in_planes(stored)
         field = Held(lambda _: stored, value.dtype, source.step)
@@ -182,7 +182,7 @@ class Flow:
         if parent.size != size_of(old):  # a random crop was left out
             return parent
         move, index = _move(old, value), step.index
-        if move is None or _channels(old) != _channels(value):
+        if move is None or old.usual_channels != value.usual_channels:
             return None
         blend, fill = _blend_among(ops), _fill_among(ops)
         lazy, acts = self._is_lazy(step, key, old), key in state.writes and step.spatial
@@ -250,7 +250,7 @@ class Flow:
         return self._nearly(step, key, inputs, run, old, value)
 
     def _kernels(self, step: PlanStep, key: Hashable, run: Run, old: Value) -> list[np.ndarray] | None:
-        memo, form = self._context.cache.steps[step.index], (_channels(old), len(old.spatial))
+        memo, form = self._context.cache.steps[step.index], (old.usual_channels, len(old.spatial))
         if step.facts.intensity.on_labels == "smooths" and ("kernels", key, form) not in memo:
             memo["kernels", key, form] = kernels_of(run, *form)
         return memo.get(("kernels", key, form))
@@ -260,13 +260,13 @@ class Flow:
     ) -> Field | None:
         """A rough field for a step that only moves or averages values, and so leaves the figures as they are."""
         parent, memo, block = inputs[0], self._context.cache.steps[step.index], BLOCKS[len(old.spatial)]
-        name = ("treatment", key, old.dtype, _channels(old), block)
+        name = ("treatment", key, old.dtype, old.usual_channels, block)
         if name not in memo:
 
             def beside_blanks(arrays: Sequence[np.ndarray]) -> np.ndarray:
                 return run([*arrays, *(np.zeros((len(each.sample), *block), each.sample.dtype) for each in inputs[1:])])
 
-            memo[name] = treatment(beside_blanks, (_channels(old), *block), parent.sample.dtype)
+            memo[name] = treatment(beside_blanks, (old.usual_channels, *block), parent.sample.dtype)
         if memo[name] is Treatment.OTHER or old.grid.warps != value.grid.warps or old.grid.draws != value.grid.draws:
             return None
         if old.grid.placement == value.grid.placement:
@@ -403,10 +403,6 @@ def _token(value: Value) -> tuple[int, ...]:
     """The shape of an array that the step is given and does not read."""
     shape = value.usual_shape
     return tuple(n if axis == value.channel else min(n, 4) for axis, n in enumerate(shape)) if value.is_image else shape
-
-
-def _channels(value: Value) -> int:
-    return 1 if value.channel is None else value.usual_shape[value.channel]
 
 
 def _added(old: Value, new: Value) -> list[Operation]:

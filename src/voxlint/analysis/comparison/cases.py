@@ -8,7 +8,6 @@ from functools import cached_property
 
 from voxlint.analysis.comparison.difference import Difference, Side, are_alike
 from voxlint.analysis.comparison.geometry import geometry_differences, geometry_of
-from voxlint.analysis.comparison.phantom import channels_of
 from voxlint.analysis.comparison.values import class_differences, intensity_differences, output_of
 from voxlint.analysis.subjects import Comparison, spread
 from voxlint.engine.traits import Trait
@@ -77,7 +76,7 @@ class Differences:
             key,
             ours.value.history,
             theirs.value.history,
-            channels_of(theirs.value),
+            theirs.value.usual_channels,
             theirs.value.source.header.dtype,
         )
         if evidence not in self._of_values:

@@ -9,6 +9,7 @@ import numpy as np
 
 from voxlint.analysis.comparison.difference import Difference, Side
 from voxlint.analysis.geometry.pair import earlier_name
+from voxlint.analysis.values.evaluator import parts_of
 from voxlint.engine.plan import PlanStep
 from voxlint.engine.state import State
 from voxlint.engine.traits import Trait
@@ -56,11 +57,6 @@ def geometry_of(traced: Trace, key: Hashable) -> Geometry | None:
     return Geometry(
         channels, joined, orientation, spacing, turning, scaling, value.spatial, varies, source.header, loading
     )
-
-
-def parts_of(traced: Trace, op: Mix) -> list[Value]:
-    before = traced.context.visits[op.step].previous
-    return [before.values.get(key, UNKNOWN) for key, _ in op.parts] if before else []
 
 
 def _joined(traced: Trace, value: Value) -> list[Hashable]:

@@ -1,30 +1,23 @@
-"""Made-up voxels that exercise a pipeline's steps, and what the real steps make of them."""
+"""Made-up tables that exercise a pipeline's steps, and the evaluator that keeps two pipelines' voxels in step."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-from monai.transforms import RandomizableTrait
 
-from voxlint.analysis.comparison.geometry import parts_of
+from voxlint.analysis.values.evaluator import Evaluator, augments, parts_of
 from voxlint.engine.plan import PlanStep
+from voxlint.engine.stage import stretched
 from voxlint.engine.traits import Ends
-from voxlint.model.history import Cast, Computed, Mix, Operation, UserCode
-from voxlint.model.size import typical
+from voxlint.model.history import VOXELS, Cast, Computed, Mix, Operation, Table, UserCode
 from voxlint.model.value import UNKNOWN, Value
 from voxlint.trace.walk import Trace
 
-VOXELS = 4096  # both a square and a cube
-MOST_BRANCHES = 8
 _CHANNEL_RANGES = (1.0, 0.55, 0.3, 0.8)  # as shares of the whole, so that channels differ as real ones do
 
-Voxels = np.ndarray  # channels by voxels
-Stored = Callable[[Value, int], Voxels]  # for a loaded array, given the number of the channels that precede it
 
-
-def intensities(ends: Ends, windows: Sequence[Ends], channels: range, whole: bool) -> Voxels:
+def intensities(ends: Ends, windows: Sequence[Ends], channels: range, whole: bool) -> Table:
     """Made-up intensities in rising order.
 
     They are a background, a body, thin tails, and dense values at every scale and in each window.
@@ -41,75 +34,25 @@ def intensities(ends: Ends, windows: Sequence[Ends], channels: range, whole: boo
     return np.round(rows) if whole else np.array(rows)
 
 
-def classes_in_bands(classes: Sequence[float]) -> Voxels:
+def classes_in_bands(classes: Sequence[float]) -> Table:
     """A made-up label with a band for each class. Half of it is the first class, the background."""
     return np.asarray(classes, float)[np.maximum(np.arange(-VOXELS, VOXELS, 2) * len(classes) // VOXELS, 0)][None]
 
 
-def channels_of(value: Value) -> int:
-    return 1 if value.channel is None else typical(value.shape[value.channel])
+class InStep(Evaluator):
+    """An evaluator in whose output each column is what became of the same column of the input."""
 
-
-class Phantom(NamedTuple):
-    """Runs a pipeline's steps on made-up values. With a ``seed``, the user's own random steps run as well."""
-
-    traced: Trace
-    stored: Stored
-    seed: int | None = None
-
-    def outcomes(self, value: Value, first_channel: int = 0) -> list[Voxels] | None:
-        """The values after the steps, once for each way through ``OneOf`` and its like.
-
-        ``None`` where a step cannot be run.
-        """
-
-        def apply(branches: list[Voxels] | None, op: Operation) -> list[Voxels] | None:
-            if isinstance(op, Mix):
-                return self._joined(op, first_channel)
-            after = [self._after(voxels, op) for voxels in branches or ()]
-            return [voxels for voxels in after if voxels is not None] or None
-
-        def merge(first: list[Voxels] | None, second: list[Voxels] | None) -> list[Voxels] | None:
-            return first and second and list({id(each): each for each in (*first, *second)}.values())[:MOST_BRANCHES]
-
-        return value.history.fold(
-            [self.stored(self._as_loaded(value), first_channel)] if value.source else None, apply, merge
-        )
-
-    def _as_loaded(self, value: Value) -> Value:
-        """The value with the channels that it had before any step worked on its values."""
-        first = min((op.step for op in value.history.ops() if isinstance(op, Computed | Mix)), default=None)
-        before = None if first is None else self.traced.context.visits[first].previous
-        kin = (held for held in before.values.values() if held.source is value.source) if before else ()
-        return next(iter(kin), value)
-
-    def _joined(self, op: Mix, first_channel: int) -> list[Voxels] | None:
-        rows: list[np.ndarray] = []
-        for part in parts_of(self.traced, op):
-            if not part.is_image or not (branches := self.outcomes(part, first_channel + len(rows))):
-                return None
-            rows += list(branches[0])
-        return [np.array(rows)]
-
-    def _after(self, voxels: Voxels, op: Operation) -> Voxels | None:
-        if isinstance(op, Cast) and ("int" in op.new or op.new == "bool"):
-            return (voxels if op.new == "bool" else voxels.astype("int64")).astype(op.new).astype(float)
-        if not isinstance(op, Computed) or op.run is None:
-            return voxels
-        if augments(self.traced, op) and (self.seed is None or not isinstance(op, UserCode)):
-            return voxels
-        output = op.run.on_voxels(voxels, self.seed or 0)
-        if output is not None and len(output) > len(voxels) and _joins(self.traced, op):
+    def _after(self, op: Operation, table: Table) -> Table | None:
+        if not isinstance(op, Computed):
+            return super()._after(op, table)
+        if op.run is None:  # it has a registered rule
+            return table
+        if (output := super()._after(op, table)) is None:
+            return None
+        output = stretched(output, VOXELS).astype(float)
+        if len(output) > len(table) and _joins(self._traced, op):
             output = np.array([row for row in output if len(np.unique(row)) > 2] or output)  # the others are markers
-        return _put_back(voxels, output) if output is not None and _moves(self.traced, op) else output
-
-
-def augments(traced: Trace, op: Operation) -> bool:
-    """Whether the step itself draws, unlike a fixed one that a container draws."""
-    step = traced.context.plan.steps[op.step]
-    if step.within:
-        return isinstance(step.original, RandomizableTrait) or op.step in traced.context.drawing
-    return op.random
+        return _put_back(table, output) if _moves(self._traced, op) else output
 
 
 def _joins(traced: Trace, op: Computed) -> bool:
@@ -124,7 +67,7 @@ def _moves(traced: Trace, op: Computed) -> bool:
     return op.resized or (isinstance(op, UserCode) and before is not None and before.grid.place != after.grid.place)
 
 
-def _put_back(voxels: Voxels, output: Voxels) -> Voxels:
+def _put_back(voxels: Table, output: Table) -> Table:
     """Match the output's voxels with the input's again.
 
     Code that moves voxels loses track of which is which. If it leaves the range, it is taken to keep their order.

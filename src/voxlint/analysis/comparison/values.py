@@ -10,24 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from voxlint.analysis.comparison.difference import Difference, Side
-from voxlint.analysis.comparison.phantom import (
-    Phantom,
-    Stored,
-    Voxels,
-    augments,
-    channels_of,
-    classes_in_bands,
-    deciding_steps,
-    intensities,
-    operations,
-)
+from voxlint.analysis.comparison.phantom import InStep, classes_in_bands, deciding_steps, intensities, operations
 from voxlint.analysis.sampled_cases import SampledCases
+from voxlint.analysis.values.evaluator import StoredTable, augments
 from voxlint.analysis.values.labels.state import BINARY
 from voxlint.engine.plan import PlanStep
 from voxlint.engine.traits import Ends
 from voxlint.model.finding import Severity
 from voxlint.model.harms import Classes
-from voxlint.model.history import UserCode
+from voxlint.model.history import Table, UserCode
 from voxlint.model.privacy import private
 from voxlint.model.value import Source, Value
 from voxlint.readers.profiles import stated_classes
@@ -48,8 +39,8 @@ class FinalValue(NamedTuple):
     def steps(self) -> list[PlanStep]:
         return deciding_steps(self.traced, self.value)
 
-    def outcomes(self, stored: Stored, seed: int | None = None) -> list[Voxels]:
-        return Phantom(self.traced, stored, seed).outcomes(self.value) or []
+    def outcomes(self, stored: StoredTable, seed: int | None = None) -> list[Table]:
+        return InStep(self.traced, stored, seed).tables(self.value)
 
 
 class _Gap(NamedTuple):
@@ -90,13 +81,13 @@ def _windows(steps: Sequence[PlanStep]) -> list[Ends]:
     return [*(each.window for each in facts if each.window), *((0.5 * cut, 1.5 * cut) for cut in cuts)]
 
 
-def _stored(windows: Sequence[Ends], sampled: SampledCases | None) -> Stored:
+def _stored(windows: Sequence[Ends], sampled: SampledCases | None) -> StoredTable:
     """Values over all that a file may hold or, with ``sampled``, over what the files are likely to hold."""
 
-    def stored(value: Value, first: int) -> Voxels:
+    def stored(value: Value, first: int) -> Table:
         assert value.source is not None
         ends, dtype = _range(value.source, windows, sampled), value.source.header.dtype
-        return intensities(ends, windows, range(first, first + channels_of(value)), "int" in dtype)
+        return intensities(ends, windows, range(first, first + value.usual_channels), "int" in dtype)
 
     return stored
 
@@ -114,19 +105,19 @@ def _range(source: Source, windows: Sequence[Ends], sampled: SampledCases | None
     return 0 if source.header.dtype.startswith("uint") else min(ends), max(ends)
 
 
-def _gap(trained: FinalValue, evaluated: FinalValue, stored_by: Stored) -> _Gap | None:
+def _gap(trained: FinalValue, evaluated: FinalValue, stored_by: StoredTable) -> _Gap | None:
     """The gap between the ways through the two pipelines that come nearest."""
     given: dict[int, np.ndarray] = {}
 
-    def stored(value: Value, first: int) -> Voxels:
+    def stored(value: Value, first: int) -> Table:
         """Both sides get the same values, whatever their own files hold."""
         for channel, row in enumerate(stored_by(value, first), first):
             given.setdefault(channel, row)
-        return np.array([given[first + channel] for channel in range(channels_of(value))])
+        return np.array([given[first + channel] for channel in range(value.usual_channels)])
 
     theirs = evaluated.outcomes(stored)
 
-    def nearest(ours: list[Voxels]) -> _Gap | None:
+    def nearest(ours: list[Table]) -> _Gap | None:
         return min((_between(one, other, given) for one, other in product(ours, theirs)), default=None)
 
     gap = nearest(trained.outcomes(stored))
@@ -138,7 +129,7 @@ def _gap(trained: FinalValue, evaluated: FinalValue, stored_by: Stored) -> _Gap 
     return gap
 
 
-def _between(ours: Voxels, theirs: Voxels, given: dict[int, np.ndarray]) -> _Gap:
+def _between(ours: Table, theirs: Table, given: dict[int, np.ndarray]) -> _Gap:
     shared = min(len(ours), len(theirs))
     ours, theirs = np.nan_to_num(ours[:shared]), np.nan_to_num(theirs[:shared])
     low, middle, high = np.percentile(ours, (10, 50, 90), axis=1)[..., None]
@@ -194,7 +185,7 @@ def _relabelled(trained: FinalValue, evaluated: FinalValue, classes: Classes) ->
     return Difference("classes", sides[0], sides[1])
 
 
-def _classes_made(bands: Voxels, voxels: Voxels, classes: Classes) -> list[tuple[float, ...]]:
+def _classes_made(bands: Table, voxels: Table, classes: Classes) -> list[tuple[float, ...]]:
     """What most voxels of each class become: a number, or one for each channel where channels are not exclusive."""
     made = np.array([np.median(voxels[:, bands[0] == value], axis=1) for value in classes])
     near = np.abs(made - made.round()) < 0.25

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from voxlint.analysis.values.evaluator import after
 from voxlint.engine.plan import PlanStep
 from voxlint.engine.traits import Ends, Intensity, Trait
 from voxlint.model.event import Event
@@ -82,9 +83,9 @@ def image_harms(
             return _cast(state, op, op.new, stored)
         if isinstance(op, IntensityMap):
             does = step.facts.intensity
-            after = _intensity(state, op, does, stored)
-            extremes = partial(_extremes_after, state.extremes, op, step, after.range)
-            return ImageState(after.range, extremes, does.spills if does.rescales else state.spills, False, after.harms)
+            made = _intensity(state, op, does, stored)
+            extremes = partial(_extremes_after, state.extremes, op, step, made.range)
+            return ImageState(made.range, extremes, does.spills if does.rescales else state.spills, False, made.harms)
         if isinstance(op, Fill):
             return _filled(state, op)
         if isinstance(op, UserCode):
@@ -112,11 +113,11 @@ def _extremes_after(
     if given and op.random:
         margin = does.noise or 0
         return given._replace(low=given.low - margin, high=given.high + margin)
-    if not (given and op.run and (does.rescales or step.has(Trait.MAPS_VALUES))):
+    if not (given and (does.rescales or step.has(Trait.MAPS_VALUES))):
         may_cut = step.facts.guides or step.argument("upper", op.key) is not None  # by a mask or a percentile
         return None if may_cut else given
-    output = op.run(np.linspace(given.low, given.high, 64).tolist())
-    return None if output is None or not output.size else Range(float(output.min()), float(output.max()), op.step)
+    output = after(op, np.linspace(given.low, given.high, 64))
+    return None if output is None else Range(float(output.min()), float(output.max()), op.step)
 
 
 def _intensity(state: ImageState, op: IntensityMap, does: Intensity, stored: Stored) -> ImageState:
@@ -186,17 +187,16 @@ def _cast(state: ImageState, op: Operation, dtype: str, stored: Stored) -> Image
 
 def _through_code(state: ImageState, op: UserCode, with_labels: Callable[[int], bool]) -> ImageState:
     before, dtype = state.range, op.dtype_after
-    output = op.run(np.linspace(before.low, before.high, 9).tolist()) if before and op.run and not op.random else None
-    if before is None or output is None or not output.size:
+    output = after(op, np.linspace(before.low, before.high, 9)) if before and not op.random else None
+    if before is None or output is None:
         return state.within(before if op.random else None)
-    after = Range(float(output.min()), float(output.max()), op.step)
+    made = Range(float(output.min()), float(output.max()), op.step)
     if before.step is not None and before.width <= FEW_LEVELS and not op.resized:
-        if "int" in dtype and after.width <= FEW_LEVELS and with_labels(op.step):
+        if "int" in dtype and made.width <= FEW_LEVELS and with_labels(op.step):
             return state.harmed(op, TruncatedValues("image", dtype, before)).within(None)
-        if 0 < after.width < before.width / 100:
-            return state.harmed(op, DoubleScaling("narrow", f"0..{before.width / after.width:.4g}", before)).within(
-                None
-            )
+        if 0 < made.width < before.width / 100:
+            meant_for = f"0..{before.width / made.width:.4g}"
+            return state.harmed(op, DoubleScaling("narrow", meant_for, before)).within(None)
     if len(np.unique(output)) <= 2:
         return state.within(None)  # it made a mask
-    return state.within(before if op.resized or np.allclose(after[:2], before[:2]) else after)
+    return state.within(before if op.resized or np.allclose(made[:2], before[:2]) else made)

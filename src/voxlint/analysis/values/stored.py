@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from voxlint.analysis.values.evaluator import after
 from voxlint.engine.plan import Plan, PlanStep
 from voxlint.model.event import Event
 from voxlint.model.finding import Severity
@@ -55,5 +56,5 @@ def _cleans(op: Operation, step: PlanStep, infinity: bool) -> bool:
 
     ``SignalFillEmpty`` replaces NaN, but leaves infinity as the largest number.
     """
-    output = op.run((0.0, 1.0, float("nan"))) if isinstance(op, UserCode) and op.run else None
+    output = after(op, (0, 1, np.nan)) if isinstance(op, UserCode) else None
     return (step.facts.intensity.fills_nan and not infinity) or (output is not None and bool(np.isfinite(output).all()))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from voxlint.analysis.roles import relabels_to_classes
+from voxlint.analysis.values.evaluator import converted
 from voxlint.analysis.values.labels.state import BINARY, LabelState, distinct
 from voxlint.engine.plan import PlanStep
 from voxlint.model.finding import Severity
@@ -19,10 +20,10 @@ from voxlint.model.privacy import private
 def cast(state: LabelState, op: Operation, dtype: str) -> LabelState:
     classes = np.array(state.classes)
     if dtype == "bool":
-        return state._replace(classes=distinct(classes != 0))
+        return state._replace(classes=distinct(converted(classes, dtype)))
     if "int" not in dtype and dtype != "float16":
         return state
-    after = (classes if dtype == "float16" else classes.astype("int64")).astype(dtype)
+    after = converted(classes, dtype)
     lost = np.round(classes) != np.round(after)
     if state.soft and "int" in dtype:
         state = state.harmed(op, TruncatedValues("soft", dtype))

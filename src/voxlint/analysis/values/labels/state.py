@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from voxlint.analysis.values.evaluator import after
 from voxlint.model.event import Event
 from voxlint.model.finding import Severity
 from voxlint.model.harms import Classes, Harm
@@ -65,11 +66,11 @@ def are_whole(values: Classes) -> bool:
 def outcome(op: Computed, classes: Sequence[float]) -> Classes | None:
     """The values that the real step makes of ``classes``; for a random one, in the first draw that makes new ones."""
     few = classes if len(classes) <= MOST_REPLAYED else (*classes[: MOST_REPLAYED - 1], classes[-1])
-    after = None
+    made = None
     for seed in range(DRAWS if op.random else 1):
-        output = op.run((few[0], few[0], *few), seed) if op.run else None  # mostly background, as labels are
-        if output is not None and output.size:
-            after = distinct(output)
-            if not set(after) <= set(few):
+        output = after(op, (few[0], few[0], *few), seed)  # mostly background, as labels are
+        if output is not None:
+            made = distinct(output)
+            if not set(made) <= set(few):
                 break
-    return tuple(classes) if after == tuple(few) else after
+    return tuple(classes) if made == tuple(few) else made
