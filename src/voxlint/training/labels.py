@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from math import prod
-from typing import Any
 
 import numpy as np
 import torch
 
 from voxlint.analysis.run import Run
+from voxlint.analysis.values.evaluator import Evaluator
 from voxlint.analysis.values.judge import has_channels
-from voxlint.engine.stage import Callee, Stage
+from voxlint.engine.stage import Callee, Stage, stretched
 from voxlint.engine.state import State
 from voxlint.model.header import MAX_CLASSES
-from voxlint.model.history import Mix
+from voxlint.model.history import VOXELS, Cast, Computed, Mix
 from voxlint.model.value import Value
 from voxlint.readers.profiles import stated_classes
 from voxlint.runtime.structure import as_numpy
@@ -71,30 +70,32 @@ def traced_rows(run: Run, key: Hashable) -> LabelRows | None:
 
     ``None`` where that does not tell.
     """
-    end = run.first.ends[0]
-    value = end.values[key]
-    origin = value.source.key if value.source else key
+    value = run.first.ends[0].values[key]
     if run.scope.no_sample or any(isinstance(op, Mix) for op in value.history.ops()):
         return None
-    stored, complete = _stored_classes(run, value) if value.is_image else _stored_numbers(run, origin)
-    changes = [state for state in reversed(list(end.trail())) if _changes_values(run, state, origin, value.is_image)]
-    if not stored:
-        return None
-    if changes and len(stored) > MOST_REPLAYED:
-        if value.is_image:
-            stored = {tuple(sorted({row for rows in stored for row in rows})): []}
-        else:
-            stored = {(row,): stored[row,] for row in _thinned([row for (row,) in stored])}
-    held = []
-    for rows, cases in stored.items():
-        given = run.samples[cases[0] if cases else 0].get(origin)
-        after = _replayed(run, changes, origin, key, list(rows) if value.is_image else given) if changes else rows
-        if after is not None:
-            held.append((cases, after))
+    held, complete = _of_masks(run, value) if value.is_image else _of_numbers(run, key, value)
     return gathered(held, complete and not run.scope.example) if held else None
 
 
+Held = tuple[list[tuple[list[int], Sequence[Row]]], bool]  # groups of cases with their rows, and whether that is all
 Stored = tuple[dict[tuple[Row, ...], list[int]], bool]  # the cases that hold each set of rows, and whether that is all
+
+
+def _of_masks(run: Run, value: Value) -> Held:
+    stored, complete = _stored_classes(run, value)
+    if not any(isinstance(op, Computed | Cast) for op in value.history.ops()):
+        return [(cases, rows) for rows, cases in stored.items()], complete
+    if len(stored) > MOST_REPLAYED:
+        stored = {tuple(sorted({row for rows in stored for row in rows})): []}
+    evaluated = ((cases, _evaluated(run, value, rows)) for rows, cases in stored.items())
+    return [(cases, rows) for cases, rows in evaluated if rows], complete
+
+
+def _evaluated(run: Run, value: Value, rows: Sequence[Row]) -> Sequence[Row]:
+    """What the steps make of a mask that holds these rows."""
+    mask = stretched(np.array(rows).T, VOXELS)
+    tables = Evaluator(run.first, lambda *_: mask, seed=0, fire=False).tables(value)
+    return [row for table in tables for row in distinct_rows(table, len(table))[0]]
 
 
 def _stored_classes(run: Run, value: Value) -> Stored:
@@ -117,76 +118,63 @@ def _stored_classes(run: Run, value: Value) -> Stored:
     return {tuple((value,) for value in look.profile.classes): []}, False
 
 
+def _of_numbers(run: Run, key: Hashable, value: Value) -> Held:
+    """The rows of a label that the sample itself holds. It need be no array, and then has no history to evaluate."""
+    origin = value.source.key if value.source else key
+    stored, complete = _stored_numbers(run, origin)
+    writing = [state for state in reversed(list(run.first.ends[0].trail())) if _written(run, state, origin)]
+    if not writing:
+        return [(cases, rows) for rows, cases in stored.items()], complete
+    if len(stored) > MOST_REPLAYED:
+        stored = {(row,): stored[row,] for row in _thinned([row for (row,) in stored])}
+    held: list[tuple[list[int], Sequence[Row]]] = []
+    for cases in stored.values():
+        made = _through_steps(run, writing, origin, run.samples[cases[0]][origin])
+        if key in made:
+            held.append((cases, [_row(made[key])]))
+    return held, complete
+
+
 def _stored_numbers(run: Run, origin: Hashable) -> Stored:
     found: dict[tuple[Row, ...], list[int]] = {}
     for index, sample in enumerate(run.samples):
         try:
-            row = tuple(np.asarray(as_numpy(sample[origin]), float).ravel().tolist())
+            row = _row(sample[origin])
         except (KeyError, TypeError, ValueError):
             continue
         found.setdefault((row,), []).append(index)
     return found, True
 
 
-def _carriers(state: State, origin: Hashable) -> list[Hashable]:
-    return [key for key, value in state.values.items() if (value.source.key if value.source else key) == origin]
+def _row(label: object) -> Row:
+    return tuple(np.asarray(as_numpy(label), float).ravel().tolist())
 
 
-def _changes_values(run: Run, state: State, origin: Hashable, is_image: bool) -> bool:
+def _written(run: Run, state: State, origin: Hashable) -> list[Hashable]:
+    """The keys that come from ``origin`` and whose values the state's step may have changed."""
     if state.previous is None or state.step is None or run.steps[state.step].spatial or run.steps[state.step].loads:
-        return False
-    before = state.previous.values
-    written = [key for key in _carriers(state, origin) if key in state.writes]
-    return any(
-        not is_image or key not in before or before[key].history is not state.values[key].history for key in written
-    )
+        return []
+    origins = {key: value.source.key if value.source else key for key, value in state.values.items()}
+    return [key for key in origins if origins[key] == origin and key in state.writes]
 
 
-def _replayed(run: Run, changes: list[State], origin: Hashable, key: Hashable, start: object) -> list[Row] | None:
-    """The rows after the real steps.
-
-    An image is carried as its rows, and painted anew for each step; any other label as it is.
-    """
-    carried: dict[Hashable, Any] = {origin: start}
-    is_image = run.first.ends[0].values[key].is_image
-    for state in changes:
+def _through_steps(run: Run, states: list[State], origin: Hashable, label: object) -> dict[Hashable, object]:
+    """The label and its copies after these states' steps, which get stand-ins for the rest. Empty if one raises."""
+    carried = {origin: label}
+    for state in states:
         assert state.previous is not None and state.step is not None
         step, values = run.steps[state.step], state.previous.values
         shapes = {name: _small(value) for name, value in values.items() if value.is_array}
         identifying = [name for name, value in values.items() if not value.is_image and name not in carried]
-        stage = Stage(
-            Callee(step.transform, None if step.rule else step.index), values, shapes, identifying=identifying
-        )
-
-        def paint(name: Hashable, value: Value, shape: tuple[int, ...]) -> np.ndarray:
-            return _painted(carried.get(name) if is_image else None, value, shape)
-
-        data = stage.data(paint=paint)
-        item = stage.call(data if is_image else {**data, **carried}, (0, False if step.random else None)).item
+        callee = Callee(step.transform, None if step.rule else step.index)
+        stage = Stage(callee, values, shapes, (0, False if step.random else None), identifying)
+        item = stage.call({**stage.data(), **carried}).item
         if not isinstance(item, Mapping):
-            return None
-        for name in _carriers(state, origin):
-            if name in state.writes and name in item:
-                carried[name] = _rows(item[name], state.values[name]) if is_image else item[name]
-    if is_image or key not in carried:
-        return carried.get(key)
-    return [tuple(np.asarray(as_numpy(carried[key]), float).ravel().tolist())]
+            return {}
+        carried |= {name: item[name] for name in _written(run, state, origin) if name in item}
+    return carried
 
 
 def _small(value: Value) -> tuple[int, ...]:
     shape = enumerate(value.usual_shape)
     return tuple(size if axis == value.channel or not value.is_image else min(size, SIDE) for axis, size in shape)
-
-
-def _painted(rows: Sequence[Row] | None, value: Value, shape: tuple[int, ...]) -> np.ndarray:
-    space = [size for axis, size in enumerate(shape) if axis != value.channel]
-    if not rows or len(rows[0]) * prod(space) != prod(shape):
-        return np.ones(shape, np.float32)
-    bands = np.array(rows, np.float32)[np.arange(prod(space)) * len(rows) // prod(space)].reshape(*space, -1)
-    return bands[..., 0] if value.channel is None else np.moveaxis(bands, -1, value.channel)
-
-
-def _rows(label: object, value: Value) -> list[Row]:
-    array = as_numpy(label)
-    planes = array[None] if value.channel is None else np.moveaxis(array, value.channel, 0)
-    return distinct_rows(planes, len(planes))[0]
