@@ -1,4 +1,5 @@
 from itertools import count
+from uuid import uuid4
 
 import nibabel as nib
 import numpy as np
@@ -24,6 +25,14 @@ def internal_errors():
         patch.setattr(Report, "__post_init__", lambda report: post_init(report) or look(report))
         patch.setattr(Report, "__setstate__", lambda report, state: vars(report).update(state) or look(report), False)
         yield seen
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    """A verdict cache for this test alone."""
+    folder = tmp_path_factory.getbasetemp() / f"cache{uuid4().hex}"
+    monkeypatch.setenv("VOXLINT_CACHE_DIR", str(folder))
+    return folder
 
 
 @pytest.fixture(autouse=True)

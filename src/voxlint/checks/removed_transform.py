@@ -20,9 +20,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from voxlint.analysis.subjects import Unbuilt
+from voxlint.model.edits import Rewrite
 from voxlint.model.finding import Finding
 
 
@@ -138,7 +140,11 @@ def for_porting(name: str, argument: str, pinned: str, known: Finding | None) ->
 def removed_class(name: str, replacement: Replacement, given: Mapping[str, object]) -> Finding:
     raises = f"Cannot locate class or function path: '{name}'."
     message = f"{name} has been removed from MONAI"
-    return Finding("removed-transform", "error", (), None, (), message, replacement.advice(given), raises=raises)
+    finding = Finding("removed-transform", "error", (), None, (), message, replacement.advice(given), raises=raises)
+    if replacement.caveat and (name.startswith("LoadPNG") or not _split(name)[1]):  # what it returns would change
+        return finding
+    defaults, renamed = tuple(replacement.defaults.items()), tuple(replacement.renamed.items())
+    return replace(finding, rewrite=Rewrite(name, replacement.name, defaults=defaults, renamed=renamed))
 
 
 def removed_argument(name: str, argument: str, rejected: bool, given: Mapping[str, object] = {}) -> Finding | None:
@@ -156,7 +162,29 @@ def removed_argument(name: str, argument: str, rejected: bool, given: Mapping[st
         f"{name} no longer takes '{argument}'" + ("" if rejected else ", and ignores it"),
         f"remove '{argument}'" + ("" if never_mattered else f": {why}"),
         raises=f"{name}.__init__() got an unexpected keyword argument '{argument}'" if rejected else None,
+        rewrite=Rewrite(name, removed=(argument,)) if rejected else _modern_discrete(name, given),
     )
+
+
+def _modern_discrete(name: str, given: Mapping[str, object]) -> Rewrite | None:
+    """The edit that gives ``AsDiscrete`` values in place of its old switches."""
+    removed, renamed, arguments = [each for each in _SWALLOWED["AsDiscrete"] if each in given], [], []
+    switches = (
+        ("threshold_values", "threshold", "logit_thresh"),
+        ("to_onehot", "to_onehot", "n_classes", "num_classes"),
+    )
+    for switch, new, *sources in switches:
+        source = next((each for each in sources if each in given), None)
+        if isinstance(given.get(switch), list | tuple):
+            return None
+        if given.get(switch) is True and source:
+            removed = [each for each in (*removed, switch) if each != source]
+            renamed.append((source, new))
+        elif given.get(switch) is True and new == "threshold":
+            arguments.append((new, 0.5))
+        elif source and switch not in given and new == "threshold":  # its author may have meant it to count
+            return None
+    return Rewrite(name, arguments=tuple(arguments), renamed=tuple(renamed), removed=tuple(removed))
 
 
 def find(subject: Unbuilt) -> list[Finding]:

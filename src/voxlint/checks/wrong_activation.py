@@ -13,8 +13,10 @@ Good:
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from voxlint.checks._training import worded
+from voxlint.model.edits import Rewrite
 from voxlint.model.finding import Finding
 from voxlint.model.privacy import private
 from voxlint.model.wording import quoted
@@ -24,7 +26,12 @@ from voxlint.training.parts import Followed
 
 def find(followed: Followed) -> Iterator[Finding]:
     for fault in followed.of_kind(WrongActivation):
-        yield worded(followed, fault, "wrong-activation", *_wording(fault, quoted([followed.feed.label])))
+        finding = worded(followed, fault, "wrong-activation", *_wording(fault, quoted([followed.feed.label])))
+        loss = type(followed.places.get((fault.part, fault.position)))
+        if fault.why == "missing" and fault.part == "loss" and loss.__module__.startswith("monai."):
+            activation = "sigmoid" if fault.channels == 1 else "softmax"
+            finding = replace(finding, rewrite=Rewrite(loss.__name__, arguments=((activation, True),)))
+        yield finding
 
 
 def _wording(fault: WrongActivation, label: str) -> tuple[str, str]:

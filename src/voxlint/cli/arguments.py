@@ -63,6 +63,7 @@ def parser() -> ArgumentParser:
     add("--batch-size", type=int, metavar="N", help="default: the loader's, or else 2")
     add("--keys", type=_names, metavar="A,B", help="the keys that belong together (default: all)")
     add("--verbose", "-v", action="store_true", default=None, help="show the whole report of each pipeline in a file")
+    add("--cache", action=BooleanOptionalAction, help="reuse the verdicts on unchanged pipelines (default: yes)")
     _add_common(check)
 
     run = commands.add_parser(

@@ -33,7 +33,7 @@ def run(arguments: Namespace) -> bool:
     targets, options = sorted_targets(settings.targets), settings.options()
     with redirect_stdout(sys.stderr):  # what a target prints must not end up in the report
         reports = [*_named(targets.named, options), *_bundles(targets.bundles, options)]
-        sources = check_sources(targets.sources, options) if targets.sources else None
+        sources = check_sources(targets.sources, options, settings.verdict_cache(options)) if targets.sources else None
         reports += _splits(options, [*reports, *(sources.reports if sources else ())])
     reports = list(map(with_flags, reports))
     if sources:

@@ -12,11 +12,14 @@ from math import inf
 from pathlib import Path
 from typing import Any
 
+from platformdirs import user_cache_dir
+
 from voxlint.checks.catalog import Ignored
 from voxlint.data.datalist import read_datalist
 from voxlint.model.finding import SEVERITIES, Severity
 from voxlint.report.formats import FORMATS
 from voxlint.runtime.incidents import DEFAULT_TIMEOUT
+from voxlint.source.cache import VerdictCache
 from voxlint.source.options import CheckOptions
 
 if sys.version_info >= (3, 11):
@@ -45,11 +48,17 @@ class Settings:
     redact: bool = True
     timeout: float | None = None
     verbose: bool = False
+    cache: bool = True
 
     def options(self) -> CheckOptions:
         data = read_datalist(self.data, self.data_root) if self.data else None
         timeout = self.timeout or DEFAULT_TIMEOUT
         return CheckOptions(data, self.batch_size, self.keys, self.labels, self.ignore, self.voxels, timeout)
+
+    def verdict_cache(self, options: CheckOptions) -> VerdictCache | None:
+        """The cache for source files. Verdicts on a data list are not kept, as they name its files."""
+        root = os.environ.get("VOXLINT_CACHE_DIR") or user_cache_dir("voxlint", appauthor=False)
+        return VerdictCache(Path(root), options) if self.cache and options.data is None else None
 
 
 def settings_for(arguments: Namespace) -> Settings:
@@ -89,7 +98,7 @@ def _setting(written: str, value: Any, folder: Path) -> Any:
         valid, kind = value in _CHOICES[name], f"one of {', '.join(_CHOICES[name])}"
     elif name in _PATHS:
         valid, kind = isinstance(value, str), "a path"
-    elif name in ("voxels", "redact", "verbose"):
+    elif name in ("voxels", "redact", "verbose", "cache"):
         valid, kind = isinstance(value, bool), "true or false"
     elif name == "batch_size":
         valid, kind = type(value) is int, "a whole number"

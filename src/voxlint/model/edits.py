@@ -90,6 +90,17 @@ class Override(NamedTuple):
 Edit = Change | Insert | Twin | CopyAffine | Override
 
 
+class Rewrite(NamedTuple):
+    """A change to the call at a finding's place, which only its source can take."""
+
+    name: str  # of the class that is called
+    new_name: str = ""  # one of MONAI's transforms
+    arguments: Arguments = ()  # that are set
+    defaults: Arguments = ()  # that are set unless the call has them
+    renamed: tuple[tuple[str, str], ...] = ()
+    removed: tuple[str, ...] = ()  # before any is renamed
+
+
 def worded(edits: Sequence[Edit], spelling: Spelling = KEYED) -> str:
     """The edits as instructions. Steps keep the numbers that they had before any edit."""
     changes = [edit for edit in edits if isinstance(edit, Change)]

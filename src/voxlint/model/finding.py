@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from voxlint.model.edits import Edit
+from voxlint.model.edits import Edit, Rewrite
 from voxlint.model.privacy import concealed, revealed
 
 Severity = Literal["error", "warning", "note"]
@@ -74,6 +74,7 @@ class Finding:
     location: str = ""  # its line in the source, where it is not that of a step
     source: str = field(default="", repr=False)  # the text of its line, in a rehearsal
     variant: str = ""  # which of its code's faults it is, where ``causes`` folds only some
+    rewrite: Rewrite | None = None  # the fix, where only ``--fix`` can make it
 
     @property
     def marks_bad(self) -> bool:

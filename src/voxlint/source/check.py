@@ -14,9 +14,12 @@ from pathlib import Path
 
 from voxlint.checks.catalog import Ignored
 from voxlint.report.report import Report
+from voxlint.source.cache import VerdictCache
 from voxlint.source.files import SourceFile, source_paths
 from voxlint.source.options import CheckOptions
+from voxlint.source.reading.pipelines import SourcePipeline
 from voxlint.source.reading.search import SourceReading, read_sources
+from voxlint.source.verdicts import Verdict
 
 MANY_FILES = 20  # with pipelines
 
@@ -36,23 +39,25 @@ class SourceCheck:
     partly: dict[str, str] = field(default_factory=dict)  # why a step of a checked pipeline was not built, by location
     unbuilt: dict[str, str] = field(default_factory=dict)  # why a pipeline was not checked at all, by location
     complete: bool = True  # every pipeline was checked in full, and no file that may hold one was left unread
+    verdicts: Sequence[Verdict] = ()  # on every way of building a pipeline, with findings that others repeat
 
 
-def check_sources(targets: Sequence[Path], options: CheckOptions) -> SourceCheck:
+def check_sources(targets: Sequence[Path], options: CheckOptions, cache: VerdictCache | None = None) -> SourceCheck:
     gc.disable()  # syntax trees are many small objects, and none is garbage yet
     try:
-        reading = _read(targets)
-        if reading.pipelines:
-            from voxlint.source.checking.pipelines import verdicts_on
+        reading = read_sources(targets) if cache and cache.is_warm else _read(targets)
+        known = [cache.get(pipeline) if cache else None for pipeline in reading.pipelines]
+        if None in known:
+            import_module("voxlint.source.checking.pipelines")
     finally:
         gc.enable()
-    result = SourceCheck(reading.files, reading.faults)
+    result = SourceCheck(reading.files, reading.faults, verdicts=_verdicts(reading.pipelines, known, options, cache))
     ignored = Ignored(options.ignore)
     for finding in (finding for finding in reading.unparsed if not ignored.covers(finding)):
         result.reports.append(Report.of([finding], finding.location, finding.location))
     checked, in_part, reasons, said = set[str](), set[str](), dict[str, str](), set[Hashable]()
     if reading.pipelines:
-        for pipeline, (report, obstacles, traced) in zip(reading.pipelines, verdicts_on(reading.pipelines, options)):
+        for pipeline, (report, obstacles, traced, _) in zip(reading.pipelines, result.verdicts):
             if traced:
                 result.partly.update(obstacles)
             else:
@@ -73,6 +78,23 @@ def check_sources(targets: Sequence[Path], options: CheckOptions) -> SourceCheck
             result.unbuilt[location] = reasons.get(site, "no way through the code was found that makes it")
     result.complete = not (result.unbuilt or result.in_part or reading.unparsed or reading.has_unread_files)
     return result
+
+
+def _verdicts(
+    pipelines: Sequence[SourcePipeline],
+    known: Sequence[Verdict | None],
+    options: CheckOptions,
+    cache: VerdictCache | None,
+) -> list[Verdict]:
+    """The verdict on each pipeline. Those that are not ``known`` are checked now."""
+    fresh: dict[SourcePipeline, Verdict] = {}
+    if others := [pipeline for pipeline, verdict in zip(pipelines, known) if verdict is None]:
+        from voxlint.source.checking.pipelines import verdicts_on
+
+        fresh.update(zip(others, list(verdicts_on(others, options))))
+        if cache:
+            cache.put(list(fresh.items()))
+    return [verdict or fresh[pipeline] for pipeline, verdict in zip(pipelines, known)]
 
 
 def _read(targets: Sequence[Path]) -> SourceReading:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import ast
 import os
 import re
-import tokenize
+import shutil
+import tempfile
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from importlib.util import decode_source
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +18,7 @@ from pathspec import GitIgnoreSpec
 
 from voxlint.checks.catalog import Ignored
 from voxlint.model.finding import Finding
+from voxlint.runtime.drafts import read_bytes, read_text
 from voxlint.source.notebooks import NotebookCell, code_cells
 
 SUFFIXES = (".py", ".ipynb")
@@ -49,11 +52,10 @@ class SourceFile:
         self.cells: list[NotebookCell] = []
         try:
             if path.suffix == ".ipynb":
-                self.cells = code_cells(path.read_text(encoding="utf-8-sig"))
+                self.cells = code_cells(read_text(path))
                 self.text = "".join(cell.text for cell in self.cells)
             else:
-                with tokenize.open(path) as stream:
-                    self.text = stream.read()
+                self.text = decode_source(read_bytes(path))
         except (OSError, ValueError, SyntaxError) as error:
             self.text = ""
             self.faults.append(f"{self.name} cannot be read: {getattr(error, 'strerror', None) or error}")
@@ -136,6 +138,16 @@ class SourceFile:
     @cached_property
     def _lines(self) -> list[str]:
         return self.text.split("\n") if "voxlint:" in self.text else []
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Write a file whole or not at all. One that is there keeps its permissions."""
+    with tempfile.TemporaryDirectory(prefix=".voxlint", dir=path.parent) as folder:
+        new = Path(folder, path.name)
+        new.write_bytes(content)
+        if path.exists():
+            shutil.copymode(path, new)
+        new.replace(path)
 
 
 def source_paths(targets: Sequence[Path]) -> list[Path]:

@@ -17,6 +17,7 @@ import yaml
 from monai.bundle import ConfigParser, ReferenceResolver, utils
 
 from voxlint.data.datalist.document import require_bounded
+from voxlint.runtime.drafts import draft_of, read_text
 from voxlint.runtime.errors import require_theirs
 
 SEPARATOR = "::"
@@ -38,7 +39,10 @@ def read_layer(path: Path) -> Layer:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            content = require_bounded(ConfigParser.load_config_file(path))
+            if (draft := draft_of(path)) is None:
+                content = require_bounded(ConfigParser.load_config_file(path))
+            else:
+                content = json.loads(draft) if path.suffix.lower() == ".json" else yaml.safe_load(draft)
     except Exception as error:
         require_theirs(error)
         syntax = "it is not valid JSON: " if isinstance(error, json.JSONDecodeError) else ""
@@ -47,7 +51,7 @@ def read_layer(path: Path) -> Layer:
         raise ValueError(f"the config {path} is empty")
     if not isinstance(content, Mapping):
         raise ValueError(f"{path} is not a bundle config, which maps ids to entries; a data list goes after --data")
-    return Layer(path.as_posix(), {str(key): value for key, value in content.items()}, path.read_text())
+    return Layer(path.as_posix(), {str(key): value for key, value in content.items()}, read_text(path))
 
 
 def normal(config_id: str) -> str:

@@ -10,9 +10,10 @@ from voxlint.checks import load_checks
 from voxlint.runtime.pool import WorkerPool
 from voxlint.runtime.progress import Progress
 from voxlint.runtime.worker import Lost
-from voxlint.source.checking.verdict import Verdict, verdict_on
+from voxlint.source.checking.verdict import verdict_on
 from voxlint.source.options import CheckOptions
 from voxlint.source.reading.pipelines import SourcePipeline
+from voxlint.source.verdicts import Verdict
 
 PIPELINES_A_CHUNK = 12
 
@@ -30,8 +31,8 @@ def verdicts_on(pipelines: Sequence[SourcePipeline], options: CheckOptions) -> I
         for pipeline, result in zip(pipelines, pool.on_cores(_check, (), chunks)):
             progress.advance()
             if isinstance(result, Lost):
-                result = Verdict(None, [(pipeline.place.location, f"its check {result.cause}")], False)
-            yield result
+                result = Verdict(None, [(pipeline.place.location, f"its check {result.cause}")], False, True)
+            yield result._replace(is_disturbed=True) if pool.incidents else result
 
 
 def _check(job: _Job, numbers: Sequence[int]) -> Iterator[Verdict]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from monai.transforms import Compose, EnsureChannelFirstd, Identityd, LoadImaged
 from monai.utils import ensure_tuple
@@ -24,14 +23,7 @@ from voxlint.source.checking.builder import SourceBuilder
 from voxlint.source.files import Place
 from voxlint.source.options import CheckOptions
 from voxlint.source.reading.pipelines import SourcePipeline
-
-
-class Verdict(NamedTuple):
-    """The result of checking one pipeline."""
-
-    report: Report | None
-    obstacles: Sequence[tuple[str, str]]  # the location of each step that was not analysed, and why
-    traced: bool  # some step was analysed
+from voxlint.source.verdicts import Verdict
 
 
 def verdict_on(pipeline: SourcePipeline, options: CheckOptions) -> Verdict:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import yaml
 
+from voxlint.runtime.drafts import read_text
 from voxlint.source.reading.operations import call_builtin
 from voxlint.source.reading.terms import Call, Imported, Instance, Member, Term, Unknown, snapshot
 
@@ -83,7 +84,7 @@ def _config(name: Path | None, folders: list[Path]) -> Term:
         path = folder / name
         try:
             if path.is_file() and path.stat().st_size <= LARGEST_CONFIG:
-                text = path.read_text(encoding="utf-8")
+                text = read_text(path)
                 return _without_references(json.loads(text) if path.suffix == ".json" else yaml.safe_load(text))
         except (OSError, ValueError, yaml.YAMLError):
             break
