@@ -1,15 +1,19 @@
 """OK is a claim: a report that could not check something says so at its head, in every format."""
 
 import json
+import pickle
 
 import monai.transforms as T
 import pytest
 import torch
 from monai.data import DataLoader, Dataset
 from pipeline_tools import KEYS, alarms, check, load
+from report.report_makers import built, case
 from training_tools import unet
 
 from voxlint import PipelineWarning, assert_pipeline, check_training
+from voxlint.model.finding import Gap, Why
+from voxlint.model.privacy import private
 from voxlint.report.formats import FORMATS, render
 
 
@@ -70,3 +74,11 @@ def test_a_key_that_no_step_names_stays_out_of_what_is_shared(scans, name, steps
         for form in FORMATS:
             text = render([report], form, redact=True)
             assert "smith" not in text.lower() and "DOE" not in text, text
+
+
+def test_a_clause_keeps_its_reason_and_no_private_text():
+    gap = Gap("the loss", Why.OBSTACLE, private("Doe_Jane.pt is missing", "a file is missing"))
+    report = pickle.loads(pickle.dumps(built([], [case("/a.nii")], [], unchecked=[gap])))
+    assert report.gaps == ["the loss, as Doe_Jane.pt is missing"]
+    (shared,) = report.retold(lambda text: report.shared_texts.get(text, text)).unchecked
+    assert (shared, type(shared), vars(shared)) == ("the loss, as a file is missing", Gap, {"why": Why.OBSTACLE})

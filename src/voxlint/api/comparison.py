@@ -15,7 +15,7 @@ from voxlint.api.pipeline_inspection import PipelineInspection, are_arrays
 from voxlint.checks import find_all
 from voxlint.checks.catalog import Ignored
 from voxlint.model.case import Sample
-from voxlint.model.finding import Finding, Gap, gravest_first
+from voxlint.model.finding import Finding, Gap, Why, gravest_first
 from voxlint.model.layout import Batching
 from voxlint.model.names import KeyRoles
 from voxlint.report.assemble import assemble
@@ -81,7 +81,7 @@ def _report(both: Sequence[PipelineInspection], ignored: Ignored) -> Report:
     if len(comparison.cases) < len(report.cases):
         unchecked.append(f"all but {len(comparison.cases)} of the cases")
     if not comparison.images:
-        unchecked.append(Gap("what the network is handed, since the two give no image under one key"))
+        unchecked.append(Gap("what the network is handed", Why.UNSUPPORTED, "the two give no image under one key"))
     return replace(report, unchecked=unchecked, ignored=hidden)
 
 

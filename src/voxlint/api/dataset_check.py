@@ -28,7 +28,7 @@ from voxlint.api.pipeline import repairable
 from voxlint.api.pipeline_inspection import PipelineInspection
 from voxlint.checks import find_all, load_checks
 from voxlint.checks.catalog import Ignored
-from voxlint.model.finding import gravest_first
+from voxlint.model.finding import Unchecked, Why, gravest_first
 from voxlint.model.layout import Batching
 from voxlint.report.assemble import assemble
 from voxlint.report.content import Subject
@@ -167,7 +167,7 @@ class DatasetCheck:
             len(self.pipeline.samples) if self.pipeline and not self._own else loader.drawn_from,
         )
         if total and 0 < checked < total:
-            yield f"the items after the first {checked:,}, of {total:,} (max_items)"
+            yield Unchecked(f"the items after the first {checked:,}, of {total:,}", Why.NEEDS_OPTION, "max_items")
         if (
             self._sampling.chosen is not None
             and loader.length

@@ -20,7 +20,7 @@ from voxlint.analysis.incidents import Incidents
 from voxlint.analysis.subjects import GivenDataset, ReadItems
 from voxlint.api.inspection import Division
 from voxlint.checks import find_all, load_checks
-from voxlint.model.finding import Finding
+from voxlint.model.finding import Finding, Unchecked, Why
 from voxlint.model.layout import Batching
 from voxlint.model.wording import counted
 from voxlint.runtime import calls
@@ -102,9 +102,9 @@ class ItemInspection:
             yield f"any random draws beyond the {counted(reading.epochs, 'epoch')} read"
         if self.length is None and (read == self.count or reading.raised):
             clause = f"any items after the first {read:,}"
-            yield clause if reading.raised else f"{clause} (max_items)"
+            yield clause if reading.raised else Unchecked(clause, Why.NEEDS_OPTION, "max_items")
         if self.length is None and holds_iterator(self.dataset):
-            yield "whether the data set can start again, since it holds an iterator"
+            yield Unchecked("whether the data set can start again", Why.UNSUPPORTED, "it holds an iterator")
 
     def subjects(self) -> list[object]:
         """What the checks are to judge."""

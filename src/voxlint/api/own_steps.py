@@ -14,7 +14,7 @@ from voxlint.checks import find_all
 from voxlint.engine.plan import Plan
 from voxlint.model.case import Case
 from voxlint.model.causes import IN_A_DATASET, fold
-from voxlint.model.finding import Finding, Gap, Wording
+from voxlint.model.finding import Finding, Gap, Unchecked, Why, Wording
 from voxlint.model.value import ARRAY_KINDS
 from voxlint.model.wording import counted, listed, verb
 from voxlint.report.content import Subject
@@ -39,8 +39,8 @@ def with_own_steps(
     reports = [(part, _traced(inspection, part.own, part.cases, options)) for part in parts if part.own and cases]
     if not reports:
         if cases:
-            clause = "alignment and label values, since the data set's steps cannot be seen"
-            unchecked.append(Gap(clause) if inspection.runs_user_code and _has_two_images(cases[0]) else clause)
+            kind = Gap if inspection.runs_user_code and _has_two_images(cases[0]) else Unchecked
+            unchecked.append(kind("alignment and label values", Why.STEPS_UNSEEN, "the data set's"))
         unchecked += [f"the option {name}, which needs those steps" for name, value in options.items() if value]
         return Report(findings, (), cases, subject, unchecked=unchecked)
     shown_part, shown = min(reports, key=lambda entry: entry[1].ok)
@@ -63,7 +63,7 @@ def with_own_steps(
         where = f"of {counted(unseen, 'item')}" if len(parts) > 1 else f"beyond the first {len(shown.cases):,} items"
         unchecked.append(f"alignment and label values {where}")
     if options.get("expect"):
-        unchecked.append("the option expect, since the data set changes what its steps give")
+        unchecked.append(Unchecked("the option expect", Why.UNSUPPORTED, "the data set changes what its steps give"))
     return replace(
         shown,
         findings=fold([*of_steps, *findings], IN_A_DATASET),

@@ -18,6 +18,7 @@ from voxlint.api.pipeline import Keys, announce
 from voxlint.api.training_report import CheckedLoader, Entries, Follower, TrainingReport, joined, left_out
 from voxlint.checks import find_all, load_checks
 from voxlint.checks.catalog import Ignored
+from voxlint.model.finding import Unchecked, Why
 from voxlint.report.report import Report, Subject
 from voxlint.runtime.incidents import DEFAULT_TIMEOUT
 from voxlint.training.inversion import StepIds, StepTracing
@@ -156,6 +157,6 @@ def _compared(training: CheckedLoader, validation: CheckedLoader) -> Report:
     if ours.run and theirs.run:
         subjects.append(Comparison(ours.run, theirs.run))
     else:
-        unchecked.append("whether the two pipelines agree or share a scan, since their steps cannot be seen")
+        unchecked.append(Unchecked("whether the two pipelines agree or share a scan", Why.STEPS_UNSEEN, "their"))
     on_both = [replace(finding, split="validation") for finding in find_all(*subjects)]
     return replace(report, findings=[*report.findings, *on_both], unchecked=[*report.unchecked, *unchecked])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from voxlint.checks import find_all, internal_error
 from voxlint.model.causes import ACROSS_SPLITS, AFTER_THE_LOADER, fold
-from voxlint.model.finding import Finding, Gap, Wording, gravest_first
+from voxlint.model.finding import Finding, Gap, Unchecked, Why, Wording, gravest_first
 from voxlint.model.size import public
 from voxlint.model.spelling import Spelling
 from voxlint.model.step import Step
@@ -26,19 +26,6 @@ from voxlint.training.network import Network
 from voxlint.training.parts import Followed, Parts, name_of
 from voxlint.training.shown import shapes_of_case
 from voxlint.training.validation import Validation
-
-NOT_GIVEN = "(not given)"
-_OPEN = {
-    "cannot run": "{part}, as {error}",
-    "raises": "what {part} makes of a right answer, since it raises",
-    "stopped": "what validation makes of a right answer, since {part} raises",
-    "output": "{part}, since the network returns no tensor",
-    "behaviour": "what {part} makes of a right answer, which could not be told",
-    "activation": "the network's last activation, which could not be told",
-    "input": "what follows the network, since no input was found that it takes",
-    "real labels": "what the post-processing does to real labels (voxels=True tries some)",
-    "inversion": "Invertd, since the data set's steps cannot be seen",
-}
 
 
 class CheckedLoader(NamedTuple):
@@ -134,12 +121,11 @@ class Follower:
 
 
 def _no_feed(checked: CheckedLoader) -> str:
-    why = (
-        "the batch's image cannot be told (image= names it)"
-        if checked.loading.entries
-        else "no batch of tensors is foreseen"
-    )
-    return Gap(f"the network on some data, since {why}")
+    if checked.loading.entries:
+        detail = "the batch's image cannot be told (image= names it)"
+    else:
+        detail = "no batch of tensors is foreseen"
+    return Gap("the network on some data", Why.UNSUPPORTED, detail)
 
 
 def _noting(report: Report, *clauses: str) -> Report:
@@ -148,26 +134,41 @@ def _noting(report: Report, *clauses: str) -> Report:
 
 def _extended(report: Report, followed: Followed, network: Network) -> Report:
     unchecked: list[str] = [*gaps_for("training")]
-    for fault in followed.of_kind(NotFollowed):
-        clause = _OPEN[fault.why].format(part=f"the {TITLES[fault.part]}", error=fault.error)
-        unchecked.append(clause if fault.why == "real labels" else Gap(clause))
+    unchecked += map(_clause_on, followed.of_kind(NotFollowed))
     if network.is_real and ("network", 0) in followed.shapes:
         unknown = "the network's memory and its true input size" if network.was_shrunk else "the network's memory"
-        unchecked.append(f"{unknown}, since it had to be run for real")
+        unchecked.append(Unchecked(unknown, Why.UNSUPPORTED, "it had to be run for real"))
     parts, feed = followed.parts, followed.feed
     if feed.label is None and (parts.loss if followed.split == "training" else parts.metric) is not None:
         part = "loss" if followed.split == "training" else "metric"
         why = "is text" if feed.text else "cannot be told (label= names it)"
-        unchecked.append(Gap(f"the {part}, since the batch's label {why}"))
+        unchecked.append(Gap(f"the {part}", Why.UNSUPPORTED, f"the batch's label {why}"))
     elif feed.label is not None and not feed.labels.complete:
-        hint = " (voxels=True reads them)" if feed.labels.rows and not feed.real_labels else ""
-        unchecked.append(f"the classes of every label{hint}")
+        reason = Why.NEEDS_VOXELS if feed.labels.rows and not feed.real_labels else Why.UNSTATED
+        unchecked.append(Unchecked("the classes of every label", reason))
     bound = {"training_step" if followed.split == "training" else "validation_case": followed.least_bytes}
     found = find_all(followed)
     folded = fold([*report.findings, *found], AFTER_THE_LOADER)
     if _has_wrong_size(found) and not _has_wrong_size(folded):
         unchecked.append(Gap("whether the network takes the size that the mended pipeline gives"))
     return replace(_noting(report, *unchecked), findings=folded, memory=report.memory._replace(**bound))
+
+
+def _clause_on(fault: NotFollowed) -> Unchecked:
+    part = f"the {TITLES[fault.part]}"
+    return {
+        "cannot run": Gap(part, Why.OBSTACLE, fault.error),
+        "raises": Gap(f"what {part} makes of a right answer", Why.RAISES, "it"),
+        "stopped": Gap("what validation makes of a right answer", Why.RAISES, part),
+        "output": Gap(part, Why.UNSUPPORTED, "the network returns no tensor"),
+        "behaviour": Gap(f"what {part} makes of a right answer", Why.NOT_TOLD),
+        "activation": Gap("the network's last activation", Why.NOT_TOLD),
+        "input": Gap("what follows the network", Why.UNSUPPORTED, "no input was found that it takes"),
+        "real labels": Unchecked(
+            "what the post-processing does to real labels", Why.NEEDS_OPTION, "voxels=True tries some"
+        ),
+        "inversion": Gap("Invertd", Why.STEPS_UNSEEN, "the data set's"),
+    }[fault.why]
 
 
 def _has_wrong_size(findings: Sequence[Finding]) -> bool:
@@ -210,12 +211,12 @@ def left_out(parts: Parts, has_validation: bool) -> list[str]:
     absent = [f"the {TITLES[name]}" for name in names if getattr(parts, name) is None]
     if not has_validation:
         absent.append("the validation data")
-    clauses = [f"{listed(absent)} {NOT_GIVEN}"] if absent else []
+    clauses: list[str] = [Unchecked(listed(absent), Why.NOT_GIVEN)] if absent else []
     if parts.network is None:
         if idle := [f"the {TITLES[name]}" for name in names if getattr(parts, name) is not None]:
-            clauses.append(Gap(f"{listed(idle)}, for want of the network"))
+            clauses.append(Gap(listed(idle), Why.NEEDS_PART, "the network"))
     elif parts.inferer is not None and not has_validation:
-        clauses.append(Gap("the inferer, for want of val_loader"))
+        clauses.append(Gap("the inferer", Why.NEEDS_PART, "val_loader"))
     return clauses
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from typing import Literal, NamedTuple
 
 from voxlint.model.edits import Edit, Rewrite
@@ -18,11 +19,49 @@ class PipelineWarning(UserWarning):
     """Emitted once by a check that found an error or a warning, and by an assertion that passed only in part."""
 
 
-class Gap(str):
-    """A clause of ``Report.unchecked`` on something that is there but could not be checked. It makes a report partial.
+class Why(Enum):
+    """The reason for which something is skipped. Its value words the clause, and ``detail`` fills it in."""
 
-    A plain clause is on what the user has left out, or on what no check can see.
+    UNSTATED = "{what}"
+    NOT_GIVEN = "{what} (not given)"
+    NEEDS_PART = "{what}, for want of {detail}"
+    NO_DATA = "{what}, since no data was given"
+    NEEDS_VOXELS = "{what} (voxels=True reads them)"
+    NEEDS_OPTION = "{what} ({detail})"
+    STEPS_UNSEEN = "{what}, since {detail} steps cannot be seen"
+    RAISES = "{what}, since {detail} raises"
+    NOT_TOLD = "{what}, which could not be told"
+    UNSUPPORTED = "{what}, since {detail}"  # the set-up lies beyond what voxlint follows
+    OBSTACLE = "{what}, as {detail}"  # it could not be built or run here
+
+
+class Unchecked(str):
+    """A clause of ``Report.unchecked``: something that the user has left out, or that no check can see.
+
+    It keeps only its reason beside the text, since ``what`` and ``detail`` may hold private passages.
     """
+
+    why: Why
+
+    def __new__(cls, what: str, why: Why = Why.UNSTATED, detail: object = "") -> Unchecked:
+        clause = super().__new__(cls, why.value.format(what=what, detail=detail))
+        clause.why = why
+        return clause
+
+
+class Gap(Unchecked):
+    """A clause on something that is there but could not be checked. It makes a report partial."""
+
+
+def reason_of(clause: str) -> Why:
+    return clause.why if isinstance(clause, Unchecked) else Why.UNSTATED
+
+
+def retold_clause(clause: str, change: Callable[[str], str]) -> Unchecked:
+    """The clause in other words, with its kind and its reason."""
+    other = (Gap if isinstance(clause, Gap) else Unchecked)(change(clause))
+    other.why = reason_of(clause)
+    return other
 
 
 class Reason(NamedTuple):

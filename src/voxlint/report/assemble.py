@@ -11,7 +11,7 @@ from voxlint.analysis.values.delivered import keys_not_followed
 from voxlint.engine.plan import PlanStep
 from voxlint.engine.state import State
 from voxlint.model.case import Basis, Role
-from voxlint.model.finding import Finding
+from voxlint.model.finding import Finding, Unchecked, Why
 from voxlint.model.size import highest, public
 from voxlint.model.step import Step
 from voxlint.model.wording import quoted
@@ -72,7 +72,7 @@ def _step(step: PlanStep, basis: Basis, after: State | None) -> Step:
 
 def _unchecked(run: Run, roles: dict[Hashable, Role]) -> Iterator[str]:
     if run.scope.no_sample:
-        yield "the files, since no data was given"
+        yield Unchecked("the files", Why.NO_DATA)
         named = (key for step in run.steps for key in step.keys if run.roles.stated(key) == "label")
         if unseen := [
             key
@@ -85,9 +85,10 @@ def _unchecked(run: Run, roles: dict[Hashable, Role]) -> Iterator[str]:
     elif run.scope.example:
         yield "other files than this example"
     if not run.examiner.options.voxels:
-        yield "voxel values (voxels=True reads them)"
+        yield Unchecked("voxel values", Why.NEEDS_VOXELS)
     elif unfollowed := keys_not_followed(run.cases, roles):
-        yield f"the values that the steps give {quoted(unfollowed)}, since a sample of the voxels cannot show them"
+        what = f"the values that the steps give {quoted(unfollowed)}"
+        yield Unchecked(what, Why.UNSUPPORTED, "a sample of the voxels cannot show them")
     if coordinates := [key for key, role in roles.items() if role.name in ("boxes", "points")]:
         yield f"the coordinates in {quoted(coordinates)}"
 

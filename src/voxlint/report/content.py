@@ -10,7 +10,7 @@ from math import inf
 from typing import Any, NamedTuple, TypeVar
 
 from voxlint.model.case import Case, Role
-from voxlint.model.finding import Finding, Gap
+from voxlint.model.finding import Finding, Gap, retold_clause
 from voxlint.model.layout import Batching
 from voxlint.model.privacy import concealed, revealed
 from voxlint.model.step import Step
@@ -93,7 +93,7 @@ class ReportContent:
             vars(self),
             title=change(self.title),
             location=change(self.location),
-            unchecked=[type(clause)(change(clause)) for clause in self.unchecked],
+            unchecked=[retold_clause(clause, change) for clause in self.unchecked],
             parts=[(part, change(said)) for part, said in self.parts],
             roles={key: Role(name, change(why)) for key, (name, why) in self.roles.items()},
             steps=[_retold(step, change) for step in self.steps],

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from voxlint.model.finding import SEVERITIES, Finding
+from voxlint.model.finding import SEVERITIES, Finding, retold_clause
 from voxlint.model.layout import Batching
 from voxlint.model.size import Exact, Span, either, public
 from voxlint.report.content import Memory, ReportContent, Subject
@@ -91,7 +91,7 @@ class Report(ReportContent):
         """A copy with ``change`` applied to the findings and the ``unchecked`` clauses, in both of their wordings."""
         findings = [finding.reworded(lambda wording: wording.mapped(change)) for finding in self.findings]
         shared = {change(full): change(text) for full, text in self.shared_texts.items()} | dict(self.shared_texts)
-        unchecked = [type(clause)(change(clause)) for clause in self.unchecked]
+        unchecked = [retold_clause(clause, change) for clause in self.unchecked]
         return replace(self, findings=findings, unchecked=unchecked, shared_texts=shared)
 
     def clean_samples(self) -> list[Any]:

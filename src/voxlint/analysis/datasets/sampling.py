@@ -20,7 +20,7 @@ from torch.utils.data import (
     WeightedRandomSampler,
 )
 
-from voxlint.model.finding import Gap
+from voxlint.model.finding import Gap, Why
 from voxlint.model.layout import Epoch
 from voxlint.runtime.calls import known_incidents, user_call
 from voxlint.runtime.errors import error_text, obstacle, require_theirs, theirs_suppressed
@@ -100,7 +100,8 @@ def _drawn(sampler: Any, size: int | None, epoch: Epoch) -> Sampling:
     except Exception as error:
         require_theirs(error)
         if why := obstacle(error):
-            return Sampling(epoch, unchecked=(Gap(f"the sampler, since {why}"),), incidents=known_incidents())
+            gap = Gap("the sampler", Why.UNSUPPORTED, why)
+            return Sampling(epoch, unchecked=(gap,), incidents=known_incidents())
         return Sampling(epoch, raises=error_text(error))
     try:
         batches = [[_indices(given, is_batch=not size) for given in own] for own in epochs]

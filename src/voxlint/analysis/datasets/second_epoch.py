@@ -18,6 +18,7 @@ from voxlint.analysis.run import Analysed, Run
 from voxlint.engine.plan import PlanStep
 from voxlint.engine.real import can_run
 from voxlint.engine.wrappers import ARRAY_KEY
+from voxlint.model.finding import Unchecked, Why
 from voxlint.model.size import show
 from voxlint.model.store import Store
 from voxlint.model.wording import counted
@@ -102,7 +103,7 @@ class Epochs(Analysed):
         if self.store is None or not is_filled(self.store):
             return
         if self.store.hash_func is None or not self.entries:
-            yield "what the cache holds, since none of it could be matched to these cases"
+            yield Unchecked("what the cache holds", Why.UNSUPPORTED, "none of it could be matched to these cases")
         elif left := len(self.entries) - len(self.compared):
             unread = "" if self.compared else ", which could not be read safely or compared"
             yield f"{counted(left, 'case')} in the cache{unread}"

@@ -31,7 +31,7 @@ from voxlint.data.construction import OF_THE_INPUT, Unbuildable, UnbuiltStep, na
 from voxlint.data.datalist import DataList
 from voxlint.engine.plan import flatten
 from voxlint.engine.wrappers import ARRAY_KEY
-from voxlint.model.finding import Finding, Gap, PipelineWarning, gravest_first
+from voxlint.model.finding import Finding, Gap, PipelineWarning, Unchecked, Why, gravest_first
 from voxlint.model.layout import Batching
 from voxlint.model.privacy import private
 from voxlint.model.wording import quoted
@@ -205,7 +205,7 @@ class _Checker:
     def _followed(self, checked: CheckedLoader, built: Built, engine: Engine) -> Report:
         report, config = checked.report, engine.config
         if engine.ids and not built.loads:
-            engine = Engine(config, unchecked=[Gap("the network, since the data set makes the items")])
+            engine = Engine(config, unchecked=[Gap("the network", Why.UNSUPPORTED, "the data set makes the items")])
         parts = engine.build(built.builder)
         if parts.network is not None:
             follower = self.followers.setdefault(config.fingerprint(engine.ids["network"]), Follower(Entries()))
@@ -274,7 +274,8 @@ def _build(pipeline: Pipeline, builder: ComponentBuilder, batch_size: int | None
             raise Unbuildable("the keys, axes and sizes of the items are up to the data set")
         return Built(pipeline, builder, transform, _batching(pipeline, builder, batch_size), unchecked, loads)
     except Unbuildable as error:
-        return Built(pipeline, builder, transform, Batching(1), (*unchecked, f"batching, as {error}"), loads)
+        unbatched = Unchecked("batching", Why.OBSTACLE, error)
+        return Built(pipeline, builder, transform, Batching(1), (*unchecked, unbatched), loads)
 
 
 def _batching(pipeline: Pipeline, builder: ComponentBuilder, batch_size: int | None) -> Batching:

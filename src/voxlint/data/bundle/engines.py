@@ -13,7 +13,7 @@ from monai import metrics
 from voxlint.data.bundle.builder import ComponentBuilder, Unbuildable, UnbuiltStep
 from voxlint.data.bundle.config import SEPARATOR, Config, class_name
 from voxlint.data.bundle.pipelines import Pipeline
-from voxlint.model.finding import Gap
+from voxlint.model.finding import Gap, Why
 from voxlint.training.devices import Redirect
 from voxlint.training.faults import TITLES, Part, Split
 from voxlint.training.network import unwrapped
@@ -75,7 +75,7 @@ class Engine:
                     built[part] = build(builder, config_id)
             except Unbuildable as reason:
                 rest = "" if part in ("loss", "metric") else " and what follows it"
-                self.unchecked.append(Gap(f"the {TITLES[part]}{rest}, as {reason}"))
+                self.unchecked.append(Gap(f"the {TITLES[part]}{rest}", Why.OBSTACLE, reason))
                 break
         return Parts(**built)
 
@@ -96,8 +96,8 @@ def engine_of(pipeline: Pipeline) -> Engine:
         sections = [engine for engine in engines if pipeline.loader in _loaders_of(config, engine)][:1]
         node = nodes[sections[0]] if sections else {}
         if node and (class_name(node) not in _PLAIN_ENGINES or any(map(node.get, _OWN_WAYS))):
-            why = f"the network, since this {class_name(node)} feeds it in its own way"
-            return Engine(config, unchecked=[Gap(why)], has_own_ways=True)
+            gap = Gap("the network", Why.UNSUPPORTED, f"this {class_name(node)} feeds it in its own way")
+            return Engine(config, unchecked=[gap], has_own_ways=True)
     if not pipeline.loader:
         return Engine(config)
     found: dict[Part, str] = {}

@@ -15,9 +15,8 @@ from torch.utils.data import DataLoader, Dataset
 from voxlint.api.datasets import check_dataset
 from voxlint.api.pipeline import run_check
 from voxlint.api.training import check_training
-from voxlint.api.training_report import NOT_GIVEN
 from voxlint.data.construction import planned_steps
-from voxlint.model.finding import Finding
+from voxlint.model.finding import Finding, Why, reason_of
 from voxlint.model.layout import Batching
 from voxlint.report.report import Report
 from voxlint.source.options import CheckOptions
@@ -149,7 +148,7 @@ class AllCases:
                 parts.update(image=None, label=None)
                 report = check_training(trained.loader, **parts, **self._options)
         findings = [each for each in report.findings if not self._is_refuted(each, report, feds)]
-        unchecked = [clause for clause in report.unchecked if not clause.endswith(NOT_GIVEN)]
+        unchecked = [clause for clause in report.unchecked if reason_of(clause) is not Why.NOT_GIVEN]
         yield self._titled(replace(report, findings=findings, unchecked=unchecked), loaders)
         if _lacks_data(report):
             yield from self._without_data(held for loader in loaders for held in held_by(loader))
