@@ -61,6 +61,7 @@ def _finding(difference: Difference, keys: tuple[Hashable, ...], cases: tuple[in
         fix,
         details,
         of_pipeline=True,
+        variant=difference.what,
     )
 
 

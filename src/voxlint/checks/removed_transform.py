@@ -147,6 +147,14 @@ def removed_class(name: str, replacement: Replacement, given: Mapping[str, objec
     return replace(finding, rewrite=Rewrite(name, replacement.name, defaults=defaults, renamed=renamed))
 
 
+def onehot_switch(name: str, given: object) -> Finding:
+    """The finding for ``to_onehot=True`` or ``False``, where MONAI now takes a count."""
+    fix = "remove 'to_onehot'" if given is False else "set to_onehot=<number of classes>"
+    raises = "ValueError: `to_onehot=True/False` is deprecated, please use `to_onehot=num_classes` instead."
+    message = f"{name} no longer takes True or False for 'to_onehot'"
+    return Finding("removed-transform", "error", (), None, (), message, fix, raises=raises)
+
+
 def removed_argument(name: str, argument: str, rejected: bool, given: Mapping[str, object] = {}) -> Finding | None:
     """The finding for an argument of a MONAI class, if it is a removed one. ``rejected``: the constructor raises."""
     why = _ARGUMENTS.get(argument) if rejected else _SWALLOWED.get(_split(name)[0], {}).get(argument)

@@ -20,6 +20,8 @@ from voxlint.model.observations import WrongRank
 from voxlint.model.size import show
 from voxlint.model.wording import quoted, verb
 
+GUESSED = "by a guess at the files, "
+
 
 def find(run: Run) -> Iterator[Finding]:
     for group in run.groups(WrongRank):
@@ -33,8 +35,4 @@ def find(run: Run) -> Iterator[Finding]:
         finding = run.finding(
             group, message, f"write it for the axes after the channel; in a size, -1 keeps an axis{squeeze}"
         )
-        yield (
-            replace(finding, severity="note", message=f"by a guess at the files, {message}")
-            if run.scope.no_sample
-            else finding
-        )
+        yield (replace(finding, severity="note", message=GUESSED + message) if run.scope.no_sample else finding)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from voxlint.source.files import SUFFIXES, source_paths
+from voxlint.source.hydra_configs import is_hydra_config
 
 _CONFIG = re.compile(r"\.(json|ya?ml)($|::|#)", re.IGNORECASE)
 
@@ -28,7 +29,7 @@ def sorted_targets(given: Sequence[str]) -> Targets:
                 targets.sources.append(path)
             if is_bundle or not has_code:
                 targets.bundles.append(target)
-        elif path.suffix in SUFFIXES and path.is_file():
+        elif (path.suffix in SUFFIXES and path.is_file()) or is_hydra_config(path):
             targets.sources.append(path)
         elif _CONFIG.search(target) or ("::" in target and Path(target.partition("::")[0]).is_dir()):
             targets.bundles.append(target)

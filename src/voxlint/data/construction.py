@@ -16,6 +16,7 @@ from voxlint.checks.broken_config import broken, misspelt
 from voxlint.checks.removed_transform import (
     defaults_of,
     for_porting,
+    onehot_switch,
     removed_argument,
     removed_class,
     removed_in,
@@ -96,6 +97,8 @@ class Construction:
             # Others' code may fail for want of data or weights; MONAI's constructors only look at their arguments.
             lacks_argument = isinstance(error, TypeError) and "required" in str(error)
             rejects = from_monai and isinstance(error, ValueError | TypeError | AssertionError)
+            if rejects and not sure:
+                raise Unbuildable("it needs arguments that only a run would give") from None
             if not (sure and (lacks_argument or rejects)):
                 raise Unbuildable(reason(error)) from None
             fault = broken(f"{self.name} rejects its arguments", "correct them", error_text(error))
@@ -126,8 +129,9 @@ class Construction:
                 message = f"{self.name} takes no argument '{argument}'"
                 raise self._wrong(misspelt(message, str(argument), parameters, "remove it"))
         is_switch = any(isinstance(entry, bool) for entry in ensure_tuple(kept.get("to_onehot")))  # it is now a count
-        if from_monai and is_switch and self._noted("to_onehot", None):
-            raise Unbuildable(_OLDER)
+        if from_monai and is_switch:
+            finding = onehot_switch(self.name, kept["to_onehot"])
+            raise Unbuildable(_OLDER) if self._noted("to_onehot", finding) else self._wrong(finding)
         return kept
 
     def _noted(self, argument: str, known: Finding | None) -> bool:

@@ -36,6 +36,10 @@ class Tracker:
         size = [n for axis, n in enumerate(held.shape) if axis != channel]
         start = moves.spot(marker(parent, value, shape), value.channel)
         outputs = [trial.item.get(key) for trial in self._trials]
+        if start and value.channel == 0 and shape[0] == 1 and tuple(held.shape[1:]) == shape:  # copies are stacked
+            ends = [_spot(each[:, 0], len(shape), 0) for each in outputs if getattr(each, "shape", ()) == held.shape]
+            if not (size_varies or any(moves.has_moved(start, end) for end in ends)):
+                return Move(0, (AxisRun(None), *map(AxisRun, range(len(shape) - 1))))
         track = [_spot(output, held.ndim, channel) for output in outputs]
         straight = Move(channel, tuple(map(AxisRun, range(len(size)))))
         if start is None or not track:

@@ -49,6 +49,11 @@ def _write_derived(context: Context, study: Study, values: Values, key: Hashable
     """Write an array that the code makes from a traced one. Unless ``sure``, new sizes may differ from the study's."""
     written = study.written[key]
     parent = values[written.parent]
+    if parent.original_channel_dim == ANY and shape[2:] == parent.grid.size and typical(shape[1]) == 1:
+        # It stacks copies of a file that was not shown, so that file has no channel axis of its own.
+        move, rank = written.move, len(parent.grid.size)
+        move = move._replace(channel=0, runs=move.runs and move.runs[-rank:], shift=move.shift[-rank:])
+        written, shape = written._replace(move=move), (shape[0], *shape[2:])
     if not sure and shape[1:] != parent.grid.size and sorted(shape, key=str) != sorted(parent.shape, key=str):
         sizes = [span(0, None, UNSURE, context.index, axis, typical(n)) for axis, n in enumerate(shape[1:])]
         shape = (shape[0], *sizes)

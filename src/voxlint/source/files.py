@@ -6,10 +6,11 @@ import ast
 import os
 import re
 import shutil
+import subprocess
 import tempfile
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, cached_property, partial
 from importlib.util import decode_source
 from pathlib import Path
 from typing import NamedTuple
@@ -19,12 +20,15 @@ from pathspec import GitIgnoreSpec
 from voxlint.checks.catalog import Ignored
 from voxlint.model.finding import Finding
 from voxlint.runtime.drafts import read_bytes, read_text
+from voxlint.source import hydra_configs
 from voxlint.source.notebooks import NotebookCell, code_cells
 
 SUFFIXES = (".py", ".ipynb")
 _NOT_SOURCE = ("__pycache__", "node_modules", "site-packages")
 _FALLBACK = re.compile(r"(?i)(Import|Attribute)Error|hasattr\((monai|m?t\b|\w*transforms)|monai[._]+version")
 _IGNORE = re.compile(r"#\s*voxlint:\s*ignore\b(?:\[([^\]]*)\])?")
+
+Written = ast.Call | ast.List | ast.Tuple | ast.BinOp  # a step, or a list of them
 
 
 class Place(NamedTuple):
@@ -33,6 +37,7 @@ class Place(NamedTuple):
     location: str
     ignored: tuple[str, ...] = ()  # what ``# voxlint: ignore[...]`` names on its lines; a bare one gives "*"
     has_fallback: bool = False  # the code is ready for a MONAI that lacks what is called
+    column: int = 0
 
     def hides(self, finding: Finding) -> bool:
         if self.has_fallback and finding.code == "removed-transform":
@@ -86,19 +91,20 @@ class SourceFile:
         within = line - cell.first_line + 1
         return f"{self.name}:{cell.json_line + within * cell.line_by_line} (cell {cell.number}, line {within})"
 
-    def place(self, call: ast.Call) -> Place:
+    def place(self, call: Written) -> Place:
         """Where a call stands, with what its comments ignore. One inside a container belongs to that line's step."""
         lines = self._lines[call.lineno - 1 : call.end_lineno]
-        given = (*call.args, *(keyword.value for keyword in call.keywords))
+        given = (*call.args, *(each.value for each in call.keywords)) if isinstance(call, ast.Call) else (call,)
+        given = tuple(each.value if isinstance(each, ast.NamedExpr) else each for each in given)
         if any(isinstance(item, ast.Call) for each in given if isinstance(each, ast.List) for item in each.elts):
             lines = lines[:1] + [line for line in lines[-1:] if line.lstrip().startswith((")", "]"))]
         found = (match for line in lines for match in _IGNORE.finditer(line))
         entries = (entry.strip() for match in found for entry in (match[1] or "*").split(","))
         ignored = [each for each in entries if self._is_code(each, call.lineno)]
-        return Place(self.location(call.lineno), tuple(ignored), self._is_for_old_monai(call))
+        return Place(self.location(call.lineno), tuple(ignored), self._is_for_old_monai(call), call.col_offset)
 
-    def _is_for_old_monai(self, call: ast.Call) -> bool:
-        name = getattr(call.func, "id", None)
+    def _is_for_old_monai(self, call: Written) -> bool:
+        name = getattr(call.func, "id", None) if isinstance(call, ast.Call) else None
         return any(
             node.lineno <= call.lineno <= (node.end_lineno or 0)
             or any(isinstance(each, ast.alias) and name == (each.asname or each.name) for each in ast.walk(node))
@@ -153,12 +159,14 @@ def replace_file(path: Path, content: bytes) -> None:
 def source_paths(targets: Sequence[Path]) -> list[Path]:
     """The source files among the targets and below them.
 
-    Files are taken as they are named. In folders, what git ignores, hidden folders and environments are left out.
+    Files are taken as they are named. In folders, hidden folders and environments are left out, and so is what git
+    ignores and does not track.
     """
     found: list[Path] = []
     for target in targets:
         if target.is_dir():
-            found += _below(target, SUFFIXES)
+            below = _below(target, (*SUFFIXES, *hydra_configs.SUFFIXES))
+            found += (path for path in below if path.suffix in SUFFIXES or hydra_configs.is_hydra_config(path))
         else:
             found.append(target)
     return list({path.resolve(): path for path in found}.values())
@@ -181,10 +189,23 @@ def _below(top: Path, endings: tuple[str, ...]) -> Iterator[Path]:
     above = [folder for folder in reversed(top.parents) if folder.is_relative_to(root)]
     rules = [rule for folder in above for rule in _rules(folder)]
     # A folder that is asked for by name is checked, even if git ignores it.
-    return _walk(top, [] if any(_is_ignored(folder, rules) for folder in (*above[1:], top)) else rules, endings)
+    if any(_is_ignored(folder, rules) for folder in (*above[1:], top)):
+        rules = []
+    return _walk(top, rules, endings, cache(partial(_tracked, top, endings)))
 
 
-def _walk(folder: Path, rules: _Rules, endings: tuple[str, ...]) -> Iterator[Path]:
+def _tracked(top: Path, endings: tuple[str, ...]) -> set[Path]:
+    """The files below a folder that git tracks, and the folders that hold them."""
+    command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z"]  # a repository's monitor is a program
+    try:
+        listed = subprocess.run(command, cwd=top, capture_output=True, timeout=30, check=True).stdout
+    except (OSError, subprocess.SubprocessError):
+        return set()
+    files = [top / name for name in os.fsdecode(listed).split("\0") if name.endswith(endings)]
+    return {*files, *(folder for file in files for folder in file.parents)}
+
+
+def _walk(folder: Path, rules: _Rules, endings: tuple[str, ...], tracked: Callable[[], set[Path]]) -> Iterator[Path]:
     rules = rules + _rules(folder)
     try:
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
@@ -193,12 +214,18 @@ def _walk(folder: Path, rules: _Rules, endings: tuple[str, ...]) -> Iterator[Pat
     for entry in entries:
         if entry.name.startswith(".") or entry.name in _NOT_SOURCE:
             continue
-        if entry.is_dir(follow_symlinks=False):
-            path = Path(entry.path)
-            if not (_is_ignored(path, rules) or any(os.path.exists(path / n) for n in ("pyvenv.cfg", "conda-meta"))):
-                yield from _walk(path, rules, endings)
-        elif entry.name.endswith(endings) and os.path.isfile(entry) and not _is_ignored(Path(entry.path), rules):
-            yield Path(entry.path)
+        is_folder = entry.is_dir(follow_symlinks=False)
+        if not (is_folder or (entry.name.endswith(endings) and os.path.isfile(entry))):
+            continue
+        path = Path(entry.path)
+        is_ignored = _is_ignored(path, rules)
+        if is_ignored and path not in tracked():
+            continue
+        if not is_folder:
+            yield path
+        elif not any(os.path.exists(path / name) for name in ("pyvenv.cfg", "conda-meta")):
+            everything = [(path, GitIgnoreSpec.from_lines(["*"]))] if is_ignored else []
+            yield from _walk(path, rules + everything, endings, tracked)
 
 
 def _rules(folder: Path) -> _Rules:

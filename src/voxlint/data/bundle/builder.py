@@ -83,6 +83,8 @@ class ComponentBuilder:
             return dict(self._entries(config_id, node))
         if isinstance(node, list):
             return [value for _, value in self._entries(config_id, node)]
+        if isinstance(node, str) and node.startswith("PLACEHOLDER_"):
+            raise Unbuildable("it is a place in a template, which Auto3DSeg fills in")
         values = {name: self._referred(config_id, name) for name in references(node)}
         if isinstance(node, str) and node.startswith("$"):
             return self._expression(config_id, node, values)

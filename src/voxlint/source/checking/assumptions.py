@@ -32,7 +32,8 @@ _NUMBERS: dict[str, tuple[float, float, float]] = {
     r"a_max": (250.0, 1000.0, 1),
     r"min": (0.0, -1.0, 0),
     r"max|pos|neg|ratios": (1.0, 2.0, 0),
-    r"range|std|sigma|factor|offset|threshold|gamma|scale": (0.1, 0.6, 0.01),
+    r"gamma": (1.5, 2.0, 0.01),
+    r"range|std|sigma|factor|offset|threshold|scale": (0.1, 0.6, 0.01),
     r"axis|axes|dim$": (0, 1, 0),
 }
 _CHOICES = {r"^(padding|pad)_mode$": (LEFT_OUT, LEFT_OUT), r"^mode$": ("nearest", LEFT_OUT), r"axcodes": ("RAS", "LPS")}

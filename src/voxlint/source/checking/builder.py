@@ -241,6 +241,9 @@ class SourceBuilder:
             else:
                 parameter = parameters.get(name) or Parameter(name, Parameter.KEYWORD_ONLY, default=None)
                 named[name] = self._argument(recipe, parameter, assumed, True)
+        resizes = callee in (monai.transforms.Resize, monai.transforms.Resized) and "size_mode" not in named
+        if resizes and "spatial_size" in assumed and isinstance(named["spatial_size"], int):
+            named["spatial_size"] = (named["spatial_size"],) * 3  # unlike other steps, it repeats no single size
         return {name: each for name, each in named.items() if each is not LEFT_OUT}, self.value(args), assumed
 
     def _argument(self, recipe: Term, parameter: Parameter, assumed: list[str], whole: bool) -> object:

@@ -12,18 +12,24 @@ from voxlint.api.comparison import differences
 from voxlint.api.pipeline import run_check
 from voxlint.checks import internal_error
 from voxlint.checks.catalog import Ignored
+from voxlint.checks.wrong_rank import GUESSED
 from voxlint.data.construction import OF_THE_INPUT, Unbuildable, UnbuiltStep, named_keys, planned_steps
 from voxlint.engine.plan import PlanStep
 from voxlint.model.finding import Finding, gravest_first
 from voxlint.model.layout import Batching
+from voxlint.model.spec import Spec
 from voxlint.model.wording import listed
 from voxlint.report.report import Report, Subject
 from voxlint.source.checking.assumptions import Assumptions
 from voxlint.source.checking.builder import SourceBuilder
+from voxlint.source.checking.doubts import as_meant, needs_geometry
 from voxlint.source.files import Place
 from voxlint.source.options import CheckOptions
 from voxlint.source.reading.pipelines import SourcePipeline
 from voxlint.source.verdicts import Verdict
+from voxlint.trace.placeholder import placeholder_sample
+
+RANKS = (2, 3, 4)  # of the spatial axes that a file may have
 
 
 def verdict_on(pipeline: SourcePipeline, options: CheckOptions) -> Verdict:
@@ -59,6 +65,7 @@ class _Try:
         self._loads = any(step.loads for step in self._steps)
         self._unchecked = list(self._builder.unchecked)
         faults = [self._at_step(*fault) for fault in self._builder.faults]
+        self._is_batched = True
         self._report = run_check(
             self._transform,
             self._among(options.keys) or None,
@@ -69,7 +76,9 @@ class _Try:
             ignore=options.ignore,
             timeout=options.timeout,
         )
-        self.findings = [*faults, *filter(self._holds, self._report.findings), *self._past_gaps(), *self._compared()]
+        own = map(self._at_any_rank, filter(self._holds, self._report.findings))
+        found = [*own, *self._past_gaps(), *self._compared()]
+        self.findings = [*faults, *(as_meant(finding, self._steps) for finding in found)]
         self.is_assumed = bool(self._builder.assumed)
 
     def _among(self, keys: Sequence[Hashable] | None) -> list[Hashable] | None:
@@ -93,6 +102,7 @@ class _Try:
             return Batching(size, collate, loader.workers if loader and isinstance(loader.workers, int) else None)
         except Unbuildable as error:
             self._unchecked.append(f"batching, as {error}")
+            self._is_batched = False
             return Batching(1)
 
     def _at_step(self, finding: Finding, place: Place) -> Finding:
@@ -104,9 +114,26 @@ class _Try:
 
     def _holds(self, finding: Finding) -> bool:
         """Whether a finding stands. If no file is loaded the input is a guess, which a key's first step may reject."""
+        if finding.raises_at == "collate" and not self._is_batched:
+            return False
         earlier = {key for step in self._steps[: finding.step] for key in step.keys}
         rejects_input = finding.code == "step-raises" and (not finding.step or not earlier >= set(finding.keys))
         return self._loads or not (finding.code in OF_THE_INPUT or rejects_input)
+
+    def _at_any_rank(self, finding: Finding) -> Finding:
+        """A note that guesses at the number of the files' axes, as an error if its key fails with any number."""
+        if (finding.code, finding.severity) != ("wrong-rank", "note") or not self._loads or self._builder.assumed:
+            return finding
+        keys = list(placeholder_sample([self._transform], None))
+        for rank in RANKS:
+            sample = dict.fromkeys(keys, Spec((None,) * (1 + rank), spacing=(1.0,) * min(rank, 3)))
+            report = run_check(
+                self._transform, None, sample, Batching(1), no_sample=True, timeout=self._options.timeout
+            )
+            if not any(each.raises and set(each.keys) & set(finding.keys) for each in report.findings):
+                return finding
+        sure = finding.reworded(lambda text: text._replace(message=text.message.removeprefix(GUESSED)))
+        return replace(sure, severity="error")
 
     def _past_gaps(self) -> list[Finding]:
         """The interpolated labels after a step that was not analysed, though nothing else is known of a key there."""
@@ -142,7 +169,8 @@ class _Try:
         sample = next(iter(self._samples(transform, training) or ()), None)
         name = f"{training.name} at {training.place.location.rpartition('/')[2]}"
         labels = self._among(self._options.labels)
-        return differences(transform, self._transform, self._report, name, sample=sample, labels=labels)
+        found = differences(transform, self._transform, self._report, name, sample=sample, labels=labels)
+        return [finding for finding in found if sample or not needs_geometry(finding, self._steps)]
 
     def verdict(self, findings: Sequence[Finding]) -> Verdict:
         pipeline, report = self._pipeline, self._report

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from voxlint.source.files import SourceFile
-from voxlint.source.reading.project import Site
+from voxlint.source.reading.sites import Site
 from voxlint.source.reading.terms import OPAQUE, Call, Imported, Member, Term, Unknown, describe, last_name
 
 

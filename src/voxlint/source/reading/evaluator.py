@@ -7,7 +7,7 @@ import builtins
 import os
 from contextlib import suppress
 
-from voxlint.source.files import SourceFile
+from voxlint.source.files import SourceFile, Written
 from voxlint.source.reading.code_path import CodePath
 from voxlint.source.reading.expressions import OutOfSteps
 from voxlint.source.reading.libraries import Parser, library_result, parser_result
@@ -44,10 +44,11 @@ class Evaluator(Statements):
 
     def __init__(self, project: Project, path: CodePath) -> None:
         self.project, self.path, self.steps_left = project, path, MOST_STEPS
-        self.defined = {}
+        self.defined, self.lists = {}, []
         self.reached: set[ast.AST] = set()  # the calls that were evaluated and the functions that were entered
-        self.pipelines: list[tuple[Call, ast.Call, Bindings]] = []
+        self.pipelines: list[tuple[Call, Written, Bindings]] = []
         self.loaders: list[Call] = []
+        self.returned: list[Term] = []  # what the project's functions gave
         self.instances: dict[Class, Instance] = {}  # the latest of each class
         self._modules: dict[SourceFile, Bindings] = {}
         self._stack: list[ast.AST] = []
@@ -255,7 +256,8 @@ class Evaluator(Statements):
             if isinstance(node, ast.Lambda):
                 return self.evaluate(node.body, scope)
             left = self.run(node.body, scope)
-            return scope.yielded or (left.value if left else None)
+            self.returned.append(scope.yielded or (left.value if left else None))
+            return self.returned[-1]
         except OutOfSteps:
             if not held_back:
                 raise

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from voxlint.source.files import Written
 from voxlint.source.reading.code_path import CodePath, is_open
 from voxlint.source.reading.operations import operate
 from voxlint.source.reading.terms import (
@@ -39,6 +40,7 @@ class Expressions(ABC):
     path: CodePath
     steps_left: int
     defined: dict[ast.AST, Function | Class]
+    lists: list[tuple[Sequence[Term], Written, Bindings]]  # those that may come to hold steps
 
     @abstractmethod
     def lookup(self, name: str, scope: Bindings) -> Term: ...
@@ -62,6 +64,8 @@ class Expressions(ABC):
             term = self.lookup(node.id, scope)
         elif method := getattr(self, f"_{kind.__name__.lower()}", None):
             term = method(node, scope)
+            if isinstance(node, ast.List | ast.Tuple | ast.BinOp) and isinstance(term, list | tuple):
+                self.lists.append((term, node, scope))
         else:
             term = Unknown(f"the expression in line {node.lineno}")
         return self.path.values.get(term.name, term) if type(term) is Unknown else term

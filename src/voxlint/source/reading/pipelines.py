@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from voxlint.data.datalist import Purpose, purpose_of
 from voxlint.data.pins import Pin
-from voxlint.source.files import Place, SourceFile
+from voxlint.source.files import Place, SourceFile, Written
 from voxlint.source.reading.evaluator import Evaluator
 from voxlint.source.reading.recipes import Recipes, fingerprint
+from voxlint.source.reading.step_lists import loose_lists
 from voxlint.source.reading.terms import Bindings, Bound, Call, Imported, Instance, Term, Unknown
 
 _CONTAINERS = ("Compose", "OneOf", "SomeOf", "RandomOrder")
@@ -41,14 +41,17 @@ class SourcePipeline:
     loader: LoaderRecipe | None = None
     training: SourcePipeline | None = None  # what it is to be compared with
     pin: Pin | None = None  # the MONAI that its project asks for
+    is_list: bool = False  # no Compose of the project's holds its steps
 
 
-def site_name(node: ast.Call, file: SourceFile) -> str:
+def site_name(node: Written, file: SourceFile) -> str:
     return f"{file.path}:{node.lineno}:{node.col_offset}"
 
 
 def pipelines_of(evaluator: Evaluator) -> list[SourcePipeline]:
     recipes, found = Recipes(evaluator), []
+    composed = set(calls_in([call for call, _, _ in evaluator.pipelines]))
+    evaluator.pipelines += loose_lists(evaluator, composed)
     made = {call: (node, scope) for call, node, scope in evaluator.pipelines}
     loaders: dict[Call, list[tuple[Call, list[str]]]] = {}
     for loader in list(evaluator.loaders):
@@ -63,8 +66,9 @@ def pipelines_of(evaluator: Evaluator) -> list[SourcePipeline]:
         name = next(iter(call.names), scope.function.name if scope.function else "")
         uses: list[tuple[LoaderRecipe | None, list[str]]]
         uses = [(LoaderRecipe(*recipes.of(_batching(loader))), names) for loader, names in loaders.get(call, ())]
+        bare = SourcePipeline(recipes.of(call), call.place, name, sites, is_list=call not in composed)
         found += [
-            SourcePipeline(recipes.of(call), call.place, name, sites, _purpose(call, names, scope), batching)
+            replace(bare, purpose=_purpose(call, names, scope), loader=batching)
             for batching, names in uses or [(None, [])]
         ]
     steps = {each: set(map(fingerprint, list(calls_in(each.recipe))[1:])) for each in found}

@@ -1,8 +1,7 @@
-"""The files of a project, the modules that they import from it, and the calls in them that matter."""
+"""The files of a project, and the modules that they import from it."""
 
 from __future__ import annotations
 
-import ast
 import os
 import re
 import sys
@@ -10,22 +9,14 @@ from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
 from voxlint.source.files import SourceFile, repository_root
-from voxlint.source.reading.terms import FunctionNode, last_name
+from voxlint.source.hydra_configs import SUFFIXES, Configs
+from voxlint.source.hydra_file import HydraFile
+from voxlint.source.reading.sites import imports_in, sites_in
 
 _LIBRARIES = frozenset({"monai", "torch", "numpy", *sys.stdlib_module_names})
 _IMPORT_LINE = re.compile(r"^[ \t]*(?:from|import)\s(?:[^\n(]*\([^)]*\)|[^\n]*)", re.MULTILINE)
-
-
-class Site(NamedTuple):
-    """A call of ``Compose``, or of another class of MONAI's transforms."""
-
-    file: SourceFile
-    node: ast.Call
-    within: tuple[ast.AST, ...]  # the functions and classes around it, outermost first
-    composes: bool
 
 
 class Project:
@@ -37,12 +28,17 @@ class Project:
         self._stems: dict[tuple[Path, str], str | None] = {}
         self._folders: dict[SourceFile, list[Path]] = {}
         self._roots = [repository_root(top.resolve()) or top.resolve() for top in tops]
-        self.files = [self._files.setdefault(str(p.resolve()), SourceFile(p.resolve())) for p in paths]
         self._modules: dict[str, list[Path]] = {}  # by their last name
-        for path in (path.resolve() for path in paths if path.suffix == ".py"):
-            stem = path.parent if path.stem == "__init__" else path.with_suffix("")
-            self._modules.setdefault(stem.name, []).append(stem)
-        self.sites = {file: sites for file in self.files if file and (sites := _sites(file))}
+        self.files: list[SourceFile] = []
+        configs = Configs()
+        for path in map(Path.resolve, paths):
+            file = HydraFile(path, configs) if path.suffix in SUFFIXES else SourceFile(path)
+            self.files.append(file)
+            self._files[str(path)] = file
+            if path.suffix == ".py":
+                stem = path.parent if path.stem == "__init__" else path.with_suffix("")
+                self._modules.setdefault(stem.name, []).append(stem)
+        self.sites = {file: sites for file in self.files if (sites := sites_in(file))}
         self.users = self._users()  # the files with a pipeline, and those that import one of them
 
     def file_of(self, stem: str) -> SourceFile | None:
@@ -89,7 +85,7 @@ class Project:
     def _users(self) -> list[SourceFile]:
         """The files with a pipeline and those that import one, told from import lines, which may give too many."""
         users = list(self.sites)
-        others = [file for file in self.files if file and file not in self.sites] if users else []
+        others = [file for file in self.files if file not in self.sites] if users else []
         words = {file: set(re.findall(r"\w+", " ".join(_IMPORT_LINE.findall(file.text)))) for file in others}
         for used in users:
             name = used.path.parent.name if used.path.stem == "__init__" else used.path.stem
@@ -99,7 +95,7 @@ class Project:
         return users
 
     def _imports(self, file: SourceFile, used: SourceFile) -> bool:
-        for module, level, name, _ in _imports(file.tree):
+        for module, level, name, _ in imports_in(file.tree):
             if stem := self.locate(module, level, file):
                 path = Path(stem, *module.split(".")[0 if level else 1 :])
                 if used in (self.file_of(str(path)), self.file_of(str(path / name))):
@@ -114,46 +110,3 @@ def is_module(stem: str) -> bool:
         return any(entry.name.endswith(".py") for entry in os.scandir(stem))
     except OSError:
         return False
-
-
-def _imports(node: ast.AST) -> Iterator[tuple[str, int, str, str]]:
-    """The module, its level, the name taken from it, and the name that is bound."""
-    if isinstance(node, ast.ImportFrom):
-        yield from ((node.module or "", node.level, each.name, each.asname or each.name) for each in node.names)
-    elif isinstance(node, ast.Import):
-        yield from ((each.name, 0, "", each.asname or each.name.partition(".")[0]) for each in node.names)
-    for part in ("body", "orelse", "handlers", "finalbody"):
-        for child in getattr(node, part, ()):
-            yield from _imports(child)
-
-
-def _sites(file: SourceFile) -> list[Site]:
-    if "Compose" not in file.text:
-        return []
-    origins: dict[str, list[str]] = {}
-    for module, _, name, bound in _imports(file.tree):
-        origins.setdefault(bound, []).append(f"{module}.{name}")
-    sites = []
-
-    def visit(node: ast.AST, within: tuple[ast.AST, ...]) -> None:
-        if isinstance(node, ast.Call) and (name := last_name(node)):
-            root = node.func
-            while isinstance(root, ast.Attribute):
-                root = root.value
-            known = origins.get(getattr(root, "id", ""), origins.get("*", ()) if root is node.func else ())
-            from_monai = [origin for origin in known if origin.startswith("monai.")]
-            if name == "Compose" or (root is node.func and any(each.endswith(".Compose") for each in from_monai)):
-                sites.append(Site(file, node, within, True))
-            elif name[0].isupper() and any("transforms" in each + ast.unparse(node.func) for each in from_monai):
-                sites.append(Site(file, node, within, False))
-        inner = (*within, node) if isinstance(node, FunctionNode | ast.ClassDef) else within
-        for child in ast.iter_child_nodes(node):
-            if not isinstance(child, ast.Name | ast.Constant):
-                visit(child, inner)
-
-    try:
-        visit(file.tree, ())
-    except RecursionError:
-        file.faults.append(f"{file.name} is nested too deeply to be read")
-    subclasses = re.search(r"^\s*class .*\bCompose\)", file.text, re.MULTILINE)
-    return sites if subclasses or any(site.composes for site in sites) else []

@@ -18,8 +18,9 @@ from voxlint.source.reading.code_path import CodePath
 from voxlint.source.reading.evaluator import MOST_STEPS, Evaluator
 from voxlint.source.reading.expressions import OutOfSteps
 from voxlint.source.reading.pipelines import SourcePipeline, calls_in, pipelines_of, site_name
-from voxlint.source.reading.project import Project, Site
+from voxlint.source.reading.project import Project
 from voxlint.source.reading.recipes import fingerprint
+from voxlint.source.reading.sites import Site
 from voxlint.source.reading.terms import Call, Class, Function
 
 MOST_VARIANTS = 8  # of one Compose, beyond those that reach a new step
@@ -63,10 +64,21 @@ def read_sources(targets: Sequence[Path]) -> SourceReading:
         for site in sites:
             if site.composes and site.node not in search.reached:
                 search.reading.sites[site_name(site.node, file)] = file.location(site.node.lineno)
-    for file in filter(None, project.files):
+    for file in project.files:
         search.reading.add_faults_of(file)
+    _drop_composed_lists(search.reading)
     search.reading.pipelines = _in_use(search.reading.pipelines)
     return search.reading
+
+
+def _drop_composed_lists(reading: SourceReading) -> None:
+    """Forget the lists whose steps meet a ``Compose`` on another path."""
+    composed = {call.place for each in reading.pipelines if not each.is_list for call in calls_in(each.recipe)} - {None}
+    for pipeline in [each for each in reading.pipelines if each.is_list]:
+        if any(call.place in composed for call in calls_in(pipeline.recipe)):
+            reading.pipelines.remove(pipeline)
+        else:
+            reading.sites.update(dict.fromkeys(pipeline.sites, pipeline.place.location))
 
 
 def _in_use(pipelines: list[SourcePipeline]) -> list[SourcePipeline]:
@@ -133,12 +145,17 @@ class _Search:
                 identity = fingerprint([pipeline.place, pipeline.recipe, pipeline.loader, training])
                 location = pipeline.place.location
                 has_room = self._variants[location] < MOST_VARIANTS * (4 if needed else 1)
-                if identity not in self._seen and has_room and pipeline.sites & own.keys():
+                if identity not in self._seen and has_room and self._is_own(pipeline, evaluator):
                     self._seen.add(identity)
                     self._variants[location] += 1
                     pin = self._pin_in(tuple(self.project.folders(program)))
                     self.reading.pipelines.append(replace(pipeline, pin=pin))
         self.reached |= evaluator.reached
+
+    def _is_own(self, pipeline: SourcePipeline, evaluator: Evaluator) -> bool:
+        """Whether some of it is written in the files that are checked."""
+        made = ((node, scope.file) for _, node, scope in evaluator.pipelines if scope.file in self.project.files)
+        return any(site_name(node, file) in pipeline.sites for node, file in made)
 
 
 def _visit(evaluator: Evaluator, within: Sequence[ast.AST]) -> None:

@@ -1,0 +1,66 @@
+"""What is meant, guessed or made up is no fault of the source."""
+
+from pathlib import Path
+
+import pytest
+
+from voxlint.data.bundle import check_bundle
+from voxlint.source.check import check_sources
+from voxlint.source.options import CheckOptions
+
+HEAD = """\
+import numpy as np, torch, monai.transforms as T
+from monai.data import ImageReader
+keys = ["image", "label"]
+load = T.LoadImaged(keys, ensure_channel_first=True)
+patches = T.RandCropByPosNegLabeld(keys, "label", (8, 8, 8))
+class Stacks(ImageReader):
+    def verify_suffix(self, name): return True
+    def read(self, data): return np.load(data[0])
+    def get_data(self, voxels): return voxels, {"original_channel_dim": "no_channel"}
+class Regions(T.MapTransform):
+    def __call__(self, data):
+        return {**data, "label": torch.stack([data["label"] > 0, data["label"] == 2]).float()}
+"""
+ORIENTED = """load = T.LoadImaged(keys, {}, ensure_channel_first=True)
+train, val = T.Compose([load, T.Orientationd(keys, 'RAS')]), T.Compose([load])"""
+STACKED = """steps = T.Compose([T.LoadImaged(keys), T.EnsureChannelFirstd('image'), Regions('label'),
+T.RandSpatialCropd({}, (8, 8, 8)), T.Flipd(keys, {})])"""
+PAIR = "train = T.Compose([load, patches, T.RandFlipd(keys)])\nval = T.Compose([load, patches, {}])"
+SOURCES = {
+    ORIENTED.format("reader=Stacks()"): [],
+    ORIENTED.format("reader='NumpyReader'"): [],
+    ORIENTED.format("reader='NibabelReader'"): ["preprocessing-mismatch"],
+    STACKED.format("keys", 2): [],
+    STACKED.format("'image'", 2): ["misaligned"],
+    STACKED.format("keys", 3): ["wrong-rank"],
+    "steps = T.Compose([load, T.Flipd(keys, 3)])": [],
+    "steps = T.Compose([load, T.Resized(keys, settings.size)])": ["interpolated-label"],
+    PAIR.format(""): [],
+    PAIR.format("T.RandFlipd(keys)"): ["label-leak", "random-evaluation"],
+    "steps = T.Compose([load, T.Spacingd(keys, (1, 1, 1), mode=(2, 1))])": [],
+    "steps = T.Compose([load, T.Spacingd(keys, (1, 1, 1), mode=(1, 1))])": ["interpolated-label"],
+    "steps = T.Compose([load, T.AsDiscreted('label', to_onehot=True)])": ["removed-transform"],
+}
+
+
+def findings_of(project, source):
+    project("train.py", HEAD + source)
+    return [each for report in check_sources([Path()], CheckOptions()).reports for each in report.findings]
+
+
+@pytest.mark.parametrize(("source", "codes"), SOURCES.items(), ids=range(len(SOURCES)))
+def test_errors_and_warnings(project, source, codes):
+    assert sorted(each.code for each in findings_of(project, source) if each.severity != "note") == codes
+
+
+def test_a_made_up_value_is_never_quoted(project):
+    assert not findings_of(project, "steps = T.Compose([load, T.RandAdjustContrastd('image', gamma=settings.gamma)])")
+    (note,) = findings_of(project, "steps = T.Compose([load, T.RandZoomd(keys, mode=[a.b] * 3)])")
+    assert note.message.endswith("it needs arguments that only a run would give")
+
+
+def test_a_place_in_a_template_is_no_step():
+    steps = [{"_target_": "LoadImaged", "keys": "image"}, "PLACEHOLDER_INTENSITY_NORMALIZATION"]
+    (report,) = check_bundle({"preprocessing": {"_target_": "Compose", "transforms": steps}})
+    assert report.ok and not report.complete
