@@ -1,18 +1,17 @@
-"""Finds a bundle's config files, and the file that each overlay such as evaluate.json goes on top of."""
+"""Finds and reads the config files of a bundle."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import permutations
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from voxlint.data.bundle.config import SEPARATOR, Config, Layer, class_name, normal, read_layer, references, walk
+from voxlint.data.bundle.config import SEPARATOR, Config, Layer, normal, read_layer
+from voxlint.data.bundle.overlays import STANDALONE, completed, is_overlay
 
 SUFFIXES = (".json", ".yaml", ".yml")
-_BASES = ("train", "inference")  # the files that the bundle specification says stand alone
 
 
 class Bundle(NamedTuple):
@@ -22,18 +21,15 @@ class Bundle(NamedTuple):
     chosen: Sequence[Sequence[Layer]]  # the files to check: one each, or a stack that the user gave
     siblings: Sequence[Layer]  # what an overlay may go on top of
     overrides: Mapping[str, Any]
-    unreadable: Sequence[str] = ()
-
-
-def is_bundle(target: str) -> bool:
-    name = split_target(target)[0]
-    return name.lower().endswith(SUFFIXES) or (":" not in Path(name).name and Path(name).is_dir())
+    unreadable: Sequence[str] = ()  # the errors on the files that were left out
 
 
 def split_target(target: str) -> tuple[str, str]:
     """The path and the section of ``train.json::validate`` or ``train.json#validate``."""
-    match = re.fullmatch(r"(.*?\.(?:json|ya?ml))#(.*)", target, re.IGNORECASE)
-    name, section = match.groups() if match and not Path(target).exists() else target.partition(SEPARATOR)[::2]
+    with_hash = re.fullmatch(r"(.*?\.(?:json|ya?ml))#(.*)", target, re.IGNORECASE)
+    if with_hash and not Path(target).exists():
+        return with_hash[1], normal(with_hash[2])
+    name, _, section = target.partition(SEPARATOR)
     return name, normal(section)
 
 
@@ -44,68 +40,63 @@ def open_bundle(name: str) -> Bundle:
     for path in paths:
         if not path.exists():
             raise ValueError(f"{path} does not exist")
-    whole = paths[0].is_dir()
-    folder = paths[0] if whole else paths[0].parent
-    if whole and (folder / "configs").is_dir():
-        folder = folder / "configs"
-    root = folder.resolve().parent if folder.resolve().name == "configs" else folder.resolve()
-    chosen = [] if whole else [[read_layer(path) for path in paths]]
-    layers, unreadable = {}, []
-    if whole or (len(paths) == 1 and _is_overlay(chosen[0][0])):
-        for path in sorted(folder.iterdir(), key=lambda path: (path.stem != "train", path.stem not in _BASES, path)):
-            if path.suffix.lower() in SUFFIXES and path.stem != "metadata" and not path.name.startswith("."):
-                try:
-                    layers[path] = read_layer(path)
-                except ValueError as error:
-                    if whole and path.stem in _BASES:
-                        raise
-                    if path.is_file() and b"_target_" in path.read_bytes():
-                        unreadable.append(str(error))
-    if whole:
-        chosen = [[layer] for layer in sorted(layers.values(), key=_is_overlay)]
-        if not chosen:
-            raise ValueError(unreadable[0] if unreadable else f"{name} holds no bundle config (.json or .yaml)")
-    overrides: dict[str, Any] = {"bundle_root": str(root)}
-    with suppress(ValueError):
-        overrides["_meta_"] = read_layer(folder / "metadata.json").content
-    return Bundle(root, chosen, list(layers.values()), overrides, unreadable if whole else ())
+    return _open_folder(name, paths[0]) if paths[0].is_dir() else _open_stack(paths)
 
 
 def merged(bundle: Bundle, stack: Sequence[Layer]) -> Config:
-    """The config that ``stack`` gives, on top of the one or two files that complete it best."""
-    top = stack[-1]
-    if len(stack) > 1 or not _is_overlay(top):
-        return Config(stack, bundle.overrides)
-    wanted = _undefined(top)
-    others = [layer for layer in bundle.siblings if layer.name != top.name]
-    bases = [layer for layer in others if not _is_overlay(layer)]
-
-    def fit(base: Layer) -> tuple[int, bool, int]:
-        stem = Path(base.name).stem
-        return len(wanted & set(base.content)), stem in Path(top.name).stem, len(set(top.content) & set(base.content))
-
-    bases = sorted((base for base in bases if any(fit(base)[::2])), key=fit, reverse=True)
-    if wanted and not any(fit(base)[0] for base in bases):
-        bases = []
-    stacks = [[base] for base in bases] + [list(pair) for pair in permutations([*bases[:1], *others], 2)]
-    for below in stacks:
-        if below[0] in bases:
-            with suppress(ValueError):
-                return Config([*below, top], bundle.overrides)
+    """The config that one of the bundle's chosen stacks gives."""
+    if _needs_base(stack):
+        return completed(stack[0], bundle.siblings, bundle.overrides)
     return Config(stack, bundle.overrides)
 
 
-def _undefined(layer: Layer) -> set[str]:
-    """The top-level ids that a file overrides in part, or refers to, and does not define."""
-    used = {normal(entry.lstrip("+")) for entry in layer.content}
-    for _, node in walk(dict(layer.content)):
-        used.update(references(node))
-        if isinstance(node, str) and re.fullmatch(r"%[\w#:]+", node):
-            used.add(normal(node[1:]))
-    return {name.partition(SEPARATOR)[0] for name in used} - {*layer.content, "", "_meta_", "bundle_root"}
+def _open_folder(name: str, path: Path) -> Bundle:
+    folder = path / "configs" if (path / "configs").is_dir() else path
+    layers, unreadable = _read_all(folder, required=STANDALONE)
+    if not layers:
+        raise ValueError(unreadable[0] if unreadable else f"{name} holds no bundle config (.json or .yaml)")
+    chosen = [[layer] for layer in sorted(layers, key=is_overlay)]
+    return Bundle(_root(folder), chosen, layers, _overrides(folder), unreadable)
 
 
-def _is_overlay(layer: Layer) -> bool:
-    if Path(layer.name).stem in _BASES and not any("#" in entry or SEPARATOR in entry for entry in layer.content):
-        return False
-    return bool(_undefined(layer)) or not any(class_name(node) for _, node in walk(dict(layer.content)))
+def _open_stack(paths: Sequence[Path]) -> Bundle:
+    folder, stack = paths[0].parent, [read_layer(path) for path in paths]
+    siblings, _ = _read_all(folder) if _needs_base(stack) else ([], [])
+    return Bundle(_root(folder), [stack], siblings, _overrides(folder))
+
+
+def _needs_base(stack: Sequence[Layer]) -> bool:
+    return len(stack) == 1 and is_overlay(stack[0])
+
+
+def _read_all(folder: Path, required: Sequence[str] = ()) -> tuple[list[Layer], list[str]]:
+    """A folder's configs, and the errors on those that cannot be read. One with a ``required`` stem raises its own."""
+
+    def training_first(path: Path) -> tuple[bool, bool, Path]:
+        return path.stem != "train", path.stem not in STANDALONE, path
+
+    layers, errors = [], []
+    for path in sorted(folder.iterdir(), key=training_first):
+        if path.suffix.lower() not in SUFFIXES or path.stem == "metadata" or path.name.startswith("."):
+            continue
+        try:
+            layers.append(read_layer(path))
+        except ValueError as error:
+            if path.stem in required:
+                raise
+            if path.is_file() and b"_target_" in path.read_bytes():  # else it is no config, but perhaps a data list
+                errors.append(str(error))
+    return layers, errors
+
+
+def _root(folder: Path) -> Path:
+    folder = folder.resolve()
+    return folder.parent if folder.name == "configs" else folder
+
+
+def _overrides(folder: Path) -> dict[str, Any]:
+    """The entries that ``monai.bundle run`` is given beside the configs."""
+    overrides: dict[str, Any] = {"bundle_root": str(_root(folder))}
+    with suppress(ValueError):
+        overrides["_meta_"] = read_layer(folder / "metadata.json").content
+    return overrides
