@@ -9,7 +9,7 @@ from functools import partial
 from itertools import islice
 
 from voxlint.analysis.batches import dtypes, padding, sizes, structure
-from voxlint.analysis.batches.custom import RealItem, tried
+from voxlint.analysis.batches.custom import CustomCollate, RealItem
 from voxlint.analysis.batches.fault import Batches, Fault, place_name
 from voxlint.analysis.batches.meetings import comes_about, left_over
 from voxlint.engine.plan import PlanStep
@@ -56,7 +56,7 @@ def judge_batches(
     if batching.batch_size == 1 and style in ("monai", "pad"):
         faults += _among_patches(batches, certain=real_item is not None)
     if style == "custom":
-        faults = tried(batches, faults, real_item, one_real_item)
+        faults = CustomCollate(batches, real_item, one_real_item).faults(faults)
     findings = [_with_alternative(traced_back(_finding(batches, group)), group[0]) for group in _grouped(faults)]
     return gravest_first(findings)
 
