@@ -51,3 +51,7 @@ class Feed:
     @property
     def cases(self) -> tuple[int, ...]:
         return tuple(sorted({case for cases in self.forms.values() for case in cases}))
+
+    def holding(self, classes: Sequence[float]) -> tuple[int, ...]:
+        """The cases that were seen to hold any of these classes."""
+        return tuple(sorted({case for value in classes for case in self.labels.rows.get((value,), ())}))

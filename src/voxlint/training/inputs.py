@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from voxlint.model.finding import SEVERITIES, Severity
 from voxlint.model.size import FILE, Shape, Size, Span, typical
+from voxlint.training.answers import BatchSignature
 from voxlint.training.faults import NetworkRaises, Remedy, Split
 from voxlint.training.feed import BatchForm, Feed, Sizes
 from voxlint.training.network import Network
@@ -25,6 +26,11 @@ class Batch(NamedTuple):
     label: Sizes | None
     label_dtype: str
     severity: Severity  # of a failure on it
+
+    def signature(self, returned: object) -> BatchSignature:
+        """The signature of this batch, given what the network returns for it."""
+        label = self.label or (self.image[0], 1, *self.image[2:])
+        return BatchSignature(returned, label, self.label_dtype, max(len(self.image) - 2, 0))
 
     def size_remedy(self, output: Sizes) -> Remedy:
         """The remedy for a label that lacks the output's size: the pipeline's fault, if the output has the image's."""

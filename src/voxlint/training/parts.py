@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -12,7 +12,7 @@ from torch import nn
 from voxlint.model.case import Case
 from voxlint.model.spelling import KEYED, Spelling
 from voxlint.training.answers import Goal
-from voxlint.training.faults import BeyondMemory, Part, Split, TrainingFault
+from voxlint.training.faults import BeyondMemory, NetworkRaises, Part, ResizedOutput, Split, TrainingFault
 from voxlint.training.feed import Feed, Sizes
 from voxlint.training.inferer import Inferer
 from voxlint.training.inputs import InputCheck
@@ -80,6 +80,27 @@ class Followed:
 
     def add(self, *faults: TrainingFault) -> None:
         self.faults += faults
+
+    def add_resized(self, input_check: InputCheck, output: Sizes, works: Sizes | None, error: str) -> None:
+        """Add the sizes that the network rounds. They have one cause with those that it cannot take."""
+        batch = next(iter(input_check.resized))
+        cases = tuple(sorted({case for failed in input_check.resized for case in input_check.batches[failed]}))
+        for position, fault in enumerate(self.faults):
+            if isinstance(fault, NetworkRaises) and fault.remedy == "size":
+                self.faults[position] = replace(fault, cases=tuple(sorted({*fault.cases, *cases})))
+                return
+        given, _ = input_check.shown[batch]
+        self.add(
+            ResizedOutput(
+                part="network",
+                severity=batch.severity,
+                cases=cases,
+                given=given,
+                output=output,
+                works=works,
+                error=error,
+            )
+        )
 
     def drop_repeats(self, training: Followed) -> None:
         """Forget the faults that training has met already, where one change mends both splits."""

@@ -8,7 +8,6 @@ from contextlib import suppress
 from voxlint.training.answers import BatchSignature
 from voxlint.training.devices import CannotRun
 from voxlint.training.feed import Sizes
-from voxlint.training.follow import signature_of
 from voxlint.training.inputs import Batch, InputCheck
 from voxlint.training.parts import Followed, Place
 
@@ -51,6 +50,6 @@ def _through_network(input_check: InputCheck, batch: Batch) -> tuple[Sizes | Non
         with suppress(CannotRun):
             if (done := input_check.network.run(shape, dtype, input_check.split == "training")).outputs:
                 window = BatchSignature(done.returned, shape, dtype, len(shape) - 2)
-                whole = signature_of(batch, done.returned) if shape == batch.image else window.over(batch.image)
+                whole = batch.signature(done.returned) if shape == batch.image else window.over(batch.image)
                 return shape, window.main.shape, whole.main.shape
     return shape, None, None

@@ -15,6 +15,7 @@ from numpy import isnan
 from voxlint.training.activation import FREE, UNKNOWN
 from voxlint.training.answers import BatchSignature, SyntheticBatch, are_classes, strays
 from voxlint.training.calls import Thrown
+from voxlint.training.classes import rows_for, unmatched_classes
 from voxlint.training.devices import CannotRun, tensors_in
 from voxlint.training.faults import (
     ClassWithoutOutput,
@@ -27,14 +28,6 @@ from voxlint.training.faults import (
     WrongScore,
 )
 from voxlint.training.feed import Row, Sizes
-from voxlint.training.follow import (
-    add_resized,
-    bytes_of,
-    holding,
-    rows_for,
-    signature_of,
-    unmatched_classes,
-)
 from voxlint.training.inferer import Inferer, assemble, sliced_axis, windows
 from voxlint.training.inputs import Batch, InputCheck, batches_of
 from voxlint.training.inversion import Inversion
@@ -85,9 +78,7 @@ class Validation:
                 self.followed.add(NotFollowed(part="post_pred", why="input" if done.error else "output"))
                 return
             window = BatchSignature(done.returned, shape, dtype, len(shape) - 2)
-            signature = signature_of(
-                batch, done.returned if shape == batch.image else window.over(batch.image).returned
-            )
+            signature = batch.signature(done.returned if shape == batch.image else window.over(batch.image).returned)
             if not position:
                 self._measure(batch, done, window, signature)
                 self._part = "inferer"
@@ -105,9 +96,9 @@ class Validation:
             window = BatchSignature(
                 self._network.run(shape, dtype, training=False).returned, shape, dtype, len(shape) - 2
             )
-            signature = signature_of(batch, window.over(batch.image).returned)
+            signature = batch.signature(window.over(batch.image).returned)
             if stop := self._stop(signature, signature.likely_rows()):
-                add_resized(self.followed, input_check, window, works, stop.error)
+                self.followed.add_resized(input_check, window.main.shape, works, stop.error)
 
     def _trained_patch(self, batches: dict[Batch, list[int]]) -> Sizes:
         input_check, shapes = self._trained.input_check, self._trained.shapes.get(("network", 0))
@@ -147,7 +138,7 @@ class Validation:
             inferer = self._parts.inferer
             is_plain = type(inferer) in (SlidingWindowInferer, SliceInferer)
             is_kept = is_plain and all(getattr(inferer, name) is None for name in ("device", "sw_device"))
-            whole = bytes_of(signature.main.shape, "float32") if is_kept else 0
+            whole = prod(signature.main.shape) * torch.float32.itemsize if is_kept else 0
             self.followed.needs(self._network.weight_bytes + max(done.held, whole), batch.image)
 
     def _assembles(self, inferer: Inferer, batch: Batch, window: BatchSignature, channels: int) -> bool:
@@ -279,10 +270,10 @@ class Validation:
                 classes=classes,
                 channels=signature.channels,
                 error=stop.error,
-                cases=holding(feed, classes),
+                cases=feed.holding(classes),
             )
         elif lost and not self._post.steps["post_label"] and not set(lost) <= set(self._trained.feed.labels.rows):
-            yield from unmatched_classes(feed, signature, "network")
+            yield from unmatched_classes(feed, signature)
         elif (
             self._metric is not None
             and feed.labels.complete
