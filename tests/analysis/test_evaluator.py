@@ -6,6 +6,7 @@ import pytest
 import torch
 from analysis.run_maker import run_of
 
+from voxlint import register_rule
 from voxlint.analysis.values.evaluator import Evaluator
 from voxlint.model.history import VOXELS
 from voxlint.training.labels import traced_rows
@@ -48,3 +49,13 @@ def test_a_table_ends_as_the_real_label_does(scans, shape, steps):
 def test_the_loss_is_given_the_classes_of_every_branch_without_augmentation(scans, step, classes):
     run = run_of(T.Compose([LOAD, step]), KEYS, [scans.pair(classes=CLASSES[1:])])
     assert list(traced_rows(run, "label").rows) == [(value,) for value in classes]
+
+
+def test_a_step_with_a_registered_rule_leaves_the_classes_unknown(scans):
+    class Merge(T.MapTransform):
+        def __call__(self, data):
+            return {**data, "label": data["label"] > 0}
+
+    register_rule(Merge, keeps_values=False)(lambda _, shape: shape)
+    run = run_of(T.Compose([LOAD, Merge("label")]), KEYS, [scans.pair(classes=CLASSES[1:])])
+    assert traced_rows(run, "label").rows == {}

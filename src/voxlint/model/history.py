@@ -85,7 +85,6 @@ class ValueMap(Protocol):
 class Computed(Operation):
     """A real transform, which can be run on chosen values."""
 
-    dtype_before: str
     dtype_after: str
     channels_before: int
     run: ValueMap | None = None

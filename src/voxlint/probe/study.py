@@ -136,9 +136,7 @@ class Study:
         resized = prod(before.shape) * counts[1] != prod(held.shape) * counts[0]
         moved = resized or move.warp is not None or bool(move.shift)
         run = StagedMap(self.seen.stage, parent, key, move.channel)
-        op = UserCode(
-            self.step.index, key, value.dtype, dtype, counts[0], run, moved, counts[1], random=self.seen.random
-        )
+        op = UserCode(self.step.index, key, dtype, counts[0], run, moved, counts[1], random=self.seen.random)
         keeps_meta = MARK in getattr(held, "meta", ())
         outputs = [trial.item.get(key) for trial in self.seen.trials]
         sets_affine = any(affine_of(out) != affine_of(before) for out in outputs if array_kind(out) == "meta")

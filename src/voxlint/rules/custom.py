@@ -55,7 +55,7 @@ def register_rule(cls: type, *, moves: bool = False, keeps_values: bool = True) 
                     context.give_up(f"its registered rule raised {error_text(error)}", key)
                     continue
                 changed = _reshaped(context, value, shape, moves)
-                unknown = UserCode(context.index, key, value.dtype, value.dtype, channels_before=1)
+                unknown = UserCode(context.index, key, value.dtype, channels_before=1)
                 context.write(key, changed if keeps_values else changed.after(unknown))
 
         RULES[cls] = Rule(apply, resizes=lambda _: True)

@@ -177,7 +177,6 @@ def _prepare(
             ops[output.key] = made(
                 context.index,
                 output.key,
-                parent.dtype,
                 output.dtype,
                 typical(parent.lead or 1),
                 run,

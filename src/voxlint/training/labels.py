@@ -73,6 +73,8 @@ def traced_rows(run: Run, key: Hashable) -> LabelRows | None:
     value = run.first.ends[0].values[key]
     if run.scope.no_sample or any(isinstance(op, Mix) for op in value.history.ops()):
         return None
+    if any(isinstance(op, Computed) and op.run is None for op in value.history.ops()):
+        return LabelRows()  # a step with a registered rule changes them, and is not to be run
     held, complete = _of_masks(run, value) if value.is_image else _of_numbers(run, key, value)
     return gathered(held, complete and not run.scope.example) if held else None
 

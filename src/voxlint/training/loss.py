@@ -266,11 +266,15 @@ class LossJudge:
         return None
 
     def _finite(self) -> TrainingFault | None:
-        has_background = self._may_be_empty and self._signature.space(self._signature.label)
-        for rows in (self._rows, [min(self._rows, key=_foreground)])[: 2 if has_background else 1]:
+        def is_not_finite(rows: Sequence[Row]) -> bool:
             trial = self._trial(rows)
-            if not isfinite(trial.value(self._activation(trial.synthetic.noise()))) and not trial.error():
-                return MisleadingLoss(part="loss", why="not finite" if rows is self._rows else "empty")
+            return not isfinite(trial.value(self._activation(trial.synthetic.noise()))) and not trial.error()
+
+        if is_not_finite(self._rows):
+            return MisleadingLoss(part="loss", why="not finite")
+        may_be_empty = self._may_be_empty and self._signature.space(self._signature.label)
+        if may_be_empty and is_not_finite([min(self._rows, key=_foreground)]):
+            return MisleadingLoss(part="loss", why="empty")
         return None
 
     def _idle_cases(self) -> TrainingFault | None:
