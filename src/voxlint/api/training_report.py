@@ -92,9 +92,9 @@ class TrainingReport(Report):
 class Follower:
     """Adds the rows and findings of the parts after a loader to its report. Training, if any, comes first."""
 
-    def __init__(self, entries: Entries) -> None:
-        self._entries = entries
-        self._network: Network | None = None
+    def __init__(self, entries: Entries, network: Network | None = None) -> None:
+        """``network`` is an equal of the one that will be followed, whose passes are known."""
+        self._entries, self._network = entries, network
         self._trained: Followed | None = None
 
     def follow(self, checked: CheckedLoader, split: Split, parts: Parts) -> Report:

@@ -71,6 +71,15 @@ def run_program(*lines):
     return check_program("train.py")
 
 
+def check_source(*lines):
+    from pathlib import Path
+
+    from voxlint.source.check import CheckOptions, check_sources
+
+    Path("train.py").write_text("\\n".join([*lines, "steps = Compose([])"]))
+    return check_sources([Path("train.py")], CheckOptions()).reports[0]  # the first that `voxlint check` gives
+
+
 def small_loader():
     cases = [{"image": scan(f"ct_{n}"), "label": mask(f"seg_{n}")} for n in range(2)]
     return monai.data.DataLoader(monai.data.Dataset(cases, load))

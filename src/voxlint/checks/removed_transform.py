@@ -19,7 +19,7 @@ Good:
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -61,6 +61,7 @@ _ARGUMENTS = {
     "as_tensor_output": "the output is always a tensor",
     "img_size": "the network takes any size that its strides divide",
 }
+_RENAMED = {"dimensions": "spatial_dims", "pos_embed": "proj_type", "ce_weight": "weight", "focal_weight": "weight"}
 # These still reach the constructor, through **kwargs, and do nothing there.
 _SWALLOWED = {
     "AsDiscrete": {
@@ -145,6 +146,16 @@ def removed_class(name: str, replacement: Replacement, given: Mapping[str, objec
         return finding
     defaults, renamed = tuple(replacement.defaults.items()), tuple(replacement.renamed.items())
     return replace(finding, rewrite=Rewrite(name, replacement.name, defaults=defaults, renamed=renamed))
+
+
+def renamed_argument(name: str, argument: str, parameters: Collection[str]) -> tuple[str, Finding] | None:
+    """Today's name of an argument, if it is among the ``parameters`` of the class, and the finding."""
+    if (new := _RENAMED.get(argument, "")) not in parameters:
+        return None
+    raises = f"{name}.__init__() got an unexpected keyword argument '{argument}'"
+    message, rewrite = f"{name} no longer takes '{argument}'", Rewrite(name, renamed=((argument, new),))
+    fix = f"call it '{new}'"
+    return new, Finding("removed-transform", "error", (), None, (), message, fix, raises=raises, rewrite=rewrite)
 
 
 def onehot_switch(name: str, given: object) -> Finding:

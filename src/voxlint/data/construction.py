@@ -20,6 +20,7 @@ from voxlint.checks.removed_transform import (
     removed_argument,
     removed_class,
     removed_in,
+    renamed_argument,
     replacement_for,
 )
 from voxlint.data.pins import Pin
@@ -114,6 +115,11 @@ class Construction:
         rejected = not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
         for argument in arguments:
             if argument in parameters:
+                continue
+            if from_monai and (renamed := renamed_argument(self.name, argument, parameters.keys() - kept.keys())):
+                kept[renamed[0]] = kept.pop(argument)
+                if not self._noted(argument, renamed[1]):
+                    self.faults.append(renamed[1])
                 continue
             finding = removed_argument(self.name, argument, rejected, arguments) if from_monai else None
             if from_monai and self._noted(argument, finding):

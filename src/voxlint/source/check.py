@@ -53,7 +53,7 @@ def check_sources(targets: Sequence[Path], options: CheckOptions, cache: Verdict
         gc.enable()
     result = SourceCheck(reading.files, reading.faults, verdicts=_verdicts(reading.pipelines, known, options, cache))
     ignored = Ignored(options.ignore)
-    for finding in (finding for finding in reading.unparsed if not ignored.covers(finding)):
+    for finding in (finding for finding in (*reading.unparsed, *reading.missing) if not ignored.covers(finding)):
         result.reports.append(Report.of([finding], finding.location, finding.location))
     checked, in_part, reasons, said = set[str](), set[str](), dict[str, str](), set[Hashable]()
     if reading.pipelines:
@@ -117,7 +117,11 @@ def _is_large(targets: Sequence[Path]) -> bool:
 def _new(report: Report, location: str, said: set[Hashable]) -> Report:
     """The report without what has been said of the same lines, which several pipelines may share."""
     marks = [
-        (finding.code, finding.severity, location if finding.step is None else report.steps[finding.step].location)
+        (
+            finding.code,
+            finding.severity,
+            finding.location or (location if finding.step is None else report.steps[finding.step].location),
+        )
         for finding in report.findings
     ]
     findings = [finding for finding, mark in zip(report.findings, marks) if mark not in said]

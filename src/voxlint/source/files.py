@@ -28,7 +28,7 @@ _NOT_SOURCE = ("__pycache__", "node_modules", "site-packages")
 _FALLBACK = re.compile(r"(?i)(Import|Attribute)Error|hasattr\((monai|m?t\b|\w*transforms)|monai[._]+version")
 _IGNORE = re.compile(r"#\s*voxlint:\s*ignore\b(?:\[([^\]]*)\])?")
 
-Written = ast.Call | ast.List | ast.Tuple | ast.BinOp  # a step, or a list of them
+Written = ast.expr | ast.alias  # what a place is asked for
 
 
 class Place(NamedTuple):
@@ -95,8 +95,8 @@ class SourceFile:
         """Where a call stands, with what its comments ignore. One inside a container belongs to that line's step."""
         lines = self._lines[call.lineno - 1 : call.end_lineno]
         given = (*call.args, *(each.value for each in call.keywords)) if isinstance(call, ast.Call) else (call,)
-        given = tuple(each.value if isinstance(each, ast.NamedExpr) else each for each in given)
-        if any(isinstance(item, ast.Call) for each in given if isinstance(each, ast.List) for item in each.elts):
+        values = (each.value if isinstance(each, ast.NamedExpr) else each for each in given)
+        if any(isinstance(item, ast.Call) for each in values if isinstance(each, ast.List) for item in each.elts):
             lines = lines[:1] + [line for line in lines[-1:] if line.lstrip().startswith((")", "]"))]
         found = (match for line in lines for match in _IGNORE.finditer(line))
         entries = (entry.strip() for match in found for entry in (match[1] or "*").split(","))
@@ -108,11 +108,11 @@ class SourceFile:
         return any(
             node.lineno <= call.lineno <= (node.end_lineno or 0)
             or any(isinstance(each, ast.alias) and name == (each.asname or each.name) for each in ast.walk(node))
-            for node in self._fallbacks
+            for node in self.fallbacks
         )
 
     @cached_property
-    def _fallbacks(self) -> list[ast.Try | ast.If | ast.IfExp]:
+    def fallbacks(self) -> list[ast.Try | ast.If | ast.IfExp]:
         """The code that asks what the installed libraries have."""
 
         def asks(node: ast.AST | None) -> bool:

@@ -87,7 +87,7 @@ class SourceBuilder:
         self.faults: list[BuildFault] = []
         self.assumed: dict[int, list[str]] = {}  # the parameters that got made-up values, by the id of the step
         self.unchecked: list[str] = []
-        self._assumptions, self._pin = assumptions, pin
+        self._assumptions, self.pin = assumptions, pin
         self._places: dict[int, tuple[object, Place]] = {}
         self._built: dict[Term, object] = {}
         self._namespaces: list[dict[str, object]] = []
@@ -107,6 +107,16 @@ class SourceBuilder:
                 unbuilt.keys = self._keys(recipe)
                 self._places[id(unbuilt)] = unbuilt, recipe.place
             return unbuilt
+
+    def attempt(self, recipe: Call) -> object:
+        """As ``value``, but a failure is forgotten, so that it can be tried in another way."""
+        faults, built = len(self.faults), dict(self._built)
+        try:
+            return self.value(recipe)
+        except Unbuildable:
+            del self.faults[faults:]
+            self._built = built
+            raise
 
     def _keys(self, call: Call) -> tuple[Hashable, ...]:
         named = "keys" in call.kwargs or (call.args and re.search(r"(d|D|Dict)$", call.kind))
@@ -175,7 +185,7 @@ class SourceBuilder:
         return made
 
     def _call(self, call: Call) -> object:
-        construction = Construction(call.kind, crc32(str(call.place).encode()), patient=False, pin=self._pin)
+        construction = Construction(call.kind, crc32(str(call.place).encode()), patient=False, pin=self.pin)
         try:
             made = self._construct(call, construction)
         finally:

@@ -14,6 +14,7 @@ from voxlint.source.checking.verdict import verdict_on
 from voxlint.source.options import CheckOptions
 from voxlint.source.reading.pipelines import SourcePipeline
 from voxlint.source.verdicts import Verdict
+from voxlint.training.parts import Followed
 
 PIPELINES_A_CHUNK = 12
 
@@ -21,7 +22,7 @@ _Job = tuple[Sequence[SourcePipeline], CheckOptions]
 
 
 def verdicts_on(pipelines: Sequence[SourcePipeline], options: CheckOptions) -> Iterator[Verdict]:
-    load_checks(Run, Comparison)
+    load_checks(Run, Comparison, *([Followed] if any(each.flow for each in pipelines) else []))
     numbers = range(len(pipelines))
     chunks = [numbers[start : start + PIPELINES_A_CHUNK] for start in numbers[::PIPELINES_A_CHUNK]]
     with (

@@ -9,7 +9,9 @@ from monai.transforms import Compose, EnsureChannelFirstd, Identityd, LoadImaged
 from monai.utils import ensure_tuple
 
 from voxlint.api.comparison import differences
-from voxlint.api.pipeline import run_check
+from voxlint.api.pipeline import report_on, run_check
+from voxlint.api.pipeline_inspection import PipelineInspection
+from voxlint.api.training_report import CheckedLoader, Entries, Follower
 from voxlint.checks import internal_error
 from voxlint.checks.catalog import Ignored
 from voxlint.checks.wrong_rank import GUESSED
@@ -20,14 +22,19 @@ from voxlint.model.layout import Batching
 from voxlint.model.spec import Spec
 from voxlint.model.wording import listed
 from voxlint.report.report import Report, Subject
+from voxlint.source.checking.after_loader import as_guessed, missing_keys
 from voxlint.source.checking.assumptions import Assumptions
 from voxlint.source.checking.builder import SourceBuilder
 from voxlint.source.checking.doubts import as_meant, needs_geometry
+from voxlint.source.checking.parts import PartsBuilder
 from voxlint.source.files import Place
 from voxlint.source.options import CheckOptions
+from voxlint.source.reading.flows import Flow
 from voxlint.source.reading.pipelines import SourcePipeline
 from voxlint.source.verdicts import Verdict
 from voxlint.trace.placeholder import placeholder_sample
+from voxlint.training.faults import Split
+from voxlint.training.loading import Loading
 
 RANKS = (2, 3, 4)  # of the spatial axes that a file may have
 
@@ -66,20 +73,44 @@ class _Try:
         self._unchecked = list(self._builder.unchecked)
         faults = [self._at_step(*fault) for fault in self._builder.faults]
         self._is_batched = True
-        self._report = run_check(
-            self._transform,
-            self._among(options.keys) or None,
-            self._samples(self._transform, pipeline),
-            self._batching(),
-            labels=self._among(options.labels),
-            voxels=options.voxels and self._loads,
-            ignore=options.ignore,
-            timeout=options.timeout,
-        )
+        checked = self._checked(self._transform, pipeline, self._batching())
+        self._report = checked.report
         own = map(self._at_any_rank, filter(self._holds, self._report.findings))
         found = [*own, *self._past_gaps(), *self._compared()]
         self.findings = [*faults, *(as_meant(finding, self._steps) for finding in found)]
+        self.findings += missing_keys(pipeline.reads, self._report) if self._loads else ()
+        if pipeline.flow and self._is_batched:
+            self._follow(pipeline.flow, checked)
         self.is_assumed = bool(self._builder.assumed)
+
+    def _checked(self, transform: object, pipeline: SourcePipeline, batching: Batching) -> CheckedLoader:
+        options, voxels = self._options, self._options.voxels and self._loads
+        keys, labels = self._among(options.keys) or None, self._among(options.labels)
+        samples = self._samples(transform, pipeline)
+        inspection = PipelineInspection(transform, keys, samples, batching, labels=labels, voxels=voxels)
+        report = report_on(inspection, Ignored(options.ignore), options.timeout)
+        return CheckedLoader(report, Loading(report.cases, batching, getattr(inspection, "run", None), voxels=voxels))
+
+    def _follow(self, flow: Flow, checked: CheckedLoader) -> None:
+        """Add the rows and findings of the parts that the batches go through."""
+        is_training = flow.loss is not None and self._pipeline.purpose in ("training", None)
+        split: Split = "training" if is_training or self._pipeline.purpose == "training" else "validation"
+        builder, known = PartsBuilder(self._builder), len(self._builder.faults)
+        parts = builder.parts(flow, split)
+        self.findings += [self._at_step(*fault) for fault in self._builder.faults[known:]]
+        self._unchecked += builder.unchecked
+        if parts.network is None or not {flow.image, flow.label or flow.image} <= checked.loading.entries.keys():
+            return
+        follower = Follower(Entries(flow.image, flow.label), builder.runner(flow, parts.network))
+        training = self._pipeline.training
+        if split == "validation" and training and training.flow and training.flow.network is flow.network:
+            trained = self._checked(self._builder.step(training.recipe), training, Batching(2))  # what its loss teaches
+            follower.follow(trained, "training", PartsBuilder(self._builder).parts(training.flow, "training"))
+        self._report = follower.follow(checked._replace(report=replace(checked.report, findings=[])), split, parts)
+        self._places += [builder.place_of(part) or self._pipeline.place for part in parts.places(split).values()]
+        feed = checked.loading.feed(flow.image, flow.label)
+        found = (each for each in self._report.findings if not (flow.is_cast and each.variant == "dtype"))
+        self.findings += [as_guessed(finding, feed) for finding in found]
 
     def _among(self, keys: Sequence[Hashable] | None) -> list[Hashable] | None:
         return None if keys is None else [key for key in keys if key in named_keys(self._transform)]
@@ -109,8 +140,7 @@ class _Try:
         step = self._places.index(place) if place in self._places else None
         keys = self._steps[step].keys if step is not None else ()
         raises = None if "Cannot locate" in (finding.raises or "") else finding.raises  # that is a config's error
-        details = () if step is not None else (f"at {place.location}",)
-        return replace(finding, step=step, keys=keys, raises=raises, details=details)
+        return replace(finding, step=step, keys=keys, raises=raises, location=place.location if step is None else "")
 
     def _holds(self, finding: Finding) -> bool:
         """Whether a finding stands. If no file is loaded the input is a guess, which a key's first step may reject."""
@@ -200,6 +230,7 @@ class _Try:
 
     def _is_ignored(self, finding: Finding) -> bool:
         places = [self._pipeline.place]
+        places += [place for _, place in self._builder.faults if place.location == finding.location]
         if finding.step is not None:
             places.append(self._places[finding.step])
         return Ignored(self._options.ignore).covers(finding) or any(place.hides(finding) for place in places)

@@ -8,6 +8,7 @@ import os
 from contextlib import suppress
 
 from voxlint.source.files import SourceFile, Written
+from voxlint.source.reading.batches import is_batch, is_loader, one_of, only_moves, root_of
 from voxlint.source.reading.code_path import CodePath
 from voxlint.source.reading.expressions import OutOfSteps
 from voxlint.source.reading.libraries import Parser, library_result, parser_result
@@ -33,6 +34,8 @@ from voxlint.source.reading.terms import (
     last_name,
     snapshot,
 )
+from voxlint.source.reading.traffic import inference, is_lightning, run_engine
+from voxlint.source.reading.traffic import is_module as is_torch_module
 
 MOST_STEPS = 200_000  # of one path
 STEPS_OF_A_HELPER = 3000  # of a call into a file that has nothing to do with pipelines
@@ -44,10 +47,11 @@ class Evaluator(Statements):
 
     def __init__(self, project: Project, path: CodePath) -> None:
         self.project, self.path, self.steps_left = project, path, MOST_STEPS
-        self.defined, self.lists = {}, []
+        self.defined, self.lists, self.reads, self.doubts, self.guards = {}, [], [], 0, 0
         self.reached: set[ast.AST] = set()  # the calls that were evaluated and the functions that were entered
         self.pipelines: list[tuple[Call, Written, Bindings]] = []
         self.loaders: list[Call] = []
+        self.on_batches: list[Call] = []  # the calls of objects, such as networks and losses, on a loader's batches
         self.returned: list[Term] = []  # what the project's functions gave
         self.instances: dict[Class, Instance] = {}  # the latest of each class
         self._modules: dict[SourceFile, Bindings] = {}
@@ -131,7 +135,9 @@ class Evaluator(Statements):
                 raise KeyError(name)
             found = kind.find(name, getattr(owner, "after", None))
         except KeyError:
-            is_hook = name in ("__init__", "save_hyperparameters")
+            is_hook = name in ("__init__", "save_hyperparameters") or (
+                is_torch_module(instance) and only_moves(name, [])
+            )
             return Member(instance, name) if is_hook else Unknown(f"{instance.name}.{name}")
         if not isinstance(found, Function) or found.is_decorated("staticmethod"):
             return self._resolved(found) if isinstance(found, Module) else found
@@ -144,8 +150,8 @@ class Evaluator(Statements):
     def call(self, callee: Term, args: list[Term], kwargs: dict[str, Term], node: ast.Call, scope: Bindings) -> Term:
         self.reached.add(node)
         if isinstance(callee, Instance):
-            method = self._member(callee, "__call__")
-            if isinstance(method, Bound) and method.function.scope.file in self.project.sites:
+            method = self._member(callee, "forward" if is_lightning(callee) else "__call__")
+            if isinstance(method, Bound) and (is_lightning(callee) or method.function.scope.file in self.project.sites):
                 callee = method
         if isinstance(callee, Bound):
             return self.enter(callee.function, [callee.receiver, *args], kwargs)
@@ -166,8 +172,17 @@ class Evaluator(Statements):
     def _record(self, callee: Term, args: list[Term], kwargs: dict[str, Term], node: ast.Call, scope: Bindings) -> Term:
         """Record a call of a class or of a library, and follow the few whose result bears on a pipeline."""
         call = Call(callee, snapshot(args), snapshot(kwargs))
-        if call.kind[:1].isupper() or isinstance(callee, Class):
+        if call.kind[:1].isupper() or isinstance(callee, Class) or call.flows:
             call.place = scope.file.place(node)
+
+        def apply(function: Term, arguments: list[Term]) -> Term:
+            return self.call(function, arguments, {}, node, scope)
+
+        if call.flows and call.place and not isinstance(callee, Class):
+            call = inference(call, call.place, apply) or call
+            if isinstance(call.callee, Call | Instance):
+                self.on_batches += [] if self.doubts else [call]
+                return call
         if isinstance(callee, Class):
             return self.instantiate(callee, call)
         if not isinstance(callee, Imported):
@@ -176,6 +191,8 @@ class Evaluator(Statements):
             self.pipelines.append((call, node, scope))
         elif callee.last.endswith("DataLoader"):
             self.loaders.append(call)
+        elif callee.name.startswith("monai.engines."):
+            run_engine(call, apply)
         elif callee.name in ("itertools.chain", "itertools.chain.from_iterable"):
             parts = args if callee.last == "chain" else self.items(call.argument(0, ""))
             return [item for part in parts for item in self.items(part)]
@@ -193,7 +210,14 @@ class Evaluator(Statements):
             return parser_result(owner, name, args, kwargs)
         if isinstance(owner, Instance) and name == "save_hyperparameters":
             owner.attributes["hparams"] = Instance("hparams", attributes=dict(scope.names))
-        elif isinstance(owner, Instance) and owner.call:  # the constructor of a library's class
+        elif isinstance(owner, Call | Instance) and only_moves(name, [*args, *kwargs.values()]):
+            return owner
+        elif isinstance(owner, Call) and owner.kind == "Accelerator" and name == "prepare" and args:
+            return tuple(args) if len(args) > 1 else args[0]
+        elif isinstance(root := root_of(owner), Call) and _changes_in_place(name):
+            root.edited = True
+            root.items[Unknown(name)] = None
+        elif isinstance(owner, Instance) and owner.call and name == "__init__":  # the constructor of a library's class
             bases = [base for base in owner.call.callee.lineage() if isinstance(base, Imported)]
             made = self.call(bases[0], args, kwargs, node, scope) if bases else None
             owner.base = made if isinstance(made, Call) else None
@@ -209,6 +233,10 @@ class Evaluator(Statements):
         first = args[0] if args else None
         if name == "super" and (found := _super_in(scope)):
             return found
+        if is_loader(first) and name in ("iter", "next", "enumerate"):
+            return {"iter": first, "next": one_of(first), "enumerate": [(Unknown("step"), one_of(first))]}[name]
+        if name == "isinstance" and is_batch(first) and len(args) == 2:
+            return call_builtin(name, [{}, args[1]], {})
         if name == "vars" and isinstance(first, Instance):
             return first.attributes
         if name == "sum" and len(args) == 2 and isinstance(args[1], list):
@@ -239,6 +267,7 @@ class Evaluator(Statements):
             instance.attributes.update(dict(zip(fields, call.args)), **call.kwargs)
         elif bases := [base for base in kind.lineage() if isinstance(base, Imported)]:
             instance.base = Call(bases[0], call.args, call.kwargs, call.place)
+        instance.is_made = True
         return instance
 
     def enter(self, function: Function, args: list[Term], kwargs: dict[str, Term], given: bool = True) -> Term:
@@ -301,6 +330,12 @@ def _super_in(scope: Bindings) -> Super | None:
     frame = next(each for each in scope.chain() if not each.parent or each.parent.function != scope.function)
     receiver = next(iter(frame.names.values()), None)
     return Super(receiver, scope.function.owner) if isinstance(receiver, Instance) else None
+
+
+def _changes_in_place(method: str) -> bool:
+    """Whether a method of a tensor, a dictionary or a network changes it."""
+    is_torch_style = method.endswith("_") and not method.endswith("__")
+    return is_torch_style or method in ("update", "setdefault", "add_module", "half", "register_forward_hook")
 
 
 def _fields(kind: Class) -> list[str]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import ast
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
-from voxlint.source.files import Written
+from voxlint.source.files import SourceFile, Written
+from voxlint.source.reading.batches import one_of, root_of
 from voxlint.source.reading.code_path import CodePath, is_open
 from voxlint.source.reading.operations import operate
 from voxlint.source.reading.terms import (
@@ -23,7 +24,9 @@ from voxlint.source.reading.terms import (
     Term,
     Unknown,
     describe,
+    flows,
     is_plain,
+    last_name,
 )
 
 MOST_ROUNDS = 200  # of one loop
@@ -41,6 +44,9 @@ class Expressions(ABC):
     steps_left: int
     defined: dict[ast.AST, Function | Class]
     lists: list[tuple[Sequence[Term], Written, Bindings]]  # those that may come to hold steps
+    reads: list[tuple[Call, str, ast.Subscript, SourceFile]]  # of a key, from what a library's call gave
+    doubts: int  # the branches around this point that a batch decides
+    guards: int  # the handlers around this point that would catch a KeyError
 
     @abstractmethod
     def lookup(self, name: str, scope: Bindings) -> Term: ...
@@ -116,6 +122,13 @@ class Expressions(ABC):
             index = self.path.values.setdefault(index.name, list(owner)[0 if self.path.lean else -1])
         if isinstance(owner, list | tuple) and isinstance(index, Unknown) and owner and is_plain(owner):
             return owner[0 if self.path.lean else -1]
+        if isinstance(owner, Call) and isinstance(index, str):
+            if index in owner.items:
+                return owner.items[index]
+            if not is_plain(list(owner.items)):  # any key may have been set
+                return Unknown(f"{describe(owner)}[{index}]")
+            if not (self.doubts or self.guards):
+                self.reads.append((owner, index, node, scope.file))
         if isinstance(owner, Unknown | Instance):
             is_name = isinstance(index, str)
             return self.attribute(owner, index) if is_name else Unknown(f"{describe(owner)}[{describe(index)}]")
@@ -140,8 +153,13 @@ class Expressions(ABC):
                 return value
         return self.evaluate(node.values[-1], scope)
 
-    def _compare(self, node: ast.Compare, scope: Bindings, wish: bool | None = None) -> Term:
+    def _compare(self, node: ast.Compare, scope: Bindings) -> Term:
         left = self.evaluate(node.left, scope)
+        if flows(left) and len(node.ops) == 1:  # such as a threshold on a tensor
+            return operate(type(node.ops[0]), left, self.evaluate(node.comparators[0], scope))
+        return self._holds(node, left, scope, None)
+
+    def _holds(self, node: ast.Compare, left: Term, scope: Bindings, wish: bool | None) -> bool:
         for operator, each in zip(node.ops, node.comparators):
             right, negated = self.evaluate(each, scope), isinstance(operator, _NEGATIONS)
             if self._relates(operator, left, right, None if wish is None else wish != negated) == negated:
@@ -175,7 +193,7 @@ class Expressions(ABC):
         if isinstance(node, ast.BoolOp):
             return (any if isinstance(node.op, ast.Or) else all)(self.test(each, scope, wish) for each in node.values)
         if isinstance(node, ast.Compare):
-            return bool(self._compare(node, scope, wish))
+            return self._holds(node, self.evaluate(node.left, scope), scope, wish)
         return self.path.truth(self.evaluate(node, scope), wish)
 
     def branch(self, node: ast.If | ast.IfExp, scope: Bindings, need: bool | None, wish: bool | None = None) -> bool:
@@ -212,7 +230,22 @@ class Expressions(ABC):
     def _ifexp(self, node: ast.IfExp, scope: Bindings) -> Term:
         holding = [self.path.holds_goal([side], scope.file) for side in (node.body, node.orelse)]
         taken = self.branch(node, scope, holding[0] if any(holding) else None)
-        return self.evaluate(node.body if taken else node.orelse, scope)
+        with self.doubting(node.test, scope) as is_doubted:
+            value = self.evaluate(node.body if taken else node.orelse, scope)
+        return Unknown(describe(value)) if is_doubted and flows(value) else value
+
+    @contextmanager
+    def doubting(self, condition: ast.expr, scope: Bindings) -> Iterator[bool]:
+        """Surround a branch. If a batch decides its condition, the way taken is a guess and nothing is recorded."""
+        names = [node.id for node in ast.walk(condition) if isinstance(node, ast.Name)]
+        is_doubted = any(flows(each.names.get(name)) for each in scope.chain() for name in names)
+        # Whether a batch is a list is no guess.
+        is_doubted &= not (last_name(condition) == "isinstance" and isinstance(self.evaluate(condition, scope), bool))
+        self.doubts += is_doubted
+        try:
+            yield is_doubted
+        finally:
+            self.doubts -= is_doubted
 
     def _joinedstr(self, node: ast.JoinedStr, scope: Bindings) -> Term:
         parts = [self.evaluate(each, scope) for each in node.values]
@@ -264,7 +297,7 @@ class Expressions(ABC):
         """What a loop goes through. One unknown item stands for any number of them."""
         if isinstance(term, list | tuple | dict | set | range | str) and len(term) <= MOST_ROUNDS:
             return sorted(term, key=repr) if isinstance(term, set) else list(term)
-        return [Unknown(f"*{describe(term)}")]
+        return [one_of(term) or Unknown(f"*{describe(term)}")]
 
     def assign(self, target: ast.AST, value: Term, scope: Bindings) -> None:
         if isinstance(target, ast.Name):
@@ -285,9 +318,13 @@ class Expressions(ABC):
             owner.kwargs.pop(key, None)
         elif isinstance(owner, Call) and key == "transform":
             owner.kwargs[key] = value
-        elif isinstance(owner, Call):
-            owner.edited = True
+        elif isinstance(root := root_of(owner), Call):
+            root.edited = True
+            if root is owner and not isinstance(key, list | tuple | dict | set | slice):
+                root.items[key] = value
         elif isinstance(owner, Instance) or not isinstance(owner, OPAQUE):
+            if isinstance(owner, Instance) and owner.call and owner.is_made:
+                owner.call.edited = True
             with suppress(TypeError, LookupError, ValueError):
                 (owner.attributes if isinstance(owner, Instance) else owner)[key] = value
 

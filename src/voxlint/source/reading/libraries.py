@@ -9,6 +9,7 @@ from pathlib import Path
 import yaml
 
 from voxlint.runtime.drafts import read_text
+from voxlint.source.reading.batches import one_of
 from voxlint.source.reading.operations import call_builtin
 from voxlint.source.reading.terms import Call, Imported, Instance, Member, Term, Unknown, snapshot
 
@@ -19,8 +20,9 @@ _NAMESPACES = ("Namespace", "SimpleNamespace")
 _WRAPPERS = (
     *("copy.copy", "copy.deepcopy", "collections.OrderedDict", "easydict.EasyDict", "addict.Dict", "box.Box"),
     *("munch.Munch", "munch.munchify", "munch.Munch.fromDict", "omegaconf.OmegaConf.create", "omegaconf.DictConfig"),
-    *("tqdm.tqdm", "tqdm.auto.tqdm"),
 )
+# These give back the very loader or network, as far as its batches and outputs go.
+_SAME_OBJECT = ("tqdm", "DataParallel", "DistributedDataParallel", "convert_sync_batchnorm")
 _SAME_FILE = ("open", "read", "read_text", "resolve", "absolute", "abspath", "realpath")
 _LOADERS = ("json.load", "json.loads", "yaml.load", "yaml.safe_load", "yaml.full_load", "omegaconf.OmegaConf.load")
 
@@ -38,6 +40,10 @@ def library_result(call: Call, folders: list[Path]) -> Term:
         return Parser("args", attributes={k: v for parent in inherited for k, v in parent.attributes.items()})
     if call.kind in _NAMESPACES:
         return Instance("args", attributes=dict(call.kwargs))
+    if (call.kind in _SAME_OBJECT or name == "torch.compile") and call.args:
+        return first
+    if name.startswith("monai.utils.") and call.kind == "first":
+        return one_of(first) or call
     if name in _WRAPPERS:
         if isinstance(first, Instance):
             return Instance(first.name, first.call, snapshot(first.attributes), first.base)

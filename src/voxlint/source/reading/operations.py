@@ -26,6 +26,8 @@ _OPERATORS: dict[type, str] = {
     ast.USub: "neg",
     ast.UAdd: "pos",
     ast.Invert: "invert",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
     ast.Lt: "lt",
     ast.LtE: "le",
     ast.Gt: "gt",

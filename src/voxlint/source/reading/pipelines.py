@@ -9,7 +9,9 @@ from typing import NamedTuple
 from voxlint.data.datalist import Purpose, purpose_of
 from voxlint.data.pins import Pin
 from voxlint.source.files import Place, SourceFile, Written
+from voxlint.source.reading.batches import drawn_from, is_decollated, is_loader
 from voxlint.source.reading.evaluator import Evaluator
+from voxlint.source.reading.flows import Flow, flow_of
 from voxlint.source.reading.recipes import Recipes, fingerprint
 from voxlint.source.reading.step_lists import loose_lists
 from voxlint.source.reading.terms import Bindings, Bound, Call, Imported, Instance, Term, Unknown
@@ -29,6 +31,13 @@ class LoaderRecipe(NamedTuple):
     workers: Term
 
 
+class KeyRead(NamedTuple):
+    """A key that the code reads from a pipeline's output."""
+
+    key: str
+    place: Place
+
+
 @dataclass(frozen=True, eq=False)
 class SourcePipeline:
     """A pipeline as it was read from source, with all that is needed to build and check it."""
@@ -42,6 +51,8 @@ class SourcePipeline:
     training: SourcePipeline | None = None  # what it is to be compared with
     pin: Pin | None = None  # the MONAI that its project asks for
     is_list: bool = False  # no Compose of the project's holds its steps
+    flow: Flow | None = None  # of its loader's batches
+    reads: tuple[KeyRead, ...] = ()
 
 
 def site_name(node: Written, file: SourceFile) -> str:
@@ -57,6 +68,7 @@ def pipelines_of(evaluator: Evaluator) -> list[SourcePipeline]:
     for loader in list(evaluator.loaders):
         for call, names in _fed(evaluator, loader.argument(0, "dataset"), loader.names, 0):
             loaders.setdefault(call, []).append((loader, names))
+    reads = _reads(evaluator)
     parts = {call: set(calls_in(call)) & made.keys() for call in made}
     nested = {part for call in made for part in parts[call] - {call}}
     for call, (_, scope) in made.items():
@@ -64,13 +76,15 @@ def pipelines_of(evaluator: Evaluator) -> list[SourcePipeline]:
             continue
         sites = frozenset(site_name(made[part][0], made[part][1].file) for part in parts[call])
         name = next(iter(call.names), scope.function.name if scope.function else "")
-        uses: list[tuple[LoaderRecipe | None, list[str]]]
-        uses = [(LoaderRecipe(*recipes.of(_batching(loader))), names) for loader, names in loaders.get(call, ())]
         bare = SourcePipeline(recipes.of(call), call.place, name, sites, is_list=call not in composed)
-        found += [
-            replace(bare, purpose=_purpose(call, names, scope), loader=batching)
-            for batching, names in uses or [(None, [])]
-        ]
+        bare = replace(bare, reads=tuple(dict.fromkeys(reads.get(call, ()))))
+        for loader, names in loaders.get(call, ()):
+            batching = LoaderRecipe(*recipes.of(_batching(loader)))
+            flow = flow_of(loader, evaluator.on_batches)
+            flow = flow and Flow(**{name: recipes.of(part) for name, part in vars(flow).items()})
+            found.append(replace(bare, purpose=_purpose(call, names, scope), loader=batching, flow=flow))
+        if call not in loaders:
+            found.append(replace(bare, purpose=_purpose(call, [], scope)))
     steps = {each: set(map(fingerprint, list(calls_in(each.recipe))[1:])) for each in found}
     return [replace(each, training=_training(each, found, steps)) for each in found]
 
@@ -112,6 +126,22 @@ def _fed(evaluator: Evaluator, dataset: Term, names: list[str], depth: int) -> I
             if isinstance(transform, Call) and transform.kind == "Compose":
                 yield transform, names + dataset.names
                 return
+
+
+def _reads(evaluator: Evaluator) -> dict[Call, list[KeyRead]]:
+    """The keys that are read from each pipeline's output: from a batch, an item of a data set, or its own result."""
+    found: dict[Call, list[KeyRead]] = {}
+    for owner, key, node, file in list(evaluator.reads):
+        container = drawn_from(owner) or (owner.args[0] if owner.kind == "getitem" else None)
+        if is_decollated(container) and not container.args[0].items.keys() & {key}:  # type: ignore[union-attr]
+            container = drawn_from(container.args[0])  # type: ignore[union-attr]
+        if isinstance(container, Call) and is_loader(container):
+            is_plain_collate = isinstance(container.kwargs.get("collate_fn"), Imported | None)
+            container = container.argument(0, "dataset") if is_plain_collate else None
+        pipelines = [call for call, _ in _fed(evaluator, container, [], 0)] if container else [owner.callee]
+        if len(pipelines) == 1 and isinstance(pipelines[0], Call):
+            found.setdefault(pipelines[0], []).append(KeyRead(key, file.place(node)))
+    return found
 
 
 def _batching(loader: Call) -> list[Term]:

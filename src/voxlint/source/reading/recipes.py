@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import re
 import symtable
 from collections.abc import Iterator
 from copy import copy
@@ -116,7 +117,9 @@ def _acts_on_samples(kind: Class) -> bool:
     for each in kind.lineage():
         if isinstance(each, Class) and ("__call__" in each.scope.names or "forward" in each.scope.names):
             return True
-        if isinstance(each, Imported) and ("transforms" in each.name or each.last.endswith("Reader")):
+        if isinstance(each, Imported) and (
+            re.search(r"transforms|^monai\.(networks|losses)", each.name) or each.last.endswith("Reader")
+        ):
             return True
     return False
 

@@ -14,17 +14,21 @@ from voxlint.checks import syntax_error
 from voxlint.data.pins import pin_in
 from voxlint.model.finding import Finding
 from voxlint.source.files import Place, SourceFile, source_paths
+from voxlint.source.reading.batches import one_of
 from voxlint.source.reading.code_path import CodePath
 from voxlint.source.reading.evaluator import MOST_STEPS, Evaluator
 from voxlint.source.reading.expressions import OutOfSteps
+from voxlint.source.reading.missing_names import finding_on, missing_names
 from voxlint.source.reading.pipelines import SourcePipeline, calls_in, pipelines_of, site_name
 from voxlint.source.reading.project import Project
 from voxlint.source.reading.recipes import fingerprint
 from voxlint.source.reading.sites import Site
-from voxlint.source.reading.terms import Call, Class, Function
+from voxlint.source.reading.terms import Bound, Call, Class, Function, Unknown
+from voxlint.source.reading.traffic import is_lightning
 
 MOST_VARIANTS = 8  # of one Compose, beyond those that reach a new step
 _FIRST_HOOKS = ("prepare_data", "setup")  # Lightning calls these before it asks for a loader
+_LIGHTNING_STEPS = {"train_dataloader": "training_step", "val_dataloader": "validation_step"}
 
 
 @dataclass
@@ -36,6 +40,7 @@ class SourceReading:
     sites: dict[str, str] = field(default_factory=dict)  # the location of each call of MONAI's Compose
     faults: list[str] = field(default_factory=list)  # files and cells that cannot be read
     unparsed: list[Finding] = field(default_factory=list)  # the same, where they import MONAI
+    missing: list[Finding] = field(default_factory=list)  # the names that the installed MONAI lacks
     has_unread_files: bool = False
 
     def add_faults_of(self, file: SourceFile) -> None:
@@ -68,6 +73,7 @@ def read_sources(targets: Sequence[Path]) -> SourceReading:
         search.reading.add_faults_of(file)
     _drop_composed_lists(search.reading)
     search.reading.pipelines = _in_use(search.reading.pipelines)
+    search.find_missing_names()
     return search.reading
 
 
@@ -143,6 +149,7 @@ class _Search:
             for pipeline in pipelines_of(evaluator):
                 training = pipeline.training and pipeline.training.recipe
                 identity = fingerprint([pipeline.place, pipeline.recipe, pipeline.loader, training])
+                identity += fingerprint([pipeline.flow and vars(pipeline.flow), pipeline.reads])
                 location = pipeline.place.location
                 has_room = self._variants[location] < MOST_VARIANTS * (4 if needed else 1)
                 if identity not in self._seen and has_room and self._is_own(pipeline, evaluator):
@@ -151,6 +158,19 @@ class _Search:
                     pin = self._pin_in(tuple(self.project.folders(program)))
                     self.reading.pipelines.append(replace(pipeline, pin=pin))
         self.reached |= evaluator.reached
+
+    def find_missing_names(self) -> None:
+        calls = (call for pipeline in self.reading.pipelines for call in calls_in(pipeline.recipe) if call.place)
+        steps: dict[str, set[str]] = {}  # by file
+        for call in calls:
+            name = getattr(call.callee, "name", "")
+            steps.setdefault(call.place.location.rpartition(":")[0], set()).add(name)  # type: ignore[union-attr]
+        for file in self.project.files:
+            folders = tuple(self.project.folders(file))
+            missing = missing_names(file)
+            if missing and not any((folder / "monai" / "__init__.py").is_file() for folder in folders):  # its own copy
+                found = (finding_on(each, file, self._pin_in(folders), steps.get(file.name, ())) for each in missing)
+                self.reading.missing += filter(None, found)
 
     def _is_own(self, pipeline: SourcePipeline, evaluator: Evaluator) -> bool:
         """Whether some of it is written in the files that are checked."""
@@ -184,3 +204,24 @@ def _call_hooks(evaluator: Evaluator) -> None:
         for name in (*_FIRST_HOOKS, *(name for name in methods if name.endswith("_dataloader"))):
             if name in methods:
                 _visit(evaluator, [methods[name].node])
+    _call_steps(evaluator)
+
+
+def _call_steps(evaluator: Evaluator) -> None:
+    """Hand a Lightning module a batch of its own loaders, or of the one data module's."""
+    instances = list(evaluator.instances.values())
+    modules = [each for each in instances if is_lightning(each)]
+    for module in modules:
+        for hook, step in _LIGHTNING_STEPS.items():
+            givers = [each for each in instances if isinstance(evaluator.attribute(each, hook), Bound)]
+            if module in givers:
+                givers = [module]
+            elif len(modules) > 1:
+                continue
+            method = evaluator.attribute(module, step)
+            evaluator.steps_left = MOST_STEPS
+            with suppress(OutOfSteps, RecursionError):
+                if len(givers) == 1 and isinstance(method, Bound):
+                    getter = evaluator.attribute(givers[0], hook)
+                    if batch := one_of(evaluator.enter(getter.function, [givers[0]], {})):
+                        evaluator.enter(method.function, [module, batch, Unknown("batch_idx")], {})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from voxlint.source.reading.code_path import exits_early, gives_up
 from voxlint.source.reading.expressions import Expressions
 from voxlint.source.reading.operations import call_method, operate
 from voxlint.source.reading.project import Project
-from voxlint.source.reading.terms import Bindings, Class, Function, Imported, Module, Term, Unknown, describe
+from voxlint.source.reading.terms import Bindings, Class, Function, Imported, Module, Term, Unknown, describe, flows
 
 STEPS_OF_A_LOOP = 1500  # after which its remaining rounds are taken as one of unknown values
 
@@ -86,7 +87,12 @@ class Statements(Expressions):
         failing = [gives_up(side) for side in sides]
         need = wanted[0] if wanted[0] != wanted[1] else None
         taken = self.branch(node, scope, need, failing[1] if failing[0] != failing[1] else None)
-        return self.run(node.body if taken else node.orelse, scope)
+        with self.doubting(node.test, scope) as is_doubted:
+            left = self.run(node.body if taken else node.orelse, scope)
+        for each in ast.walk(node) if is_doubted else ():  # the other way would give these another value
+            if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store) and flows(scope.names.get(each.id)):
+                scope.names[each.id] = Unknown(each.id)
+        return left
 
     def _run_match(self, node: ast.Match, scope: Bindings) -> Exit | None:
         subject = self.evaluate(node.subject, scope)
@@ -129,7 +135,13 @@ class Statements(Expressions):
         return self.run(node.body, scope)
 
     def _run_try(self, node: ast.Try, scope: Bindings) -> Exit | None:
-        left = self.run(node.body, scope)
+        caught = " ".join(ast.unparse(each.type) if each.type else "Exception" for each in node.handlers)
+        is_guard = bool(re.search(r"KeyError|LookupError|Exception\b", caught))
+        self.guards += is_guard
+        try:
+            left = self.run(node.body, scope)
+        finally:
+            self.guards -= is_guard
         wanted = [each for each in node.handlers if self.path.holds_goal(each.body, scope.file)]
         if wanted or (left and left.by is ast.Raise and node.handlers):
             left = self.run((wanted or node.handlers)[0].body, scope)

@@ -46,6 +46,11 @@ class Call:
     place: Place | None = None
     names: list[str] = field(default_factory=list)  # of the variables that have held it
     edited: bool = False  # an item or attribute of its result has been set
+    items: dict[Term, Term] = field(default_factory=dict)  # those that have been set
+    flows: bool = field(init=False)  # it is computed from a loader's batch
+
+    def __post_init__(self) -> None:
+        self.flows = flows([self.callee, *self.args, *self.kwargs.values()])
 
     @property
     def kind(self) -> str:
@@ -150,6 +155,7 @@ class Instance:
     call: Call | None = None
     attributes: dict[str, Term] = field(default_factory=dict)
     base: Call | None = None  # how it initialised the library class that it derives from
+    is_made: bool = False  # its constructor has ended
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,6 +174,13 @@ def is_plain(term: Term) -> bool:
     if isinstance(term, dict):
         return all(map(is_plain, term.items()))
     return all(map(is_plain, term)) if isinstance(term, list | tuple | set) else True
+
+
+def flows(term: Term, depth: int = 0) -> bool:
+    """Whether it is computed from a loader's batch."""
+    if isinstance(term, list | tuple):
+        return depth < 3 and any(flows(each, depth + 1) for each in term)
+    return flows(term.owner) if isinstance(term, Member) else isinstance(term, Call) and term.flows
 
 
 def snapshot(term: Term) -> Term:
