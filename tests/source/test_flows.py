@@ -72,6 +72,8 @@ SOURCES = {
     OWN + TRAIN.format("DiceLoss()(out, y)"): [],
     LIGHTNING.format(""): ["wrong-activation"],
     LIGHTNING.format("sigmoid=True"): [],
+    "train_loader = DataLoader(Dataset(files, T.Compose([T.LoadImaged(keys, ensure_channel_first=True)])), "
+    "batch_size=settings.size)" + TRAIN.format("DiceLoss()(out, y)"): ["wrong-activation"],
     ENGINE.format(""): ["wrong-activation"],
     "train_loader = loader(T.ResizeWithPadOrCropd(keys, (18, 16, 16)))" + TRAIN.format("pass"): ["network-raises"],
     "net = unet(3)" + TRAIN.format("DiceLoss(softmax=True)(out, y)"): [],  # the label's file may be one-hot
@@ -134,3 +136,9 @@ def test_a_finding_on_the_loss_has_its_line_and_heeds_a_comment_there(project):
     ((report, finding),) = alarms(project, source.format(""))
     assert report.steps[finding.step].location == f"train.py:{HEAD.count(chr(10)) + 1}"
     assert not alarms(project, source.format("  # voxlint: ignore[wrong-activation]"))
+
+
+def test_data_tells_the_channels_and_classes_of_the_label(voxlint, project, scans):
+    project("train.py", HEAD + "net = unet(3)" + TRAIN.format("DiceLoss(softmax=True)(out, y)"))
+    assert voxlint("check").status == 0
+    assert "error[loss-raises]" in voxlint("check", "--data", scans).out

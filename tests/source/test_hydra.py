@@ -126,3 +126,30 @@ def test_what_git_tracks_is_read_although_it_is_ignored(project):
     subprocess.run(["git", "init", "-q"], check=True)
     subprocess.run(["git", "add", "-f", "data/steps.py", "data/deep/more.py", "kept.py"], check=True)
     assert [path.name for path in source_paths([Path()])] == ["more.py", "steps.py", "kept.py"]
+
+
+PROGRAM = """\
+import hydra, monai, monai.transforms as T
+@hydra.main(config_path="conf", config_name="config")
+def main(cfg):
+    steps = T.Compose([hydra.utils.instantiate(cfg.load), T.ResizeWithPadOrCropd(cfg["keys"], cfg.size)])
+    net, loss = hydra.utils.instantiate(cfg.net, out_channels=1), hydra.utils.instantiate(cfg.loss)
+    for batch in monai.data.DataLoader(monai.data.Dataset(files, steps)):
+        loss(net(batch["image"]), batch["label"]).backward()
+main()
+"""
+SETTINGS = """\
+defaults: [{loss: dice}]
+keys: [image, label]
+size: [18, 16, 16]
+load: {_target_: monai.transforms.LoadImaged, keys: '${keys}', ensure_channel_first: true}
+net: {_target_: monai.networks.nets.UNet, spatial_dims: 3, in_channels: 1, channels: [4, 8, 16], strides: [2, 2]}
+"""
+
+
+def test_a_program_gets_its_config_and_findings_point_into_it(voxlint, project):
+    project("train.py", PROGRAM)
+    project("conf/config.yaml", SETTINGS)
+    project("conf/loss/dice.yaml", "_target_: monai.losses.DiceLoss")
+    out = voxlint("check", "--format", "github").out
+    assert "::error file=conf/config.yaml,line=5," in out and "::warning file=conf/loss/dice.yaml,line=1," in out

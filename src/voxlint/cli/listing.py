@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from voxlint.model.finding import Severity
 from voxlint.model.privacy import private, revealed
@@ -14,6 +13,7 @@ from voxlint.report.content import Overview
 from voxlint.report.rich_text import Console, Text
 from voxlint.report.sharing import without_folders
 from voxlint.source.check import SourceCheck
+from voxlint.source.ranking import causes, in_file_order
 
 MOST_LISTED = 20  # of the pipelines that were not built
 
@@ -21,16 +21,14 @@ MOST_LISTED = 20  # of the pipelines that were not built
 def show_findings(check: SourceCheck, severities: Sequence[Severity]) -> None:
     console = Console(force_jupyter=False)
     width = console.width if console.is_terminal else text.WIDTH
-    found = [(report, each) for report in check.reports for each in report.findings if each.severity in severities]
-    for report, finding in sorted(found, key=lambda pair: _order(phrases.location(*pair))):
+    for report, finding, copies, is_unused in causes(check, severities):
         location = Text(inert(phrases.location(report, finding)), "underline")
         steps = [replace(step, location="", arguments="") for step in report.steps]  # the heading says where it is
         lines = text.finding_lines(replace(report, steps=steps, location=""), replace(finding, location=""), width)
-        console.print(Text("\n").join([location, *lines, Text()]), soft_wrap=True)
-
-
-def _order(location: str) -> tuple[Path, int]:
-    return phrases.source_line(location) or (Path(), 0)
+        more = ["no checked file uses this pipeline"] * is_unused + [f"also at {copy}" for copy in copies]
+        console.print(
+            Text("\n").join([location, *lines, *(Text(f"  {inert(each)}") for each in more), Text()]), soft_wrap=True
+        )
 
 
 def overview_of(check: SourceCheck, verbose: bool) -> Overview:
@@ -55,7 +53,7 @@ def overview_of(check: SourceCheck, verbose: bool) -> Overview:
 
 
 def _listed(heading: str, reasons: Mapping[str, str], most: int | None) -> Iterator[str]:
-    locations = sorted(reasons, key=_order)[:most]
+    locations = sorted(reasons, key=in_file_order)[:most]
     if reasons:
         yield heading
     yield from (f"  {private(location, without_folders(location))}  {reasons[location]}" for location in locations)

@@ -98,7 +98,7 @@ class Construction:
             # Others' code may fail for want of data or weights; MONAI's constructors only look at their arguments.
             lacks_argument = isinstance(error, TypeError) and "required" in str(error)
             rejects = from_monai and isinstance(error, ValueError | TypeError | AssertionError)
-            if rejects and not sure:
+            if not (sure or lacks_argument or isinstance(error, ImportError) or obstacle(error)):
                 raise Unbuildable("it needs arguments that only a run would give") from None
             if not (sure and (lacks_argument or rejects)):
                 raise Unbuildable(reason(error)) from None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field, replace
 from importlib import import_module
@@ -39,6 +39,7 @@ class SourceCheck:
     partly: dict[str, str] = field(default_factory=dict)  # why a step of a checked pipeline was not built, by location
     unbuilt: dict[str, str] = field(default_factory=dict)  # why a pipeline was not checked at all, by location
     complete: bool = True  # every pipeline was checked in full, and no file that may hold one was left unread
+    unused: Collection[str] = ()  # the locations of the pipelines that no checked file uses
     verdicts: Sequence[Verdict] = ()  # on every way of building a pipeline, with findings that others repeat
 
 
@@ -52,7 +53,7 @@ def check_sources(targets: Sequence[Path], options: CheckOptions, cache: Verdict
     finally:
         gc.enable()
     result = SourceCheck(reading.files, reading.faults, verdicts=_verdicts(reading.pipelines, known, options, cache))
-    ignored = Ignored(options.ignore)
+    result.unused, ignored = reading.unused, Ignored(options.ignore)
     for finding in (finding for finding in (*reading.unparsed, *reading.missing) if not ignored.covers(finding)):
         result.reports.append(Report.of([finding], finding.location, finding.location))
     checked, in_part, reasons, said = set[str](), set[str](), dict[str, str](), set[Hashable]()

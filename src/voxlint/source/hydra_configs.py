@@ -33,6 +33,11 @@ class Entry(NamedTuple):
     start: tuple[int, int] = (1, 0)  # line and column
     end: tuple[int, int] = (1, 0)
 
+    @property
+    def is_open(self) -> bool:
+        """Whether only a run gives its value, once its interpolations have been followed."""
+        return isinstance(self.value, str) and ("${" in self.value or self.value == "???")
+
     def at(self, keys: Keys) -> Entry | None:
         if not keys:
             return self
@@ -136,11 +141,14 @@ class Configs:
         self._parsed: dict[Path, Entry] = {}
         self._primaries: dict[Path, list[Composition]] = {}
 
+    def primary(self, path: Path) -> Composition:
+        return self._composed(path, ())
+
     def around(self, path: Path) -> Composition:
         """The config that a file is part of: the first that selects it, or else the first with it in its group."""
         top = next((each for each in reversed(path.parents[:4]) if each.name.startswith("conf")), None)
         if top is None:
-            return self._composed(path, ())
+            return self.primary(path)
         if top not in self._primaries:
             files = sorted((each for each in top.rglob("*.y*ml")), key=lambda each: (len(each.parts), each))
             lists = (each for each in files if re.search(r"^defaults:", _text(each), re.MULTILINE))

@@ -41,8 +41,22 @@ class HydraFile(SourceFile):
             mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", error)
             self.unparsed.append((self.location(mark.line + 1 if mark else 1), str(cause)))
             return ast.Module([], [])
-        body: list[ast.stmt] = [ast.Import([ast.alias(name)]) for name in sorted(self._modules)]
-        return ast.fix_missing_locations(ast.Module([*body, *map(ast.Expr, values)], []))
+        return self._module(list(map(ast.Expr, values)))
+
+    def returning(self, entry: Entry, keys: Keys, whole: Composition, overridden: list[str]) -> list[ast.stmt]:
+        """Statements that return one entry's object. Each ``overridden`` argument is read from ``override.<name>``."""
+        try:
+            made = self._expression(entry, keys, whole)
+        except (ValueError, RecursionError):
+            return []
+        call = made.value if isinstance(made, ast.NamedExpr) else made
+        if isinstance(call, ast.Call):
+            call.keywords += (ast.keyword(name, ast.Name(f"override.{name}")) for name in overridden)
+        return self._module([ast.Return(made)]).body
+
+    def _module(self, body: list[ast.stmt]) -> ast.Module:
+        imports = [ast.Import([ast.alias(name)]) for name in sorted(self._modules)]
+        return ast.fix_missing_locations(ast.Module([*imports, *body], []))
 
     def place(self, node: Written) -> Place:
         origin = self._origins.get(node, self.path)
@@ -61,7 +75,7 @@ class HydraFile(SourceFile):
             made = self._call(parts, entry)
         elif isinstance(entry.value, dict):
             return self._placed(ast.Dict(list(map(ast.Constant, parts)), list(parts.values())), entry)
-        elif isinstance(entry.value, str) and ("${" in entry.value or entry.value == "???"):
+        elif entry.is_open:
             unknown = entry.value.strip("${}") if entry.value != "???" else name
             return self._placed(ast.Name(f"cfg.{unknown}"), entry)
         else:

@@ -14,13 +14,14 @@ from voxlint.model.finding import Finding
 _WITH_GEOMETRY = (ITKReader, NibabelReader, NrrdReader, PydicomReader)
 
 
-def as_meant(finding: Finding, steps: Sequence[PlanStep]) -> Finding:
+def as_meant(finding: Finding, steps: Sequence[PlanStep], purpose: str | None) -> Finding:
     """The finding, as a note where the code shows that it is meant."""
     if finding.step is None or finding.step >= len(steps) or finding.severity != "warning":
         return finding
     step = steps[finding.step]
     if finding.code in ("random-evaluation", "label-leak"):  # validation on random patches
-        is_meant = step.random and all(each.has(Trait.CROPS) for each in steps if each.random)
+        only_crops = all(each.has(Trait.CROPS) for each in steps if each.random)
+        is_meant = purpose == "validation" and step.random and only_crops
     elif finding.code == "interpolated-label":  # a soft label, with an order of its own below that of the image
         modes = dict(zip(step.keys, step.per_key("mode")))
         orders = {key: mode for key, mode in modes.items() if type(mode) is int}

@@ -72,12 +72,12 @@ class _Try:
         self._loads = any(step.loads for step in self._steps)
         self._unchecked = list(self._builder.unchecked)
         faults = [self._at_step(*fault) for fault in self._builder.faults]
-        self._is_batched = True
+        self._is_batched = self._knows_batch_size = False
         checked = self._checked(self._transform, pipeline, self._batching())
         self._report = checked.report
         own = map(self._at_any_rank, filter(self._holds, self._report.findings))
         found = [*own, *self._past_gaps(), *self._compared()]
-        self.findings = [*faults, *(as_meant(finding, self._steps) for finding in found)]
+        self.findings = [*faults, *(as_meant(finding, self._steps, pipeline.purpose) for finding in found)]
         self.findings += missing_keys(pipeline.reads, self._report) if self._loads else ()
         if pipeline.flow and self._is_batched:
             self._follow(pipeline.flow, checked)
@@ -106,11 +106,17 @@ class _Try:
         if split == "validation" and training and training.flow and training.flow.network is flow.network:
             trained = self._checked(self._builder.step(training.recipe), training, Batching(2))  # what its loss teaches
             follower.follow(trained, "training", PartsBuilder(self._builder).parts(training.flow, "training"))
-        self._report = follower.follow(checked._replace(report=replace(checked.report, findings=[])), split, parts)
+        if not self._knows_batch_size:  # a batch of one fails in ways of its own
+            checked = checked._replace(
+                loading=replace(checked.loading, batching=replace(checked.loading.batching, batch_size=2))
+            )
+        self._report = follower.follow(checked, split, parts)
         self._places += [builder.place_of(part) or self._pipeline.place for part in parts.places(split).values()]
         feed = checked.loading.feed(flow.image, flow.label)
-        found = (each for each in self._report.findings if not (flow.is_cast and each.variant == "dtype"))
-        self.findings += [as_guessed(finding, feed) for finding in found]
+        for finding in self._report.findings:
+            is_later = finding.step >= len(self._steps) if finding.step else finding.code == "internal-error"
+            if is_later and finding not in self.findings and not (flow.is_cast and finding.variant == "dtype"):
+                self.findings.append(as_guessed(finding, feed))
 
     def _among(self, keys: Sequence[Hashable] | None) -> list[Hashable] | None:
         return None if keys is None else [key for key in keys if key in named_keys(self._transform)]
@@ -126,15 +132,16 @@ class _Try:
                 raise Unbuildable("its input is not read from files")
             if loader is None and given is None:
                 raise Unbuildable("no loader is seen to take its output (--batch-size gives one)")
-            size = given or (loader and self._builder.value(loader.batch_size))
             collate = loader and self._builder.value(loader.collate_fn)
+            self._is_batched = (collate is None or callable(collate)) and (not loader or loader.batch_size is not None)
+            size = given or (loader and self._builder.value(loader.batch_size))
+            self._knows_batch_size = True
             if not (isinstance(size, int) and size > 0 and (collate is None or callable(collate))):
                 raise Unbuildable("its loader makes no ordinary batches")
             return Batching(size, collate, loader.workers if loader and isinstance(loader.workers, int) else None)
         except Unbuildable as error:
             self._unchecked.append(f"batching, as {error}")
-            self._is_batched = False
-            return Batching(1)
+            return Batching(1, collate if self._is_batched else None)
 
     def _at_step(self, finding: Finding, place: Place) -> Finding:
         step = self._places.index(place) if place in self._places else None

@@ -11,6 +11,7 @@ from voxlint.source.files import SourceFile, Written
 from voxlint.source.reading.batches import is_batch, is_loader, one_of, only_moves, root_of
 from voxlint.source.reading.code_path import CodePath
 from voxlint.source.reading.expressions import OutOfSteps
+from voxlint.source.reading.hydra_programs import Section, config_for, instantiation
 from voxlint.source.reading.libraries import Parser, library_result, parser_result
 from voxlint.source.reading.operations import call_builtin, call_method
 from voxlint.source.reading.project import Project, is_module
@@ -34,7 +35,7 @@ from voxlint.source.reading.terms import (
     last_name,
     snapshot,
 )
-from voxlint.source.reading.traffic import inference, is_lightning, run_engine
+from voxlint.source.reading.traffic import inference, is_from, is_lightning, run_engine
 from voxlint.source.reading.traffic import is_module as is_torch_module
 
 MOST_STEPS = 200_000  # of one path
@@ -191,6 +192,11 @@ class Evaluator(Statements):
             self.pipelines.append((call, node, scope))
         elif callee.last.endswith("DataLoader"):
             self.loaders.append(call)
+        elif callee.name.startswith("hydra.utils.") and callee.last in ("instantiate", "call") and len(args) == 1:
+            if isinstance(args[0], Section) and SPREAD not in kwargs:
+                overrides = {name: each for name, each in kwargs.items() if not name.startswith("_")}
+                left = self.run(*instantiation(args[0], overrides, self.project))
+                return left.value if left and "_partial_" not in kwargs else call
         elif callee.name.startswith("monai.engines."):
             run_engine(call, apply)
         elif callee.name in ("itertools.chain", "itertools.chain.from_iterable"):
@@ -277,7 +283,7 @@ class Evaluator(Statements):
             return unknown
         self.reached.add(node)
         scope = Bindings(function.scope.file, function.scope, function=function)
-        self._bind(scope, node.args, args, self._options(function) | kwargs, given)
+        self._bind(scope, node.args, args or self._config(function), self._options(function) | kwargs, given)
         held_back = 0 if scope.file in self.project.users else max(self.steps_left - STEPS_OF_A_HELPER, 0)
         self.steps_left -= held_back
         self._stack.append(node)
@@ -294,6 +300,13 @@ class Evaluator(Statements):
         finally:
             self.steps_left += held_back
             self._stack.pop()
+
+    def _config(self, function: Function) -> list[Term]:
+        """The config that ``hydra.main`` passes to a function."""
+        for node in getattr(function.node, "decorator_list", ()):
+            if last_name(node) == "main" and is_from(decorator := self.evaluate(node, function.scope), "hydra."):
+                return [config_for(decorator, function.scope.file.path, self.project)]
+        return []
 
     def _options(self, function: Function) -> dict[str, Term]:
         """The defaults that click's decorators pass to a command."""

@@ -45,6 +45,7 @@ class Expressions(ABC):
     defined: dict[ast.AST, Function | Class]
     lists: list[tuple[Sequence[Term], Written, Bindings]]  # those that may come to hold steps
     reads: list[tuple[Call, str, ast.Subscript, SourceFile]]  # of a key, from what a library's call gave
+    loaders: list[Call]
     doubts: int  # the branches around this point that a batch decides
     guards: int  # the handlers around this point that would catch a KeyError
 
@@ -237,7 +238,7 @@ class Expressions(ABC):
     @contextmanager
     def doubting(self, condition: ast.expr, scope: Bindings) -> Iterator[bool]:
         """Surround a branch. If a batch decides its condition, the way taken is a guess and nothing is recorded."""
-        names = [node.id for node in ast.walk(condition) if isinstance(node, ast.Name)]
+        names = [node.id for node in ast.walk(condition) if isinstance(node, ast.Name)] if self.loaders else []
         is_doubted = any(flows(each.names.get(name)) for each in scope.chain() for name in names)
         # Whether a batch is a list is no guess.
         is_doubted &= not (last_name(condition) == "isinstance" and isinstance(self.evaluate(condition, scope), bool))

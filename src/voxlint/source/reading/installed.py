@@ -5,15 +5,29 @@ from __future__ import annotations
 import ast
 import re
 import symtable
+import sys
+from contextlib import suppress
 from functools import cache
+from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
+
+from packaging.version import Version
 
 
 @cache
 def _root() -> Path | None:
     spec = find_spec("monai")
     return Path(spec.origin).parents[1] if spec and spec.origin else None
+
+
+@cache
+def release() -> tuple[int, ...]:
+    """Its major and minor version."""
+    for distribution in ("monai", "monai-weekly"):
+        with suppress(PackageNotFoundError):
+            return Version(version(distribution)).release[:2]
+    return (sys.maxsize,)  # a checkout, which is newer than any release
 
 
 @cache

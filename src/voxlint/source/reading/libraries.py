@@ -20,6 +20,7 @@ _NAMESPACES = ("Namespace", "SimpleNamespace")
 _WRAPPERS = (
     *("copy.copy", "copy.deepcopy", "collections.OrderedDict", "easydict.EasyDict", "addict.Dict", "box.Box"),
     *("munch.Munch", "munch.munchify", "munch.Munch.fromDict", "omegaconf.OmegaConf.create", "omegaconf.DictConfig"),
+    *("omegaconf.OmegaConf.to_container", "omegaconf.OmegaConf.to_object"),
 )
 # These give back the very loader or network, as far as its batches and outputs go.
 _SAME_OBJECT = ("tqdm", "DataParallel", "DistributedDataParallel", "convert_sync_batchnorm")

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Collection, Iterator
-from importlib.metadata import packages_distributions, version
 from typing import NamedTuple
-
-from packaging.version import Version
 
 from voxlint.checks import missing_name
 from voxlint.data.pins import Pin
@@ -39,14 +36,10 @@ def finding_on(missing: Missing, file: SourceFile, pin: Pin | None, steps: Colle
     home, place = installed.home_of(name), file.place(node)
     if home is None and f"{module}.{name}" in steps:
         return None
-    pinned = pin.wording if pin and pin.newest.release[:2] < _release() else ""
+    pinned = pin.wording if pin and pin.newest.release[:2] < installed.release() else ""
     fix = f"take it from {home}" if home else _other_fix(missing, bool(pinned))
     finding = missing_name.finding(f"{module}.{name}", place.location, fix, raises, pinned)
     return None if place.hides(finding) else finding
-
-
-def _release() -> tuple[int, ...]:
-    return Version(version(packages_distributions().get("monai", ["monai"])[0])).release[:2]
 
 
 def _other_fix(missing: Missing, is_pinned: bool) -> str:

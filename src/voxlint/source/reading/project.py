@@ -30,9 +30,9 @@ class Project:
         self._roots = [repository_root(top.resolve()) or top.resolve() for top in tops]
         self._modules: dict[str, list[Path]] = {}  # by their last name
         self.files: list[SourceFile] = []
-        configs = Configs()
+        self.configs = Configs()
         for path in map(Path.resolve, paths):
-            file = HydraFile(path, configs) if path.suffix in SUFFIXES else SourceFile(path)
+            file = HydraFile(path, self.configs) if path.suffix in SUFFIXES else SourceFile(path)
             self.files.append(file)
             self._files[str(path)] = file
             if path.suffix == ".py":
@@ -92,7 +92,7 @@ class Project:
             for file in [file for file in words if name in words[file] and self._imports(file, used)]:
                 users.append(file)
                 del words[file]
-        return users
+        return users + [file for file in words if "hydra.main" in file.text]  # configs may give it its pipelines
 
     def _imports(self, file: SourceFile, used: SourceFile) -> bool:
         for module, level, name, _ in imports_in(file.tree):

@@ -25,6 +25,7 @@ from voxlint.source.reading.recipes import fingerprint
 from voxlint.source.reading.sites import Site
 from voxlint.source.reading.terms import Bound, Call, Class, Function, Unknown
 from voxlint.source.reading.traffic import is_lightning
+from voxlint.source.reading.unused import unused_pipelines
 
 MOST_VARIANTS = 8  # of one Compose, beyond those that reach a new step
 _FIRST_HOOKS = ("prepare_data", "setup")  # Lightning calls these before it asks for a loader
@@ -41,6 +42,7 @@ class SourceReading:
     faults: list[str] = field(default_factory=list)  # files and cells that cannot be read
     unparsed: list[Finding] = field(default_factory=list)  # the same, where they import MONAI
     missing: list[Finding] = field(default_factory=list)  # the names that the installed MONAI lacks
+    unused: set[str] = field(default_factory=set)  # the locations of the pipelines that no checked file uses
     has_unread_files: bool = False
 
     def add_faults_of(self, file: SourceFile) -> None:
@@ -74,6 +76,7 @@ def read_sources(targets: Sequence[Path]) -> SourceReading:
     _drop_composed_lists(search.reading)
     search.reading.pipelines = _in_use(search.reading.pipelines)
     search.find_missing_names()
+    search.reading.unused.update(unused_pipelines(project))
     return search.reading
 
 

@@ -10,6 +10,9 @@ from typing import NamedTuple
 from voxlint.source.files import SourceFile
 from voxlint.source.reading.terms import FunctionNode, last_name
 
+_SCOPES = FunctionNode | ast.ClassDef
+_LEAVES = (ast.Name, ast.Constant, ast.expr_context)
+
 
 class Site(NamedTuple):
     """A call of ``Compose``, of another class of MONAI's transforms, or of a loader."""
@@ -29,24 +32,24 @@ def sites_in(file: SourceFile) -> list[Site]:
         origins.setdefault(bound, []).append(f"{module}.{name}")
     sites: list[Site] = []
     listed: set[ast.AST] = set()
+
+    def visit(node: ast.AST, within: tuple[ast.AST, ...]) -> None:
+        if isinstance(node, ast.List | ast.Tuple):
+            listed.update(node.elts)
+        elif isinstance(node, ast.Call) and (kind := _kind(node, origins)):
+            sites.append(Site(file, node, within, kind == "Compose"))
+        elif isinstance(node, _SCOPES):
+            within = (*within, node)
+        for child in ast.iter_child_nodes(node):
+            if not isinstance(child, _LEAVES):
+                visit(child, within)
+
     try:
-        for node, within in _nodes(file.tree, ()):
-            if isinstance(node, ast.List | ast.Tuple):
-                listed.update(node.elts)
-            elif isinstance(node, ast.Call) and (kind := _kind(node, origins)):
-                sites.append(Site(file, node, within, kind == "Compose"))
+        visit(file.tree, ())
     except RecursionError:
         file.faults.append(f"{file.name} is nested too deeply to be read")
     subclasses = re.search(r"^\s*class .*\bCompose\)", file.text, re.MULTILINE)
     return sites if subclasses or any(site.composes or site.node in listed for site in sites) else []
-
-
-def _nodes(node: ast.AST, within: tuple[ast.AST, ...]) -> Iterator[tuple[ast.AST, tuple[ast.AST, ...]]]:
-    """The nodes below one, each with the functions and classes around it."""
-    for child in ast.iter_child_nodes(node):
-        if not isinstance(child, ast.Name | ast.Constant):
-            yield child, within
-            yield from _nodes(child, (*within, child) if isinstance(child, FunctionNode | ast.ClassDef) else within)
 
 
 def _kind(call: ast.Call, origins: dict[str, list[str]]) -> str:
