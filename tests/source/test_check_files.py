@@ -48,7 +48,7 @@ def test_a_notebook_gives_the_cell_and_survives_magics(voxlint, project):
         "!pip install x \\\n  y\n%matplotlib inline\nfiles = !ls",
         "%%bash\nls |",
         "not python",
-        "%%time\n" + BLURRED,
+        "%%time\n" + BLURRED + "use(steps)",
     )
     text = project("train.ipynb", notebook(*cells, "def (")).read_text()
     out = voxlint("check", "train.ipynb").out

@@ -82,6 +82,10 @@ SOURCES = {
         "removed-transform",
         "wrong-activation",
     ],
+    """import functools
+infer = functools.partial(sliding_window_inference, roi_size=16, sw_batch_size=1, predictor=net)
+for batch in loader(T.CropForegroundd(keys, "image")):
+    out = infer(batch["image"]) if infer is not None else net(batch["image"])""": [],
     VALIDATE.format((18, 16, 16), "pass"): ["network-raises"],
     VALIDATE.format(16, ITEMS.format("T.Activations(sigmoid=True), T.AsDiscrete(threshold=0.5)")): [],
     VALIDATE.format(16, ITEMS.format("T.AsDiscrete(threshold=0.5)")): ["misplaced-threshold"],

@@ -68,10 +68,10 @@ def test_a_place_in_a_template_is_no_step():
 
 def test_copies_are_shown_once_and_unused_pipelines_last(voxlint, project):
     blurred = "steps = T.Compose([load, {}T.Resized(keys, (8, 8, 8))])\nuse(steps)"
-    project("a.py", HEAD + "steps = T.Compose([load, T.Zoomd(keys, 2.0)])")
+    project("a.py", HEAD + "spare = T.Compose([load, T.Zoomd(keys, 2.0)])")
     project("b.py", HEAD + blurred.format(""))
     project("c.py", HEAD + blurred.format("T.Identityd(keys), "))
     out = voxlint("check").out
     assert out.count("warning[interpolated-label]") == 2 and "3 warnings" in out
-    positions = [out.index(text) for text in ("b.py:13", "also at c.py:13", "a.py:13", "no checked file uses")]
+    positions = [out.index(text) for text in ("b.py:", "also at c.py:", "a.py:", "no checked file uses")]
     assert positions == sorted(positions)

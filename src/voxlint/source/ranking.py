@@ -32,7 +32,9 @@ def causes(check: SourceCheck, severities: Sequence[Severity]) -> list[Cause]:
             by_gist[gist].copies.append(phrases.location(report, finding))
         else:
             by_gist[gist] = Cause(report, finding, [], report.location in check.unused)
-    return list(by_gist.values())
+    # A file that is checked without its callers has nothing but unused pipelines, which is not worth saying.
+    stands_out = not all(cause.is_unused for cause in by_gist.values())
+    return [cause._replace(is_unused=cause.is_unused and stands_out) for cause in by_gist.values()]
 
 
 def in_file_order(location: str) -> tuple[Path, int]:

@@ -39,9 +39,9 @@ class CodePath:
 
 
 def is_open(term: Term) -> bool:
-    """Whether only a run can tell what kind of thing it is. A call of a class gives an object."""
+    """Whether only a run can tell what kind of thing it is. A call of a class or of ``partial`` gives an object."""
     if isinstance(term, Call):
-        return not term.kind[:1].isupper()
+        return not (term.kind[:1].isupper() or term.kind == "partial")
     return isinstance(term, Unknown | Member) or (isinstance(term, Imported) and not term.last[:1].isupper())
 
 
