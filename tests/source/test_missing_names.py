@@ -65,3 +65,9 @@ def test_it_is_a_note_where_an_older_release_is_pinned(project):
     project("train.py", "from monai.data import NiftiSaver")
     project("requirements.txt", "monai==0.8.1")
     assert [each.severity for each in read_sources([Path()]).missing] == ["note"]
+
+
+def test_a_target_in_a_config_is_a_name_too(project):
+    project("model.yaml", "size: 1\nnet: {_target_: monai.networks.UNet}\nloss: {_target_: monai.loses.DiceLoss}")
+    found = {each.location: each.fix for each in read_sources([Path()]).missing}
+    assert found == {"model.yaml:2": "take it from monai.networks.nets", "model.yaml:3": "did you mean 'losses'?"}

@@ -23,7 +23,7 @@ class HydraFile(SourceFile):
         super().__init__(path)
         self._configs = configs
         self._origins: dict[ast.AST, Path] = {}  # the file of each node, since interpolations reach into others
-        self._modules: set[str] = set()
+        self._modules: dict[str, Entry] = {}  # with the first entry that needs each
 
     @cached_property
     def tree(self) -> ast.Module:
@@ -55,7 +55,7 @@ class HydraFile(SourceFile):
         return self._module([ast.Return(made)]).body
 
     def _module(self, body: list[ast.stmt]) -> ast.Module:
-        imports = [ast.Import([ast.alias(name)]) for name in sorted(self._modules)]
+        imports = [ast.Import([self._placed(ast.alias(name), entry)]) for name, entry in self._modules.items()]
         return ast.fix_missing_locations(ast.Module([*imports, *body], []))
 
     def place(self, node: Written) -> Place:
@@ -96,7 +96,7 @@ class HydraFile(SourceFile):
     def _imported(self, target: str, entry: Entry) -> ast.expr:
         top, *names = target.split(".")
         if names and all(map(str.isidentifier, (top, *names))):
-            self._modules.add(target.rpartition(".")[0])
+            self._modules.setdefault(target.rpartition(".")[0], entry)
         callee: ast.expr = ast.Name(top or "cfg._target_")
         for name in names:
             callee = self._placed(ast.Attribute(callee, name), entry)

@@ -57,6 +57,13 @@ def names_in(module: str) -> frozenset[str] | None:
     return None if "__getattr__" in names or "globals()" in text else frozenset(names)
 
 
+def offered_by(module: str) -> set[str]:
+    """Its names and its submodules."""
+    path = file_of(module)
+    below = path.parent.iterdir() if path and path.stem == "__init__" else ()
+    return {*(names_in(module) or ()), *(each.stem for each in below)}
+
+
 def lacks(module: str, name: str) -> bool:
     names = names_in(module)
     return names is not None and name not in names and not name.startswith("__") and not file_of(f"{module}.{name}")

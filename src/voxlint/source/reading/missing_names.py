@@ -48,7 +48,7 @@ def _other_fix(missing: Missing, is_pinned: bool) -> str:
 
         if replacement := replacement_for(missing.name):
             return f"remove it; where it is used, {replacement.advice({})}"
-    near = nearest(missing.name, sorted(installed.names_in(missing.module) or ()), 0.8)
+    near = nearest(missing.name, sorted(installed.offered_by(missing.module)), 0.8)
     return f"did you mean '{near}'?" if near else "remove it, or see MONAI's release notes for what took its place"
 
 
