@@ -89,7 +89,7 @@ def test_one_soft_label_hides_no_interpolation(scans, place, voxels):
 def test_labels_that_are_all_soft_may_be_interpolated(scans):
     report = check_pipeline([LOAD, RESIZE], KEYS, [soft(scans) for _ in range(6)])
     assert report
-    assert report.roles["label"].name == "image"
+    assert report.roles["label"].name == "soft label"
 
 
 @pytest.mark.parametrize(("mode", "reads"), [("nearest", 0), ("trilinear", 1)])

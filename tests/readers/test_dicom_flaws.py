@@ -137,3 +137,26 @@ def test_a_gif_is_told_its_reader(tmp_path):
     Image.new("L", (8, 8)).save(path := tmp_path / "a.gif")
     assert "reader='PILReader'" in both_refuse(path, "is GIF").fix
     assert agrees(path, reader="PILReader").shape == (8, 8)
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_a_tilted_gantry(tmp_path, reader):
+    folder = stack(tmp_path / "s", range(0, 24, 3), ImageOrientationPatient=[1, 0, 0, 0, 0.939693, -0.34202])
+    step = load("image", reader=reader)
+    drops_it = abs(float(step({"image": folder})["image"].affine[1, 2])) > 0.5
+    assert drops_it == (reader == "ITKReader")
+    assert alarms(check([step, T.Spacingd("image", 1.0)], [{"image": folder}])) == (MISREAD if drops_it else [])
+    assert notes(check([step], [{"image": folder}])) == ["misread-dicom"] * drops_it
+
+
+@pytest.mark.parametrize("group", ["SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"])
+def test_the_rescaling_of_an_enhanced_file(tmp_path, group):
+    pydicom = pytest.importorskip("pydicom")
+    rescaling, functions = pydicom.Dataset(), pydicom.Dataset()
+    rescaling.RescaleSlope, rescaling.RescaleIntercept = 1, -1024
+    functions.PixelValueTransformationSequence = [rescaling]
+    case = {"image": dicom(tmp_path / "ct.dcm", pixels=np.full((4, 6), 1000, np.uint16), **{group: [functions]})}
+    step = load("image", reader="PydicomReader")
+    assert step(case)["image"].max() == 1000
+    assert alarms(check([step, T.ScaleIntensityRanged("image", -160, 240, 0, 1, clip=True)], [case])) == MISREAD
+    assert not alarms(check([step, T.NormalizeIntensityd("image")], [case]))

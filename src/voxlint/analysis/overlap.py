@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from numbers import Integral, Real
@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch.utils.data import Subset
 
+from voxlint.analysis.listing.parts import grouping
 from voxlint.analysis.run import Run
 from voxlint.model.affine import spacing
 from voxlint.model.case import Case, Input, Sample
@@ -24,7 +25,7 @@ from voxlint.model.value import MOST_CHANNELS
 from voxlint.readers.fingerprint import grain_of, slopes_of, thumbnail_of
 from voxlint.readers.profiles import FEW_CLASSES
 
-Likeness = Literal["file", "scan", "patient"]
+Likeness = Literal["file", "scan", "patient", "name"]
 
 SAME_SCAN = 0.9999  # the correlation of two thumbnails; unrelated brains on one template reach 0.97
 WORTH_A_LOOK = 0.8
@@ -88,6 +89,8 @@ def matches_in(cohorts: Cohorts) -> dict[Likeness, dict[int, Match]]:
             _by_case_id(cohorts),
         ],
     }
+    if by_name := _by_name(cohorts):
+        ways.setdefault("patient" if by_name[1] else "name", []).append(by_name[0])
     found: dict[Likeness, dict[int, Match]] = {}
     for likeness, matches in ways.items():
         told = {case for earlier in found.values() for case in earlier}
@@ -134,6 +137,31 @@ def _by_case_id(cohorts: Cohorts) -> dict[int, Match]:
     ids = partial(_stated, lambda key: "".join(words(key)) in ("id", "uid", "case", "caseid", "studyid"))
     found = _by_id(ids, cohorts)
     return {} if len(found) >= min(len(cohorts.training.cases), len(cohorts.held_out.cases)) else found
+
+
+def _by_name(cohorts: Cohorts) -> tuple[dict[int, Match], bool] | None:
+    """Match slices and patches by the pattern that the list's own names keep, and say whether it is sure."""
+    both = (cohorts.training, cohorts.held_out)
+    key = next((key for _, key, given in cohorts.held_out.scans if given.files), None)
+    scans = [{case: given for case, own, given in cohort.scans if own == key and given.files} for cohort in both]
+    if not all(scans):
+        return None
+    are_flat = all(len(_size(given)) < 3 for own in scans for given in own.values())
+    found = grouping([{case: given.files[0] for case, given in own.items()} for own in scans], are_flat)
+    if found is None or _are_classes(cohorts.training, found.groups[0]):
+        return None
+    trained = {group: case for case, group in sorted(found.groups[0].items(), reverse=True)}
+    matches = {case: Match(key, trained[group]) for case, group in found.groups[1].items() if group in trained}
+    return matches, found.is_sure
+
+
+def _are_classes(cohort: Cohort, groups: Mapping[int, str]) -> bool:
+    """Whether the groups are the classes that the samples state, one for one."""
+    for key in filter(cohort.roles.is_class, cohort.samples[0]):
+        if key not in cohort.labels and (classes := _classes(cohort, key)):
+            pairs = {(group, frozenset(classes.get(case, ()))) for case, group in groups.items()}
+            return len(pairs) == len({group for group, _ in pairs}) == len({held for _, held in pairs})
+    return False
 
 
 def _files(cohort: Cohort) -> Iterator[tuple[int, Hashable, Hashable]]:

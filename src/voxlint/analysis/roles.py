@@ -64,7 +64,9 @@ class Roles(KeyRoles):
             against.append(profile)
         if against and is_label and self.use_as_classes(key) and not any(map(is_soft, against)):
             return role.name  # and its values are a finding
-        if against and is_label:
+        if against and is_label and all(profile.is_probability for profile in against):
+            role = self.overturned[key] = Role("soft label", "it holds probabilities")
+        elif against and is_label:
             role = self.overturned[key] = Role("image", "its values are not classes")
         elif against:
             count = len(against[0].classes or ()) or "only whole"

@@ -9,7 +9,7 @@ from typing import Any
 from monai.data import Dataset, ZipDataset
 from monai.data.utils import worker_init_fn
 from monai.transforms import Randomizable
-from torch.utils.data import ConcatDataset, DataLoader, Subset, default_collate, default_convert
+from torch.utils.data import BatchSampler, ConcatDataset, DataLoader, Subset, default_collate, default_convert
 
 from voxlint.analysis.batches.blame import blame
 from voxlint.analysis.datasets.constructor_options import layers_of, unchecked_options
@@ -66,7 +66,9 @@ class DatasetCheck:
         self.workers = Workers() if loader is None else workers_of(loader)
         self._sampling = Sampling() if loader is None else sampling_of(loader, timeout)
         self._unchecked = [*unchecked_options(given), *self._sampling.unchecked]
-        self.batching = _batching(whole, loader, self._sampling, batch_size, collate_fn)
+        self._collates_items = loader is not None and batch_size is None and _collates_items(loader)
+        size = 1 if self._collates_items else batch_size  # to which a list of patches then comes
+        self.batching = _batching(whole, loader, self._sampling, size, collate_fn)
         self.dataset = whole if self._sampling.chosen is None else Subset(whole, self._sampling.chosen)
         self._is_own = any(not is_library(type(part).__module__) for part in layers_of(whole))
         self._traced: list[TracedPart] = []
@@ -159,6 +161,7 @@ class DatasetCheck:
             getattr(inspection, "patch_counts", {}),
             is_read=self.pipeline is None or self._own is not None,
             given=self._has_loader,
+            collates_items=self._collates_items,
         )
 
     def _left_out(self, loader: Loader) -> Iterator[str]:
@@ -191,6 +194,18 @@ def _length(dataset: Any) -> int | None:
     except Exception as error:  # which wrong-dataset reports
         require_theirs(error)
         return None
+
+
+def _collates_items(loader: DataLoader) -> bool:
+    """Whether the loader makes no batches, and yet hands each item to one of MONAI's collates."""
+    draws_items = is_stream(loader.dataset) or is_library(type(loader.sampler).__module__)
+    is_monai = style_of(loader.collate_fn) in ("monai", "pad")
+    return (
+        loader.batch_sampler is None
+        and is_monai
+        and draws_items
+        and not isinstance(loader.sampler, BatchSampler | list)
+    )
 
 
 def _batching(

@@ -3,7 +3,8 @@
 voxlint runs the step on the label's classes to see what comes out, so a fixed scaling that turns a 0/255 mask into 0
 and 1 passes. Zeros padded around a one-hot label belong to no class, not even the background.
 `ResampleToMatchd` draws a cropped mask out to the image's edge unless it has `padding_mode="zeros"`. A step that only
-erases or merges classes is a `lost-class`.
+erases or merges classes is a `lost-class`. A label of probabilities may be interpolated, but not scaled or augmented
+along with the image.
 
 Bad:
     check_pipeline([load, T.NormalizeIntensityd(keys)], keys, [pair])
@@ -30,7 +31,7 @@ def find(run: Run) -> Iterator[Finding]:
         details: list[str] = []
         edits: list[Edit] = []
         fix = leaving_by_hand(step, group.keys)
-        if step.rule and (what.why == "holes" or (what.why == "values" and what.with_images)):
+        if step.rule and (what.why == "holes" or (what.why != "fill" and what.with_images)):
             edits = leaving(step, group.keys)
         if what.why == "no class":
             message = f"{step}, pads the one-hot label {names} with voxels that belong to no class"
@@ -50,8 +51,6 @@ def find(run: Run) -> Iterator[Finding]:
         elif what.why == "holes":
             message = f"{step}, overwrites parts of the label {names}"
         else:
-            message, details = (
-                f"{step}, changes the classes of the label {names}",
-                [f"{shown(what.old)} become {shown(what.new)}"],
-            )
+            message = f"{step}, changes the {'classes' if what.why == 'values' else what.why} of the label {names}"
+            details = [f"{shown(what.old)} become {shown(what.new)}"]
         yield run.finding(group, message, worded(edits) or fix, details, edits)

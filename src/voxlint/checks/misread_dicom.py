@@ -2,8 +2,9 @@
 
 Both of MONAI's readers spread the slices evenly, so a missing one shifts the anatomy. Of several series in a folder,
 `ITKReader` takes the first and `PydicomReader` stacks them all. `PydicomReader` also sorts by InstanceNumber, leaves
-MONOCHROME1 inverted, takes 1 mm for a file without position tags, and swaps the frames of a cine loop or a multi-frame
-volume with its rows. What a step of your own may put right is a note.
+MONOCHROME1 inverted, takes 1 mm for a file without position tags, ignores the rescaling of an enhanced file, and swaps
+the frames of a cine loop or a multi-frame volume with its rows. `ITKReader` drops the tilt of a gantry. What a step of
+your own may put right is a note, and so is what no step depends on.
 
 Bad:
     check_pipeline([T.LoadImaged("image")], None, [{"image": series("ct", heights=(0, 2, 4, 10, 12))}])
@@ -36,6 +37,11 @@ _WORDING = {  # what follows the key, and the fix
     "largest": ("is one of several series, and happens to be the longest", _CHOOSE),
     "inverted": ("arrives with black and white inverted", f"{_USE_ITK}, which inverts it and adds a depth of 1"),
     "unplaced": ("is given a spacing of 1 mm that it does not have", f"{_USE_ITK}, or set the affine after loading"),
+    "tilt": (
+        "arrives sheared",
+        "pass reader='PydicomReader', whose affine keeps the tilt, or convert it with dcm2niix",
+    ),
+    "unscaled": ("arrives as stored, without its rescaling", f"{_USE_ITK}, which applies it"),
     "frames": ("has its frames swapped with its rows", f"pass swap_ij=False to keep the frames first, or {_USE_ITK}"),
 }
 
@@ -63,7 +69,7 @@ def _is_inverted(value: Value) -> bool:
 
 
 def _harms(run: Run, key: Hashable, kind: str, in_all: bool) -> bool:
-    if kind not in ("inverted", "unplaced", "frames"):
+    if kind not in ("inverted", "unplaced", "frames", "tilt", "unscaled"):
         return kind != "largest"
     steps = [step for step in run.steps if key in step.keys or not step.keys]
     value = run.loaded.get(key, UNKNOWN)
@@ -73,6 +79,12 @@ def _harms(run: Run, key: Hashable, kind: str, in_all: bool) -> bool:
         return not in_all or not _is_inverted(value)
     if kind == "unplaced":
         return any(step.has(Trait.RESPACES) or step.has(Trait.REORIENTS) for step in steps)
+    if kind == "tilt":
+        return any(step.has(Trait.READS_AFFINE) for step in run.steps)
+    if kind == "unscaled":  # scaling by an image's own statistics undoes it
+        scalings = [step.facts.intensity for step in steps if step.facts.intensity.rescales]
+        cuts = any(step.has(Trait.MAPS_VALUES) for step in steps)
+        return cuts or any(each.window for each in scalings) or not (in_all or scalings)
     takes_frames = any(step.argument("channel_dim", key) == 1 for step in steps)
     is_channel = value.source is not None and value.source.header.channel_dim == 1
     return value.grid.stale is None and not takes_frames and not is_channel

@@ -55,6 +55,7 @@ def _fix(run: Run, case: int, step: int | None, moved: Hashable, kept: Hashable)
             if (missed := each.skipped_steps()) and not each.has_own_steps():
                 edits = joining(run, case, each.partner, {each.key: missed})
                 return worded(edits) or by_hand({each.key: missed}), edits
-        if lacks_its_affine(run, case, moved, kept):
-            return onto_one_grid(run, case, moved, kept)
+        for blank, sound in ((moved, kept), (kept, moved)):
+            if lacks_its_affine(run, case, blank, sound):
+                return onto_one_grid(run, case, blank, sound)
     return "give them the same spatial steps", []

@@ -1,9 +1,10 @@
 """The held-out data shares a scan or a patient with training, so its score flatters the network.
 
 A file is known by any path or link. A patient is known by an entry such as `patient_id` or `subject`, by DICOM's
-PatientID, or by a name such as `sub-017`. With `voxels=True` a scan is also known when it was saved again at another
-type, contrast, orientation or resolution. The same code reports a class that only one split holds: in the samples or,
-with `voxels=True`, in the label maps.
+PatientID, by a name such as `sub-017`, or by what the names of slices and patches share before their index, as in
+`case_003_slice_4.png`. Where that may as well be a site or a class, it is a note. With `voxels=True` a scan is also
+known when it was saved again at another type, contrast, orientation or resolution. The same code reports a class that
+only one split holds: in the samples or, with `voxels=True`, in the label maps.
 
 Bad:
     scans = [{"image": scan(f"ct_{n}")} for n in range(4)]
@@ -25,7 +26,7 @@ from voxlint.model.privacy import private
 from voxlint.model.wording import case_names, counted, listed, share, verb
 from voxlint.training.splits import Splits
 
-_SHARED = {"file": "a file", "scan": "a scan, saved again,", "patient": "a patient"}
+_SHARED = {"file": "a file", "scan": "a scan, saved again,", "patient": "a patient", "name": "a name's stem"}
 _FIX = "split the data once, by patient, and keep copies of a scan on one side"
 _STRATIFY = "shuffle before the split, or stratify it, as partition_dataset_classes does"
 
@@ -52,7 +53,10 @@ def find(subject: Splits | Cohorts) -> Iterator[Finding]:
             case: Reason(key, f"it shares {_SHARED[likeness]} with {training.name} case {other}")
             for case, (key, other) in matches.items()
         }
-        yield _finding("warning", key, reasons, message, _FIX, details)
+        if likeness == "name":
+            yield _finding("note", key, reasons, message, f"if the stem stands for a patient, {_FIX}", details)
+        else:
+            yield _finding("warning", key, reasons, message, _FIX, details)
     for lone in lone_classes_in(subject):
         yield from _of_classes(subject, lone)
 

@@ -60,7 +60,7 @@ class Intensity(NamedTuple):
     gain_offsets: Ends | None = None  # it multiplies by 1 plus a draw from these
     wrapping_offsets: Ends | None = None  # bounds on what it adds in the image's own type, where that can overflow
     fills_nan: bool = False
-    on_labels: Literal["alters", "meant", "erases", "shuffles", "votes", "smooths", "thresholds"] = "alters"
+    on_labels: Literal["alters", "meant", "masks", "erases", "shuffles", "votes", "smooths", "thresholds"] = "alters"
 
 
 class Relabelling(NamedTuple):

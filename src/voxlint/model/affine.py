@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import cos, hypot, sin
+from operator import sub
 from typing import TypeAlias
 
 import numpy as np
@@ -79,6 +80,13 @@ def apply(affine: Affine, point: Sequence[float]) -> tuple[float, float, float]:
 def spacing(affine: Affine) -> tuple[float, float, float]:
     a, b, c, _, e, f, g, _, i, j, k, _ = affine
     return (hypot(a, e, i), hypot(b, f, j), hypot(c, g, k))
+
+
+def maps_agree(first: Affine, second: Affine, size: Sequence[int]) -> bool:
+    """Whether two affines put every voxel of a grid in the same place, to about a voxel."""
+    x, y, z = (*size, 1, 1)[:3]
+    a, b, c, d, e, f, g, h, i, j, k, m = map(abs, map(sub, first, second))
+    return hypot(a * x + b * y + c * z + d, e * x + f * y + g * z + h, i * x + j * y + k * z + m) <= max(spacing(first))
 
 
 def scaling(scales: Sequence[float], offsets: Sequence[float] = ()) -> Affine:

@@ -17,7 +17,7 @@ Basis = Literal["rule", "probe", "unknown"]  # how a step was analysed, from bes
 class Role(NamedTuple):
     """What a key holds, and the evidence for that."""
 
-    name: Literal["image", "label", "weight", "class", "points", "boxes", "other"]
+    name: Literal["image", "label", "soft label", "weight", "class", "points", "boxes", "other"]
     why: str
 
 

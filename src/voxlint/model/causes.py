@@ -108,6 +108,11 @@ def _spoils_the_label(cause: Finding, symptom: Finding) -> bool:
     return cause.severity != "note" and _is_on_its_key(cause, symptom)
 
 
+def _parts_their_sizes(cause: Finding, symptom: Finding) -> bool:
+    """Whether only one of two files that disagree ends at an odd size, which resizing it would merely hide."""
+    return len(symptom.keys) == 1 and _spoils_the_label(cause, symptom)
+
+
 def _gives_the_size(cause: Finding, symptom: Finding) -> bool:
     is_on_its_keys = not set(cause.keys).isdisjoint((*symptom.keys, *symptom.quoted_keys))
     return is_on_its_keys and (cause.of_pipeline or _covers_its_cases(cause, symptom))
@@ -195,6 +200,9 @@ IN_A_PIPELINE = (
     Link(["missing-key"], ["not-loaded"], _is_the_key_meant, _drop),
     Link(["no-effect"], ["misaligned"], _is_a_typo_at_its_step, _take_the_straggler),
     Link(["skipped-resize", "size-mismatch"], ["misaligned"], _fails_on_the_straggler, _drop),
+    Link(["conflicting-forms"], ["misaligned/files"], _spoils_the_label, _drop),
+    Link(["misaligned/axes"], ["size-mismatch"], _spoils_the_label, _aggravate),
+    Link(["misaligned/axes", "misaligned/files"], ["batch-size", "crop-too-large"], _parts_their_sizes, _aggravate),
     Link(_SPOILT_INPUTS, _OF_SHAPES, _spoils_its_input, _aggravate_with_keys, is_ordered=True),
 )
 # Between the steps of a data set that was really read, and what its items raised.

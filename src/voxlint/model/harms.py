@@ -48,7 +48,7 @@ class InterpolatedLabel(Harm):
 @dataclass(frozen=True)
 class AlteredLabel(Harm):
     code = "altered-label"
-    why: Literal["no class", "fill", "smear", "holes", "values"]
+    why: Literal["no class", "fill", "smear", "holes", "values", "probabilities"]
     old: Classes = ()
     new: Classes = ()
     with_images: bool = False  # the step also acts on an image, and so was likely not meant for the label

@@ -13,7 +13,9 @@ MAX_CLASSES = 256
 class Flaw(NamedTuple):
     """What a reader gets wrong in a DICOM file or series without raising."""
 
-    kind: Literal["gaps", "repeats", "order", "merged", "chosen", "largest", "inverted", "unplaced", "frames"]
+    kind: Literal[
+        "gaps", "repeats", "order", "merged", "chosen", "largest", "inverted", "unplaced", "frames", "tilt", "unscaled"
+    ]
     evidence: str  # a clause of counts and lengths
 
 
@@ -31,6 +33,7 @@ class Header(NamedTuple):
     flaws: tuple[Flaw, ...] = ()
     patient: str = ""  # a digest of DICOM's PatientID
     stand_by: str = ""  # the reader that MONAI fell back on, where the one asked for refused the file
+    unused_form: tuple[str, Affine] | None = None  # NIfTI's "qform" or "sform", where it disagrees with ``affine``
 
 
 class Unreadable(Exception):

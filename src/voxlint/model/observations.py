@@ -14,7 +14,8 @@ from voxlint.model.privacy import concealed, private
 from voxlint.model.size import Shape
 
 Keys = tuple[Hashable, ...]
-WhyApart = Literal["files", "code", "grids", "skipped", "separate", "alone"]
+WhyApart = Literal["files", "axes", "elsewhere", "code", "grids", "skipped", "separate", "alone"]
+OF_FILES = ("files", "axes", "elsewhere", "grids")  # where the files differ, and not what is done to them
 
 _RELAYS = ("errors.py", "observer.py", "devices.py")  # they only pass calls on to a library
 _PACKAGE = Path(__file__).parents[1]
@@ -293,7 +294,7 @@ class Misaligned(Observation):
     skipped: tuple[int, ...]  # the partner's steps that the straggler misses
     used_at: int | None  # the step that combines them
     ends: tuple[str, ...]  # where each lies
-    gap: str  # how the straggler differs from its partner
+    gaps: tuple[str, str]  # how each differs from the other
     transposed: bool  # one is a picture that its reader transposes
 
     def variant(self, keys: Keys) -> Hashable:

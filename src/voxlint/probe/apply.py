@@ -250,7 +250,9 @@ def _covers(context: Context, study: Study, values: Values, sizes: Shape) -> boo
 def _studies_of(context: Context, values: Values) -> _Studies:
     pattern, names = Variables(values).pattern, identifying_keys(context, values)
     structure = tuple((key, _structure(value, pattern.get(key)), key in names) for key, value in values.items())
-    return context.remembered(structure, lambda: _Studies(any(map(needs_stand_in, values.values()))))
+    # Code that copies an affine seems to do nothing where all are equal.
+    affines_differ = len({value.grid.affine for value in values.values() if value.is_image}) > 1
+    return context.remembered((structure, affines_differ), lambda: _Studies(any(map(needs_stand_in, values.values()))))
 
 
 def identifying_keys(context: Context, values: Values) -> list[Hashable]:

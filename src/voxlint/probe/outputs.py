@@ -42,7 +42,7 @@ def as_dictionary(
     stage = Stage(callee, values, shapes, identifying=identifying)
     data = stage.data(paint=partial(likeness, roles))
     usual = _entries(stage.call(data).output)
-    names: dict[int, Hashable] = {}
+    followers: dict[Hashable, list[int]] = {}
     for key, held in data.items():
         if array_kind(held):
             changed = _entries(stage.call({**data, key: 3 * held + 1}).output)
@@ -51,5 +51,9 @@ def as_dictionary(
             )
         else:
             following = (at for at, entry in enumerate(usual) if not differs(held, entry))
-        names.setdefault(next((at for at in following if at not in names), -1), key)
+        followers[key] = list(following)
+    names: dict[int, Hashable] = {}
+    # A label may reach the image's output too, as a mask or a further channel, so the keys with one output come first.
+    for key in sorted(followers, key=lambda key: len(followers[key])):
+        names.setdefault(next((at for at in followers[key] if at not in names), -1), key)
     return AsDictionary(callee.transform, [names.get(at, f"output {at}") for at in range(len(entries))])

@@ -134,9 +134,22 @@ def _flaws(reader: PydicomReader, slices: list[Dataset]) -> Iterator[Flaw]:
         yield Flaw("unplaced", f"it has pixels of {pixel[0]:.3g}x{pixel[1]:.3g} mm and no position tags of its own")
     if first.get("PhotometricInterpretation") == "MONOCHROME1":
         yield Flaw("inverted", "it is MONOCHROME1")
+    if rescaling := _ignored_rescaling(first):
+        yield Flaw("unscaled", "its functional groups hold a slope of {:g} and an intercept of {:g}".format(*rescaling))
     frames = int(first.get("NumberOfFrames") or 1)
     if frames > 1 and reader.swap_ij:
         yield Flaw("frames", f"its {frames} frames of {first.Rows}x{first.Columns} become the second axis")
+
+
+def _ignored_rescaling(dataset: Dataset) -> tuple[float, ...] | None:
+    """The slope and intercept of an enhanced file, which keeps them where the reader does not look."""
+    if any(name in dataset for name in _RESCALING):
+        return None
+    for group in (_item(dataset, "SharedFunctionalGroupsSequence"), _item(dataset, "PerFrameFunctionalGroupsSequence")):
+        stated = _item(group, "PixelValueTransformationSequence")
+        if (rescaling := numbers([stated.get(name) for name in _RESCALING], 2)) not in (None, (1, 0)):
+            return rescaling
+    return None
 
 
 def _distinct(slices: list[Dataset], name: str) -> list[object]:

@@ -13,6 +13,7 @@ from voxlint.model.header import Flaw
 from voxlint.model.wording import counted
 
 SLACK = 0.2  # of the distance between slices; scanners round their positions
+LEAST_TILT = 0.02  # in radians; the cosines of an orientation are rounded too
 _ALIKE = 0.02
 NO_SPACING = Flaw("unplaced", "its slices have no PixelSpacing")
 _NOBODY = re.compile(r"anon[a-z]*|unknown|none|null|n/?a|removed|(de-?identified|patient ?_?(id)?)|0*|x+", re.I)
@@ -89,6 +90,19 @@ def stacking_flaws(positions: Sequence[object]) -> tuple[Flaw, ...]:
         missing = counted(int(multiples.round().sum()) - len(steps), "slice")
         return (Flaw("gaps", f"it lacks {missing} of {usual:.3g} mm, {even}"),)
     return (Flaw("gaps", f"its slices lie {steps.min():.3g} to {steps.max():.3g} mm apart, {even}"),)
+
+
+def dropped_tilt(positions: Sequence[object], orientation: object, pixel: object) -> tuple[Flaw, ...]:
+    """A flaw if the slices do not run along their normal, where ITK stacks them."""
+    points, cosines = _points(positions), numbers(orientation, 6)
+    if points is None or cosines is None:
+        return ()
+    run = points[-1] - points[0]
+    aside, reach = np.linalg.norm(np.reshape(cosines, (2, 3)) @ run), np.linalg.norm(run)
+    if aside <= max(*(numbers(pixel, 2) or (1.0,)), LEAST_TILT * reach):
+        return ()
+    tilt = np.degrees(np.arcsin(min(float(aside / reach), 1.0)))
+    return (Flaw("tilt", f"its gantry was tilted by {tilt:.2g} degrees, so its last slice lands {aside:.3g} mm aside"),)
 
 
 def _points(positions: Iterable[object]) -> np.ndarray | None:

@@ -19,7 +19,7 @@ from voxlint.readers import real_loader
 from voxlint.readers.causes import blaming, kind_by_name, mixed_formats, require_file, without_reader
 from voxlint.readers.errors import NeedsLoading, NotChecked, TooLarge, WrongSize
 from voxlint.readers.limits import require_within_limit
-from voxlint.readers.nifti_header import quick_header
+from voxlint.readers.nifti_header import quick_header, unused_form
 from voxlint.readers.parts import Meta, Part, cpu_copy, part_of, stacked
 from voxlint.readers.registry import Format, builtin_base, builtin_name, format_of
 from voxlint.runtime.calls import user_call
@@ -170,6 +170,8 @@ class FileReader:
                 load = finish()
                 if fell_back:
                     load = load.with_header(load.part.header._replace(stand_by=type(reader).__name__))
+                if load.part.header.format == "nifti" and (unused := unused_form(paths[0], load.part.header.affine)):
+                    load = load.with_header(load.part.header._replace(unused_form=unused))
                 switch_endianness(load.part.meta)  # raises on metadata of a type that it does not know
                 if load.part.stored is not None:
                     real_loader.require_castable(paths[0], load.part.stored, self._loader.dtype)

@@ -14,7 +14,15 @@ from monai.data import ITKReader
 from voxlint.model.header import Flaw, Unreadable
 from voxlint.model.privacy import private
 from voxlint.model.wording import listed
-from voxlint.readers.dicom_flaws import NO_SPACING, Tags, lies_evenly, mixed_planes, patient_digest, stacking_flaws
+from voxlint.readers.dicom_flaws import (
+    NO_SPACING,
+    Tags,
+    dropped_tilt,
+    lies_evenly,
+    mixed_planes,
+    patient_digest,
+    stacking_flaws,
+)
 from voxlint.readers.errors import NeedsLoading
 from voxlint.readers.limits import require_room
 from voxlint.readers.parts import Part, altered, hollow, part_of
@@ -97,6 +105,8 @@ def tags(reader: ITKReader, path: str, opened: _Opened | None) -> Tags:
             seen = [_slice_tags(name) for name in names]
         mixed = mixed_planes((each.orientation for each in seen), (each.spacing for each in seen))
         flaws += mixed or (stacking_flaws([each.position for each in seen]) if len(seen) == len(names) else ())
+        if not mixed and not reader.kwargs:
+            flaws += dropped_tilt([each.position for each in seen], seen[0].orientation, seen[0].spacing)
         if seen[0].position and not seen[0].spacing:
             flaws += (NO_SPACING,)
     return Tags(flaws, patient_digest(seen[0].patient))

@@ -6,12 +6,15 @@ import os
 import zlib
 from math import hypot, inf, isfinite, prod, sqrt
 from struct import Struct
+from typing import Any
 
-from voxlint.model.affine import Affine
+from voxlint.model.affine import Affine, maps_agree
 from voxlint.model.header import Header
 from voxlint.readers.limits import MAX_DEFLATE_RATIO
 
 _LENGTH = 352  # the header and its extension flag
+_SIZE = b"\x5c\x01\0\0"  # with which a little-endian header starts
+_TEMPLATE = 3  # from this code on, a form maps to an atlas, and so differs from the other by design
 _PREFIX = 1024  # compressed bytes that hold it
 _OPEN = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)  # a named pipe must not block
 _LAYOUT = Struct("<40x8h14xh4x5f12x3f132x2h").unpack_from
@@ -31,7 +34,7 @@ def quick_header(path: str) -> Header | None:
     if start is None:
         return None
     raw, size, inflated_size = start
-    if raw[:4] != b"\x5c\x01\0\0" or raw[344:349] != b"n+1\0\0":
+    if raw[:4] != _SIZE or raw[344:349] != b"n+1\0\0":
         return None
     fields = _LAYOUT(raw)
     rank = fields[0]
@@ -55,7 +58,28 @@ def quick_header(path: str) -> Header | None:
         dtype = "float64"
     zooms = (abs(dx) or 1.0, abs(dy) or 1.0, abs(dz) or 1.0, dt)
     affine = _affine(raw, rank, zooms, qfac, qform_code, sform_code) if isfinite(dx + dy + dz + dt) else None
-    return Header(shape, dtype, affine, -1 if rank > 3 else None, "nifti") if affine else None
+    if affine is None:
+        return None
+    unused = _unused_form(raw, fields, affine) if qform_code and sform_code else None
+    return Header(shape, dtype, affine, -1 if rank > 3 else None, "nifti", unused_form=unused)
+
+
+def unused_form(path: str, affine: Affine) -> tuple[str, Affine] | None:
+    """The one of a NIfTI-1 file's qform and sform that disagrees with the ``affine`` that a reader took from it."""
+    raw = (_read_start(path) or (b"",))[0]
+    return _unused_form(raw, _LAYOUT(raw), affine) if raw[:4] == _SIZE and len(raw) >= _LENGTH else None
+
+
+def _unused_form(raw: bytes, fields: tuple[Any, ...], affine: Affine) -> tuple[str, Affine] | None:
+    rank, size, (qfac, dx, dy, dz), (qform_code, sform_code) = fields[0], fields[1:4], fields[9:13], fields[-2:]
+    if rank < 3 or not 0 < qform_code < _TEMPLATE or not 0 < sform_code < _TEMPLATE:
+        return None
+    sform, qform = _SFORM(raw), _qform(raw, (abs(dx) or 1.0, abs(dy) or 1.0, abs(dz) or 1.0), qfac)
+    if qform is None or maps_agree(sform, qform, size):
+        return None
+    if maps_agree(affine, sform, size):
+        return "qform", qform
+    return ("sform", sform) if maps_agree(affine, qform, size) else None
 
 
 def _read_start(path: str) -> tuple[bytes, int, int | None] | None:

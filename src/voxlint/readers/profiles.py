@@ -22,6 +22,7 @@ class Profile(NamedTuple):
     summary: VoxelSummary
     is_label: bool
     is_blurred: bool = False  # a label that was interpolated before it was saved
+    is_probability: bool = False  # between 0 and 1, and laid out as a mask or a heat map is, not as a scan
 
     @property
     def is_blank(self) -> bool:
@@ -33,7 +34,24 @@ class Profile(NamedTuple):
 
 
 def profile_of(array: np.ndarray) -> Profile:
-    summary = summarise(array)
+    profile = _classified(array, summarise(array))
+    if profile.is_label or not 0 <= profile.summary.low < profile.summary.high <= 1 + 1e-4:
+        return profile
+    return profile._replace(is_probability=_is_probability(array, profile.summary))
+
+
+def _is_probability(array: np.ndarray, summary: VoxelSummary) -> bool:
+    """Whether it holds a few votes, or is mostly background around a plateau or a small peak."""
+    if summary.counts is not None and len(summary.counts) <= FEW_CLASSES:
+        return True
+    values = array.ravel(order="K")[:: max(1, array.size // MOST_SAMPLED) | 1] / summary.high
+    marked = values[values > 0.1]
+    if marked.size < 0.05 * values.size:
+        return True
+    return bool(marked.size < 0.7 * values.size and np.mean(marked > 0.8) > 0.25)
+
+
+def _classified(array: np.ndarray, summary: VoxelSummary) -> Profile:
     if summary[:2] == (0, 255) and _is_compressed_mask(array):
         return Profile(summary, False, True)
     if summary.counts is not None and len(summary.counts) <= FEW_CLASSES:

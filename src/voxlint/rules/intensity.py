@@ -97,7 +97,8 @@ _register(
     _ANY_AXES._replace(combines=True),
     lambda noise: Intensity(noise=noise.std, wrapping_offsets=_ANY_OFFSET),
 )
-_register("MaskIntensity MixUpd CutMixd", _ANY_AXES, Intensity(on_labels="meant"))
+_register("MaskIntensity", _ANY_AXES, Intensity(on_labels="masks"))
+_register("MixUpd CutMixd", _ANY_AXES, Intensity(on_labels="meant"))
 _register("SignalFillEmpty", _ANY_AXES, Intensity(fills_nan=True, on_labels="meant"))
 _register("CutOutd", _ANY_AXES, Intensity(on_labels="erases"))
 

@@ -9,13 +9,13 @@ from enum import Enum
 from functools import cache, partial
 from itertools import islice
 from math import inf
-from types import FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 import torch
 
-from voxlint.runtime.errors import is_library
+from voxlint.runtime.errors import is_installed, is_library
 
 MOST_LOOKED_AT = 256  # entries of one container; longer ones hold data, not transforms
 MAX_DEPTH = 12
@@ -109,6 +109,26 @@ def reached(root: object, texts: bool = False) -> Iterator[Any]:
     for item in walk([root], _named_or_held, max_depth=MAX_DEPTH):
         if _is_instance(item) or (texts and isinstance(item, str)):
             yield item
+
+
+def code_names(root: object, name: str) -> bool:
+    """Whether the user's code that ``root`` reaches, through any of its methods, uses an attribute of this name."""
+
+    def inside(item: Any) -> Iterable[object]:
+        if isinstance(item, CodeType):
+            return item.co_consts
+        if isinstance(item, staticmethod | classmethod):
+            return [item.__func__]
+        if isinstance(item, FunctionType):
+            return () if is_library(item.__module__) else [item.__code__, *_named_by(item), item.__dict__]
+        if isinstance(item, type):
+            return () if is_library(item.__module__) else [*vars(item).values(), *item.__bases__]
+        if isinstance(item, ModuleType):
+            file = vars(item).get("__file__")
+            return list(vars(item).values()) if file and not is_installed(file) else ()
+        return [type(item), *_named_or_held(item)]
+
+    return any(isinstance(item, CodeType) and name in item.co_names for item in walk([root], inside, _PLAIN, MAX_DEPTH))
 
 
 def _is_instance(item: object) -> bool:

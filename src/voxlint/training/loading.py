@@ -107,7 +107,7 @@ class Loading:
         preferred = (
             [key for key in others if key in ("label", 1)],
             [key for key in others if self.roles.is_target(key) and self._role(key) != "weight"],
-            [key for key in others if self._role(key) in ("label", "class")],
+            [key for key in others if self._role(key) in ("label", "soft label", "class")],
             [key for key in others if key not in ("image", 0)] if len(entries) == 2 else [],
         )
         return next((keys[0] for keys in preferred if len(keys) == 1), None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import islice, product
-from math import log2
+from math import log2, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from voxlint.model.finding import Severity
 from voxlint.model.harms import Classes
 from voxlint.model.history import Table, UserCode
 from voxlint.model.privacy import private
+from voxlint.model.size import typical
 from voxlint.model.value import Source, Value
 from voxlint.readers.profiles import stated_classes
 from voxlint.trace.walk import Trace
@@ -108,11 +109,14 @@ def _range(source: Source, windows: Sequence[Ends], sampled: SampledCases | None
 def _gap(trained: FinalValue, evaluated: FinalValue, stored_by: StoredTable) -> _Gap | None:
     """The gap between the ways through the two pipelines that come nearest."""
     given: dict[int, np.ndarray] = {}
+    # Where one side's files are grey and the other's in colour, only a grey picture can be given to both.
+    counts = [_stored_channels(side.value) for side in (trained, evaluated)]
+    is_grey = min(counts) == 1 < max(counts)
 
     def stored(value: Value, first: int) -> Table:
         """Both sides get the same values, whatever their own files hold."""
         for channel, row in enumerate(stored_by(value, first), first):
-            given.setdefault(channel, row)
+            given.setdefault(channel, given.get(0, row) if is_grey else row)
         return np.array([given[first + channel] for channel in range(value.usual_channels)])
 
     theirs = evaluated.outcomes(stored)
@@ -127,6 +131,10 @@ def _gap(trained: FinalValue, evaluated: FinalValue, stored_by: StoredTable) -> 
         if drawn is None or drawn.size < gap.size / 2:
             return None  # the scaling is itself drawn, as with a random window
     return gap
+
+
+def _stored_channels(value: Value) -> int:
+    return prod(map(typical, value.source.header.shape)) // max(prod(value.source.size), 1) if value.source else 1
 
 
 def _between(ours: Table, theirs: Table, given: dict[int, np.ndarray]) -> _Gap:
@@ -180,7 +188,8 @@ def _relabelled(trained: FinalValue, evaluated: FinalValue, classes: Classes) ->
         ", ".join(f"class {classes[n]:g} becomes {_shown(made[n])}" for n in differing) for made in (ours[0], theirs[0])
     ]
     sides = [Side(text, side.steps) for text, side in zip(texts, (trained, evaluated))]
-    if len(ours[0][0]) != len(theirs[0][0]) or not all(value.is_integer() for made in ours[0] for value in made):
+    # A prediction of classes can be turned into the regions of evaluation, but one of regions is scored as it is.
+    if len(ours[0][0]) < len(theirs[0][0]) or not all(value.is_integer() for made in ours[0] for value in made):
         return Difference("classes", sides[0], sides[1], "note", "unless the label is converted before it is scored")
     return Difference("classes", sides[0], sides[1])
 

@@ -71,6 +71,7 @@ class Loader(Analysed):
     patch_counts: Mapping[int, Size] = field(default_factory=dict)  # by case, where each patch is an item
     is_read: bool = False  # code that is not MONAI's makes its items
     given: bool = True  # else there was only a data set, and its batching is assumed
+    collates_items: bool = False  # MONAI's collate is given each item in place of a batch
 
     @property
     def drawn_from(self) -> int | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable
 
 from voxlint.analysis.fixes.keys import leniency, overriding
-from voxlint.analysis.geometry.placement import header_is_blank
+from voxlint.analysis.geometry.placement import header_is_blank, is_blank, swapped_axes
 from voxlint.analysis.run import Run
 from voxlint.engine.plan import PlanStep
 from voxlint.engine.state import State
@@ -64,6 +64,12 @@ def onto_one_grid(run: Run, case: int, key: Hashable, other: Hashable) -> tuple[
     state = _once_loaded(run, case, key, other)
     mine, theirs = (state.values[name].source for name in (key, other)) if state else (None, None)
     is_label = run.role(key, case) == "label"
+    if mine and theirs and (order := swapped_axes(theirs, mine)):
+        affine = f", and with the affine of '{other}'" if mine.header.located else ""
+        return (
+            f"save '{key}' again with its axes in the order of '{other}', as array.transpose{order} has them{affine}",
+            [],
+        )
     if state is None or mine is None or theirs is None or not (mine.header.located and theirs.header.located):
         mode = ", with mode 'nearest-exact' for the label" if is_label else ""
         return f"if '{key}' and '{other}' show one view, resize both to one size after loading{mode}", []
@@ -73,7 +79,7 @@ def onto_one_grid(run: Run, case: int, key: Hashable, other: Hashable) -> tuple[
             [case.inputs[name].header for name in (mine.key, theirs.key) if name in case.inputs] for case in run.cases
         )
         if not all(_may_copy(*pair) for pair in headers if len(pair) == 2):  # others have grids of their own
-            saving = "nib.save(nib.Nifti1Image(np.asarray(label.dataobj), image.affine), path)"
+            saving = "nib.save(nib.Nifti1Image(np.asarray(blank.dataobj), sound.affine), path)"
             return f"where the affine of '{key}' is the identity, save it again with that of '{other}': {saving}", []
         edits: list[Edit] = [CopyAffine(state.step, key, other, bool(lenient))]
         return f"'{key}' was saved without its affine; to copy that of '{other}', {worded(edits)}", edits
@@ -105,6 +111,5 @@ def _once_loaded(run: Run, case: int, *keys: Hashable) -> State | None:
 def _may_copy(mine: Header | None, theirs: Header | None) -> bool:
     if mine is None or theirs is None:
         return True
-    is_blank = all(entry in (0, 1, -1) for entry in mine.affine) and not any(mine.affine[3::4])
     agrees = all(abs(a - b) < 1e-3 for a, b in zip(mine.affine, theirs.affine))
-    return agrees or (is_blank and mine.shape[:3] == theirs.shape[:3])
+    return agrees or (is_blank(mine.affine) and mine.shape[:3] == theirs.shape[:3])

@@ -8,7 +8,7 @@ from math import dist
 
 from voxlint.analysis.geometry.pair import Pair
 from voxlint.analysis.geometry.pairing import Pairing
-from voxlint.analysis.geometry.placement import relation, share_a_grid
+from voxlint.analysis.geometry.placement import lie_elsewhere, relation, share_a_grid, swapped_axes
 from voxlint.analysis.roles import Roles
 from voxlint.engine.context import Context
 from voxlint.engine.state import State
@@ -16,7 +16,7 @@ from voxlint.engine.traits import Trait
 from voxlint.model.affine import axcodes, spacing
 from voxlint.model.event import Event
 from voxlint.model.finding import Severity
-from voxlint.model.observations import Misaligned, UnequalSizes, WhyApart
+from voxlint.model.observations import OF_FILES, Misaligned, UnequalSizes, WhyApart
 from voxlint.model.privacy import private
 from voxlint.model.size import show, typical
 from voxlint.model.value import UNKNOWN, Source, Value
@@ -75,7 +75,7 @@ class Alignment:
             if _plainly_together(*pair.values) or not self._pairing.belong_together(values, pair.key, pair.partner):
                 continue
             verdict, is_target = self._verdict(pair, is_label=False), self._roles.is_target(pair.key)
-            if verdict and (is_target or not pair.parting().at_source):
+            if verdict and (is_target or not pair.parting().at_source or _are_matched(pair)):
                 # Images that each draw for themselves may be unpaired, unless one is a target or both share a label.
                 scans = all(self._roles.stated(key) == "image" for key in (first, second))
                 paired = is_target or (scans and len(pictures) < len(roles))
@@ -114,6 +114,26 @@ def _plainly_together(first: Value, second: Value) -> bool:
     return first.grid == second.grid and first.channel == second.channel and share_a_grid(first.source, second.source)
 
 
+def _are_matched(pair: Pair) -> bool:
+    """Whether a step resamples one onto the other, and their files leave it nothing to take."""
+    steps = [step for step in pair.plan.steps if step.rule and step.has(Trait.READS_AFFINE)]
+    matched = any(
+        key in step.keys and step.option("key_dst") == goal
+        for step in steps
+        for key, goal in ((pair.key, pair.partner), (pair.partner, pair.key))
+    )
+    return matched and _fault_in_files(pair) == "elsewhere"
+
+
+def _fault_in_files(pair: Pair) -> WhyApart | None:
+    mine, theirs = (value.source for value in pair.values)
+    if mine is None or theirs is None:
+        return None
+    if swapped_axes(theirs, mine) and len(mine.size) > 2:
+        return "axes"
+    return "elsewhere" if lie_elsewhere(pair.plan.roles, theirs, mine) else None
+
+
 def _differ_in_size(pair: Pair) -> bool:
     return pair.relation() in ("view", "centre")
 
@@ -132,25 +152,23 @@ def _event(pair: Pair, severity: Severity, used_at: int | None = None) -> Event:
     parting, skipped = pair.parting(), pair.skipped_steps()
     step, partner = next(((step, name) for step, _, name in pair.past() if step.index == parting.step), (None, None))
     if parting.at_source or step is None:
-        why: WhyApart = "files"
+        why: WhyApart = _fault_in_files(pair) or "files"
     elif step.rule is None:
         why = "code"
     elif pair.key in step.keys and partner in step.keys:
         why = "grids"
     else:
         why = "skipped" if not pair.has_own_steps() else "separate" if skipped else "alone"
-    ends = tuple(
-        _as_stored(value) if why in ("files", "grids") else f"ends at {show(value.shape)}" for value in pair.values
-    )
+    ends = tuple(_as_stored(value) if why in OF_FILES else f"ends at {show(value.shape)}" for value in pair.values)
     headers = [value.source.header for value in pair.values if value.source]
     transposed = any(header.transposed and not header.located for header in headers)
-    misaligned = Misaligned(why, tuple(skipped), used_at, ends, _gap(pair, why), transposed)
+    misaligned = Misaligned(why, tuple(skipped), used_at, ends, (_gap(pair, why), _gap(pair.swapped, why)), transposed)
     return Event(misaligned, severity, parting.step, (pair.key, pair.partner))
 
 
 def _gap(pair: Pair, why: WhyApart) -> str:
     mine, theirs = (value.source for value in pair.values)
-    if why not in ("files", "grids") or mine is None or theirs is None:
+    if why not in OF_FILES or mine is None or theirs is None:
         return f"does not lie on '{pair.partner}'"
     own, other = (_geometry(source) for source in (mine, theirs))
     if differing := next(((a, b) for a, b in zip(own, other) if a != b), None):

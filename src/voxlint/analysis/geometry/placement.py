@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from itertools import product
+from functools import lru_cache
+from itertools import permutations, product
 from typing import Literal
+
+import numpy as np
 
 from voxlint.model import affine as maps
 from voxlint.model.affine import IDENTITY, Affine
@@ -12,6 +15,7 @@ from voxlint.model.size import UNSURE, origin_of, typical
 from voxlint.model.value import Source, Value, axis_move
 
 TOLERANCE = 1.25  # voxels
+LEAST_OVERLAP = 0.1  # of the smaller of two files; slabs that cross each other share more
 
 # "view" is the same field of view at another size; "centre" the same centre and spacing at another size.
 Relation = Literal["same", "view", "centre", "apart", "unknown"]
@@ -29,7 +33,16 @@ def relation(roles: KeyRoles, first: Value, second: Value) -> Relation:
         return "apart"
     if first.spatial != second.spatial and origin_of(first.spatial + second.spatial) & UNSURE:
         return "unknown"
-    actual = maps.compose(back, maps.compose(between, theirs.place))
+    assert first.source and second.source
+    if between is not IDENTITY and _are_twins(roles, first.source, second.source):
+        is_mended = maps.maps_agree(mine.affine, theirs.affine, new)  # as by a step that copies the affine
+        return _relation(maps.compose(back, theirs.place), old, new) if is_mended else "apart"
+    if between is not IDENTITY and lie_elsewhere(roles, first.source, second.source):
+        return "apart"
+    return _relation(maps.compose(back, maps.compose(between, theirs.place)), old, new)
+
+
+def _relation(actual: Affine, old: tuple[int, ...], new: tuple[int, ...]) -> Relation:
     if old == new:
         return "same" if _close(actual, IDENTITY, new) else "apart"
     if _close(actual, maps.stretching(old, new), new):
@@ -60,20 +73,77 @@ def between_sources(roles: KeyRoles, first: Source, second: Source) -> Affine | 
     if len(first.size) != len(second.size):
         ones = [[n for n in source.size if n > 1] for source in (first, second)]
         return IDENTITY if ones[0] == ones[1] else None
-    if first.header.located and second.header.located and not header_is_blank(roles, first, second):
+    if _headers_hold(roles, first, second):
         return _by_headers(first, second)
     formats = {first.header.format, second.header.format}
     if "memory" in formats and len(formats) > 1 and sorted(first.size) != sorted(second.size):
         return None  # a table beside a file is not on its grid
     size, axes = second.size, list(range(len(second.size)))
-    if first.size != size and sorted(first.size) == sorted(size):
-        axes = axes[::-1] if first.size == size[::-1] else [size.index(n) for n in first.size]
+    if order := swapped_axes(first, second):
+        axes = list(order)
     elif first.header.transposed != second.header.transposed and not (first.header.located or second.header.located):
         axes = [1, 0] if len(size) == 2 and (first.size != size or size[0] == size[1]) else axes
-    if len(set(axes)) < len(axes):
-        return None
     swap = maps.inverse(axis_move(axes)) or IDENTITY
     return maps.compose(maps.stretching(first.size, [size[axis] for axis in axes]), swap)
+
+
+def _headers_hold(roles: KeyRoles, first: Source, second: Source) -> bool:
+    """Whether both headers can be believed on where one file lies in the other."""
+    if not (first.header.located and second.header.located) or swapped_axes(first, second):
+        return False
+    is_scan = not roles.is_label_map(second.key)
+    return not (header_is_blank(roles, first, second) or (is_scan and header_is_blank(roles, second, first)))
+
+
+def swapped_axes(first: Source, second: Source) -> tuple[int, ...] | None:
+    """The order of the second's axes that gives the first's size, where no header accounts for the difference."""
+    if first.size == second.size or sorted(first.size) != sorted(second.size):
+        return None
+    if first.header.located and second.header.located:
+        between = _by_headers(first, second)
+        if between is None or _covers(between, first, second):
+            return None
+        # Slabs in other planes have such sizes too, but then their headers differ.
+        if maps.axcodes(first.header.affine) != maps.axcodes(second.header.affine) and not is_blank(
+            second.header.affine
+        ):
+            return None
+    orders = reversed(list(permutations(range(len(first.size)))))  # a reversal first, as between ITK and NumPy
+    return next(order for order in orders if tuple(second.size[axis] for axis in order) == first.size)
+
+
+def _are_twins(roles: KeyRoles, image: Source, other: Source) -> bool:
+    """Whether an image and its label were saved voxel for voxel, although the header of one says otherwise."""
+    if image.size != other.size or not _headers_hold(roles, image, other):
+        return False
+    between = _by_headers(image, other)
+    if between is None or not roles.is_label_map(other.key) or _covers(between, image, other):
+        return False
+    shares_origin = max(map(abs, between[3::4])) < TOLERANCE
+    return shares_origin or header_is_blank(roles, other, image) or lie_elsewhere(roles, image, other)
+
+
+def lie_elsewhere(roles: KeyRoles, first: Source, second: Source) -> bool:
+    """Whether the headers of two files leave them next to nothing in common."""
+    if len(first.size) != len(second.size) or not _headers_hold(roles, first, second):
+        return False
+    between = _by_headers(first, second)
+    back = between and maps.inverse(between)
+    if between is None or back is None:
+        return False
+    inside = max(_share_inside(between, second.size, first.size), _share_inside(back, first.size, second.size))
+    is_its_label = first.size == second.size and roles.is_label_map(second.key)
+    return inside < (0.5 if is_its_label else LEAST_OVERLAP)
+
+
+@lru_cache(maxsize=16)
+def _share_inside(move: Affine, size: tuple[int, ...], box: tuple[int, ...]) -> float:
+    """The share of a grid of ``size`` that ``move`` takes into a grid of size ``box``."""
+    size, box = (*size, 1)[:3], (*box, 1)[:3]
+    points = (np.indices((6, 6, 6)).reshape(3, -1).T + 0.5) / 6 * size - 0.5
+    matrix = np.reshape(move, (3, 4))
+    moved = points @ matrix[:, :3].T + matrix[:, 3]
+    return float(((moved > -TOLERANCE) & (moved < np.add(box, TOLERANCE - 1))).all(axis=1).mean())
 
 
 def _by_headers(first: Source, second: Source) -> Affine | None:
@@ -90,8 +160,7 @@ def _in_plane(affine: Affine) -> Affine:
 
 def header_is_blank(roles: KeyRoles, image: Source, other: Source) -> bool:
     """Whether ``other`` was saved voxel for voxel with ``image`` but without its geometry, as scripts often do."""
-    affine = other.header.affine
-    if image.size != other.size or not all(entry in (0, 1, -1) for entry in affine) or any(affine[3::4]):
+    if image.size != other.size or not is_blank(other.header.affine):
         return False
     between = _by_headers(image, other)
     if between is None:
@@ -100,9 +169,17 @@ def header_is_blank(roles: KeyRoles, image: Source, other: Source) -> bool:
     only_shifted = all(abs(a - b) < 1e-4 for i, (a, b) in enumerate(zip(between, IDENTITY)) if i % 4 != 3)
     if only_shifted and not roles.is_label_map(other.key) and all(abs(by) < n / 8 for by, n in zip(shift, image.size)):
         return False  # two scans of one session, of which one happens to start at the origin
+    return not _covers(between, image, other)
+
+
+def is_blank(affine: Affine) -> bool:
+    return all(entry in (0, 1, -1) for entry in affine) and not any(affine[3::4])
+
+
+def _covers(between: Affine, image: Source, other: Source) -> bool:
+    """Whether both show one field of view."""
     corners = [maps.apply(between, corner) for corner in product(*[(0, n - 1) for n in other.size[:3]])]
-    covers = all(
+    return all(
         abs(min(ends)) <= TOLERANCE and abs(max(ends) - n + 1) <= TOLERANCE
         for ends, n in zip(zip(*corners), image.size)
     )
-    return not covers

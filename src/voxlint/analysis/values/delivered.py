@@ -198,4 +198,6 @@ def _loss(step: PlanStep, name: float, fate: Fate, spared: float, key: Hashable)
     if step.rule is None:
         stacks = len(field.sample) > len(field.given.sample)
         return ("converter", "warning" if spared >= 0.5 else "note") if stacks else None
+    if step.facts.intensity.on_labels in ("masks", "thresholds") and len(step.keys) == 1:
+        return None  # it is there to pick some classes
     return ("filter", "warning") if effect.result in ("same", "unknown") and effect.selected is None else None

@@ -15,6 +15,7 @@ from voxlint.analysis.sampled_cases import SampledArray, SampledCases
 from voxlint.analysis.values.delivered import delivery
 from voxlint.analysis.values.images import Stored, image_harms
 from voxlint.analysis.values.labels import LIKELY_CLASSES, LabelState, Replay
+from voxlint.analysis.values.labels.soft import soft_harms
 from voxlint.analysis.values.stored import stored_fault
 from voxlint.engine.context import Context
 from voxlint.engine.state import State
@@ -139,7 +140,10 @@ class ValueJudge:
         replay = Replay(context.plan, partial(self._also_acts_on, "image", context, key))
         if not value.is_image:
             return _ValueVerdict(_stray_classes(replay, value.history, own.classes))
-        if self._roles.settle(key, value, context.voxels) != "label":
+        role = self._roles.settle(key, value, context.voxels)
+        if role == "soft label" and (harms := soft_harms(ops, partial(self._also_acts_on, "image", context, key))):
+            return _ValueVerdict(harms)
+        if role != "label":
             return _ValueVerdict(self._image_harms(context, key, value.history, source, own))
         return self._judge_label(context, replay, key, value, source, own, ops)
 

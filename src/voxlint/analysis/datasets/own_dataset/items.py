@@ -93,7 +93,7 @@ def reworked_keys(item: object, routes: Sequence[Route], keys: Sequence[Hashable
 
     A cast, or another place for an axis of length one, leaves a fault as it is.
     """
-    kept = [array.ravel() for array in _arrays(item)]
+    kept = [array.ravel() for array in arrays_in(item)]
     for key, route in zip(keys, routes):
         made = route.made[0] if isinstance(route.made, list) and route.made else route.made
         entries = made if isinstance(made, Mapping) else {key: made}
@@ -110,19 +110,19 @@ def _holds_classes(array: np.ndarray) -> bool:
 
 def has_mask_beside(item: object, routes: Sequence[Route]) -> bool:
     """Whether the steps give one image alone, and the item holds a mask of its size too."""
-    made = [array for route in routes for array in _arrays(route.made) if array.ndim > 1]
+    made = [array for route in routes for array in arrays_in(route.made) if array.ndim > 1]
     if len(made) != 1 or _holds_classes(made[0]):
         return False
     size = np.squeeze(made[0][0]).shape
-    beside = (array for array in _arrays(item) if len(size) > 1 and np.squeeze(array).shape[-len(size) :] == size)
+    beside = (array for array in arrays_in(item) if len(size) > 1 and np.squeeze(array).shape[-len(size) :] == size)
     return any(_holds_classes(array) and array.min() < array.max() for array in beside)
 
 
-def _arrays(item: object) -> Iterator[np.ndarray]:
+def arrays_in(item: object) -> Iterator[np.ndarray]:
     if array_kind(item):
         yield as_numpy(item)
     elif isinstance(item, Mapping):
-        yield from _arrays(list(item.values()))
+        yield from arrays_in(list(item.values()))
     elif isinstance(item, list | tuple):
         for part in item:
-            yield from _arrays(part)
+            yield from arrays_in(part)

@@ -85,6 +85,8 @@ class Replay:
 
     def _intensity(self, state: LabelState, op: Computed, classes: Classes) -> LabelState:
         does, shared = self._plan.steps[op.step].facts.intensity.on_labels, self._with_images(op.step)
+        if does == "masks":  # which classes are left depends on another array
+            return state._replace(thinned=True, exact=False)
         after = None if does == "meant" else outcome(op, classes)
         if after is None:
             return state

@@ -1,0 +1,97 @@
+"""Files whose headers disagree with their partner's, or with themselves."""
+
+import monai.transforms as T
+import nibabel as nib
+import numpy as np
+import pytest
+from pipeline_tools import KEYS, MODES, alarms, check, load, notes, overlap
+
+SIZE, THICK = (24, 22, 20), (1, 1, 2)
+RESPACED = [load(), T.Spacingd(KEYS, 1.0, mode=MODES), T.RandSpatialCropd(KEYS, 18)]
+MATCHED = [load(), T.ResampleToMatchd("label", "image", mode="nearest", padding_mode="zeros")]
+
+
+def at(*origin, spacing=THICK):
+    return nib.affines.from_matvec(np.diag(spacing).astype(float), origin)
+
+
+@pytest.mark.parametrize("steps", [RESPACED, MATCHED, [load()]])
+def test_an_image_that_lost_its_affine_is_named_and_mended(scans, steps):
+    cases = [scans.pair(SIZE, spacing=THICK) for _ in range(4)]
+    cases[2]["image"] = scans.write(scans.image(SIZE))
+    report = check(steps, cases)
+    (finding,) = report.findings
+    assert (finding.code, finding.keys, finding.reasons[2].key) == ("misaligned", ("image", "label"), "image")
+    mended = report.repaired()
+    made = mended(cases[2])
+    assert overlap(made["image"], made["label"]) > 0.8
+    assert not alarms(check(mended.transforms, cases))
+
+
+def test_each_odd_file_is_blamed_under_its_own_key(scans):
+    cases = [scans.pair(SIZE, affine=at(5, 6, 7)) for _ in range(5)]
+    cases[1]["image"] = scans.write(scans.image(SIZE), affine=at(5, 6, 7, spacing=(1, 1, 3)))
+    cases[3]["label"] = scans.write(scans.mask(SIZE), affine=at(5, 6, 7, spacing=(1, 1, 3)))
+    assert {(each.keys[0], each.cases) for each in check(RESPACED, cases).findings} == {
+        ("image", (1,)),
+        ("label", (3,)),
+    }
+
+
+@pytest.mark.parametrize("size", [SIZE, (12, 12, 12)])
+@pytest.mark.parametrize("origin, is_emptied", [((140, 160, -300), True), ((8, 8, 9), False)])
+def test_a_mask_that_lies_elsewhere(scans, size, origin, is_emptied):
+    case = scans.pair(SIZE, affine=at(5, 6, 7)) | {"label": scans.write(scans.mask(size), affine=at(*origin))}
+    assert (not T.Compose(MATCHED)(case)["label"].any()) == is_emptied
+    assert [code for code, _ in alarms(check(MATCHED, [case]))] == ["misaligned"] * is_emptied
+    assert ("ResampleToMatchd" in check([load()], [case]).findings[0].fix) != is_emptied
+
+
+def test_a_scan_that_lies_elsewhere(scans):
+    case = {"ct": scans.write(scans.image(SIZE), affine=at(5, 6, 7))}
+    case["pet"] = scans.write(scans.image((12, 12, 12)), affine=at(5, 6, 700))
+    steps = [load(["ct", "pet"]), T.ResampleToMatchd("pet", "ct")]
+    assert [code for code, _ in alarms(check(steps, [case]))] == ["misaligned"]
+    assert not alarms(check(steps[:1], [case]))
+
+
+@pytest.mark.parametrize("size, order", [(SIZE, (2, 1, 0)), (SIZE, (1, 2, 0)), ((24, 24, 20), (2, 1, 0))])
+def test_a_label_with_swapped_axes(scans, size, order):
+    cases = [scans.pair(size, spacing=THICK) for _ in range(3)]
+    cases[1]["label"] = scans.write(scans.mask(size).transpose(order), THICK)
+    (finding,) = check([load(), T.RandSpatialCropd(KEYS, 12)], cases).findings
+    assert finding.code == "misaligned" and f"transpose{tuple(np.argsort(order).tolist())}" in finding.fix
+
+
+def with_forms(scans, array, qform, sform, code=2):
+    image = nib.Nifti1Image(array, None)
+    image.set_qform(qform, 1)
+    image.set_sform(sform, code)
+    nib.save(image, path := scans.folder / f"{array.dtype}.nii.gz")
+    return str(path)
+
+
+@pytest.mark.parametrize("options", [{}, {"reader": "NibabelReader", "squeeze_non_spatial_dims": True}])
+def test_a_label_that_follows_the_qform(scans, options):
+    case = scans.pair(SIZE, affine=at(5, 6, 7))
+    case["image"] = with_forms(scans, scans.image(SIZE), at(5, 6, 7), at(11, 2, 7))
+    made = T.Compose(MATCHED)(case)
+    assert overlap(made["image"], made["label"]) < 0.5
+    for steps in (MATCHED[1:], []):
+        assert alarms(check([load(**options), *steps], [case])) == [("conflicting-forms", None)]
+
+
+@pytest.mark.parametrize(
+    "sform, code, severities",
+    [
+        (at(5, 6, 7.1), 2, []),
+        (at(11, 2, 7), 2, ["note"]),
+        (at(11, 2, 7), 4, []),
+        (at(5, 6, 7, spacing=(-1, 1, 2)), 2, ["warning"]),
+    ],
+)
+def test_forms_that_disagree_alike_in_both_files(scans, sform, code, severities):
+    arrays = (scans.image(SIZE), scans.mask(SIZE))
+    case = {key: with_forms(scans, array, at(5, 6, 7), sform, code=code) for key, array in zip(KEYS, arrays)}
+    assert [each.severity for each in check([load(), T.Orientationd(KEYS, "RAS")], [case]).findings] == severities
+    assert not notes(report := check([load()], [case])) and not alarms(report)
