@@ -4,55 +4,11 @@ import json
 import socket
 import threading
 
-import nibabel
-import numpy as np
 import pytest
 import torch
+from rehearsal.small_programs import marked
 
 from voxlint import check_program
-
-SET_UP = """\
-import os, numpy as np, nibabel, torch, monai, monai.transforms as T
-from monai.data import DataLoader, Dataset, decollate_batch
-from monai.inferers import sliding_window_inference
-keys = ["image", "label"]
-def loader(numbers, *steps, **options):
-    cases = [{key: f"{key}{n}.nii" for key in keys} for n in numbers]
-    return DataLoader(Dataset(cases, T.Compose([T.LoadImaged(keys, ensure_channel_first=True), *steps])), **options)
-def unet(**options):
-    return monai.networks.nets.UNet(3, 1, 2, (2, 4), (2,), **options)
-def dice(found, label):
-    found, label = found.argmax(1) == 1, label[:, 0] == 1
-    return float(2 * (found & label).sum() / (found.sum() + label.sum()))
-def fit(net, optimiser, batches):
-    net.train()
-    for batch in batches:
-        optimiser.zero_grad()
-        loss(net(batch["image"]), batch["label"]).backward()
-        optimiser.step()
-loss = monai.losses.DiceLoss(to_onehot_y=True, softmax=True)
-net = unet(norm="batch")
-optimiser = torch.optim.Adam(net.parameters())
-"""
-
-
-@pytest.fixture
-def rehearsed(project):
-    def run(text, side=12, cases=6, **options):
-        for number in range(cases):
-            label = np.zeros((side, side + 4, side), np.uint8)
-            label[1 : side // 2, 2 + number % 5 : side, 3 : side - 2] = 1
-            image = np.random.default_rng(number).normal(100 * label, 9).astype(np.float32)
-            for key, voxels in (("image", image), ("label", label)):
-                nibabel.save(nibabel.Nifti1Image(voxels, np.diag([-1, 1, 2, 1])), f"{key}{number}.nii")
-        return check_program(project("train.py", SET_UP + text), **options)
-
-    return run
-
-
-def marked(report):
-    """Each error and warning, with the comment on its line."""
-    return sorted((f.source.partition("# ")[2], f.code) for f in report.findings if f.severity != "note")
 
 
 def test_correct_loops_of_many_kinds_are_quiet(rehearsed):
@@ -235,28 +191,6 @@ for _ in range(100):
         side=44,
     )
     assert report.ok and report.complete, str(report)
-
-
-def test_saved_predictions(rehearsed):
-    report = rehearsed("""
-import SimpleITK
-steps = T.Compose([T.LoadImaged("image", ensure_channel_first=True), T.Orientationd("image", "RAS")])
-net.eval(); torch.set_grad_enabled(False)
-for n, batch in enumerate(DataLoader(Dataset([{"image": f"image{n}.nii"} for n in range(2)], steps))):
-    scan, logits = nibabel.load(f"image{n}.nii"), net(batch["image"])
-    mask = logits.argmax(1)[0].numpy().astype("uint8")
-    save = lambda voxels, affine=scan.affine: nibabel.Nifti1Image(voxels, affine).to_filename
-    save(mask[::-1])(f"right{n}.nii")
-    save(logits.softmax(1)[0, 1].numpy()[::-1])(f"probabilities{n}.nii")
-    save(mask)(f"mirrored{n}.nii")  # mirrored
-    save(mask[::-1], np.eye(4))(f"bare{n}.nii")  # no affine
-    save(mask[::-1])("one.nii")  # one path
-    save(logits.sigmoid()[0, 1].numpy().astype("uint8"))(f"cast{n}.nii")  # cast
-    SimpleITK.WriteImage(SimpleITK.GetImageFromArray(mask[1:]), f"itk{n}.nii")  # another shape
-save(net(steps({"image": "image3.nii"})["image"][None]).argmax(1)[0].numpy().astype("uint8"))("alone.nii")  # no loader
-""")
-    faults = ["another shape", "cast", "mirrored", "no affine", "no loader", "one path"]
-    assert marked(report) == [(fault, "misplaced-prediction") for fault in faults]
 
 
 def test_nothing_leaves_over_the_network_after_the_first_answer(rehearsed):

@@ -2,7 +2,8 @@
 
 In a rehearsal, each image that the program writes after a prediction is read again, and held against the scan's own
 file: its shape, its affine and its content. Viewers and scoring scripts need the scan's grid, so another one is a fault
-even with a right affine, unless the image is saved on it too. Plots and coloured overlays are left alone.
+even with a right affine, unless the image is saved on it too. Plots, coloured overlays and cached arrays are left
+alone. The lines that the finding shows have been run on one of the cases, and have put its prediction on the scan.
 
 Bad:
     def predict():
@@ -24,6 +25,8 @@ Good:
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
+from dataclasses import replace
 
 from voxlint.model.finding import Finding
 from voxlint.model.privacy import private
@@ -50,6 +53,10 @@ _WORDINGS = {
         "has its scan's grid, but lies on the scan only if {}",
         "undo the pipeline's reorientations, flips and turns; resizing it and copying the header does not",
     ),
+    "elsewhere": (
+        "has its scan's grid, but lies elsewhere than what the network has found",
+        "undo the pipeline's crops and padding too; resizing it and copying the header does not",
+    ),
     "one path": (
         "is written again for another case, so only the last one is kept",
         "give each case a name of its own, as SaveImage does with data_root_dir",
@@ -61,3 +68,15 @@ def finding(why: str, location: str, path: str, *shown: str) -> Finding:
     message, fix = _WORDINGS[why]
     message = f"the saved prediction{private(f' {os.path.basename(path)}')} {message.format(*shown)}"
     return Finding("misplaced-prediction", "warning", (), None, (), message, fix, location=location)
+
+
+def explained(found: Finding, inverse: tuple[str, str] | None, lines: Sequence[str]) -> Finding:
+    """A finding with the cause and the fix of an inverse that has failed, and the lines that are known to work."""
+    details, fix = list(found.details), found.fix
+    if inverse:
+        cause, fix = inverse
+        details.append(cause)
+    if lines:
+        details += ["these lines were tried, and put the network's output on its scan:", *(f"  {n}" for n in lines)]
+        fix = fix if inverse else "save it by the lines above"
+    return replace(found, details=tuple(details), fix=fix)

@@ -16,7 +16,7 @@ Good:
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from voxlint.checks._training import worded
 from voxlint.model.finding import Finding
@@ -30,6 +30,15 @@ _WORDING = {
         "Invertd leaves {key} as it is, since no step of its transform moves {other}",
         "set orig_keys={image}, and transform to the validation data set's own Compose",
     ),
+    "plain tensor": (
+        "Invertd leaves {key} as it is, since that is a plain tensor or array",
+        "keep the network's output a MetaTensor, or wrap it in one: MetaTensor(output)",
+    ),
+    "lost history": (
+        "Invertd finds no record of the steps on {other}, which ToTensord, ToNumpyd and track_meta=False remove",
+        "take that step out of the pipeline, and batch with MONAI's DataLoader",
+    ),
+    "batch": ("Invertd is given a batch, and not one item of it", "give it each item of decollate_batch(batch)"),
     "other steps": (
         "Invertd is given other steps than those that {other} went through",
         "pass the very Compose object that the validation data set holds",
@@ -53,10 +62,15 @@ _WORDING = {
 }
 
 
+def explained(why: str, key: Hashable, other: Hashable, image: Hashable) -> tuple[str, str]:
+    """The message and the fix. ``key`` is to follow ``other`` back, and ``image`` is what the network was given."""
+    message, fix = _WORDING[why]
+    names = {"key": quoted([key]), "other": quoted([other]), "image": quoted([image])}
+    return message.format(**names), fix.format(**names)
+
+
 def find(followed: Followed) -> Iterator[Finding]:
     for fault in followed.of_kind(WrongInversion):
-        keys = {"key": fault.key, "other": fault.other, "image": followed.feed.image}
-        names = {name: quoted([key]) for name, key in keys.items()}
-        message, fix = (text.format(**names) for text in _WORDING[fault.why])
+        message, fix = explained(fault.why, fault.key, fault.other, followed.feed.image)
         details = [] if fault.step is None else [f"see step {fault.step} of the pipeline"]
         yield worded(followed, fault, "wrong-inversion", message, fix, details, fault.error)

@@ -112,6 +112,7 @@ class Finding:
     is_gap: bool = False  # it says that something could not be checked, and so makes the report partial
     location: str = ""  # its line in the source, where it is not that of a step
     source: str = field(default="", repr=False)  # the text of its line, in a rehearsal
+    picture: bytes = field(default=b"", repr=False)  # a PNG file. It shows voxels, so it is never shared
     variant: str = ""  # which of its code's faults it is, where ``causes`` folds only some
     rewrite: Rewrite | None = None  # the fix, where only ``--fix`` can make it
 

@@ -79,7 +79,7 @@ def panel(
     axis = 2 if min(image.shape[1:]) > 1 or image.ndim < 4 else int(np.argmin(image.shape[1:]))
     position = 0.5
     if label.ndim == 3:
-        index = _fullest_slice(label, axis)
+        index = fullest_slice(label, axis)
         position, label = (index + 0.5) / label.shape[axis], label.take(index, axis)
     remarks = ["empty label"] if label_key in item and not shown else []
     if image.ndim == 4:
@@ -93,7 +93,7 @@ def panel(
     return Panel(title, [*caption, ", ".join(remarks)], _blend(image, label, spacing), shown, classes)
 
 
-def _fullest_slice(label: np.ndarray, axis: int) -> int:
+def fullest_slice(label: np.ndarray, axis: int) -> int:
     labelled = (plane[plane != 0] for plane in np.moveaxis(label, axis, 0))
     amounts = [(len(np.unique(values)), len(values)) for values in labelled]
     most = max(amounts)

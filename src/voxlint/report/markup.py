@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from base64 import b64encode
 from collections.abc import Sequence
 from functools import cache
 
@@ -74,6 +75,7 @@ def _environment(html: bool) -> Environment:
     )
     environment.globals.update(work_items=work_items, DataRoot=DataRoot)
     environment.filters["breakable"] = _breakable
+    environment.filters["base64"] = lambda content: b64encode(content).decode()
     return environment
 
 

@@ -30,8 +30,8 @@ def shareable(report: ReportContent, *, paths: bool = False) -> ReportContent:
 
 def _shared(finding: Finding) -> Finding:
     """The finding in its shared wording. Lines that only a path told apart are given once."""
-    if finding.location or finding.source:
-        finding = replace(finding, location=without_folders(finding.location), source="")
+    if finding.location or finding.source or finding.picture:
+        finding = replace(finding, location=without_folders(finding.location), source="", picture=b"")
     if (wording := finding.shared) is None:
         return finding
     _, *details = dict.fromkeys((wording.message, *wording.details))

@@ -131,7 +131,7 @@ class user_call:
             return
         if error is not None and _is_out_of_memory(root_cause(error)):
             os._exit(OUT_OF_MEMORY)  # what the code has hoarded goes with the process
-        if isinstance(error, Exception) and str(root_cause(error)) == _autograd_failure(root_cause(error)):
+        if isinstance(error, Exception) and _is_for_being_a_fork(root_cause(error)):
             os._exit(SPOILT_BY_FORK)
         _worker.move(self._outer)
         if error is not None and not isinstance(error, SideEffect) and _is_refusal(_worker, root_cause(error)):
@@ -142,6 +142,13 @@ def _is_refusal(worker: WorkerState, error: BaseException) -> bool:
     if worker.heartbeat.refused or (isinstance(error, OSError) and error.errno in (errno.EBADF, errno.ENOTSOCK)):
         return True
     return not worker.sees_refusals and os.strerror(errno.EACCES) in str(error)
+
+
+def _is_for_being_a_fork(error: BaseException) -> bool:
+    """Neither CUDA nor the backward pass of a machine with an accelerator works in a fork of a process that used it."""
+    if "CUDA" in str(error) and torch.cuda._is_in_bad_fork():
+        return True
+    return str(error) == _autograd_failure(error)
 
 
 def _autograd_failure(error: BaseException) -> str | None:

@@ -38,6 +38,7 @@ PRIVATE_NAMES: dict[Use, dict[str, str]] = {
         "nrrd.reader:": "_determine_datatype",
         "torch:": "_C",
         "torch._C:": "DisableTorchFunctionSubclass PyTorchFileWriter",
+        "torch.cuda:": "_is_in_bad_fork",
         "torch.storage:": "_load_from_bytes",
         "torch.utils.data:": "_utils",
         "torch.utils.data:RandomSampler": "_num_samples",

@@ -35,6 +35,11 @@ def _is_undone(step: PlanStep, key: Hashable) -> bool:
     return step.spatial and key in step.keys and isinstance(step.transform, InvertibleTransform)
 
 
+def undone_steps(transform: object, key: Hashable) -> list[PlanStep]:
+    """The steps of a pipeline whose inverse moves that key's voxels."""
+    return [step for step in Plan(transform, find_rule).steps if _is_undone(step, key)]
+
+
 class Inversion:
     """Judges the steps of a post-processing that undo the pipeline or save.
 
@@ -103,7 +108,7 @@ class Inversion:
         if original not in self._run.first.ends[0].values and original != key:
             return fault(why="no such key") if moved else None
         applied = self._applied(original)
-        undoing = [other for other in Plan(step.transform, find_rule).steps if _is_undone(other, original)]
+        undoing = undone_steps(step.transform, original)
         if not undoing:
             return fault(why="untouched key", step=moved[0].index) if moved else None
         for depth, other in enumerate(reversed(undoing), 1):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from math import log, prod
+from math import ceil, log, prod
 from typing import NamedTuple
 
 import torch
@@ -145,10 +145,9 @@ class Targets:
         (key,) = source.keys
         if (key, channels) not in self._found:
             entry = source.batch.entries[key].detach().as_subclass(torch.Tensor)
-            voxels = entry[:, :1].flatten(2).float()
-            sample = voxels[..., :: max(voxels.shape[2] // SAMPLED_VOXELS, 1) | 1]
-            low, high = sample.mean(2, keepdim=True), sample.amax(2, keepdim=True)
-            bright = voxels > torch.minimum(low + sample.std(2, keepdim=True), (low + high) / 2)
+            whole = source.batch.whole
+            level = bright_level(entry if whole is None else whole.detach().as_subclass(torch.Tensor)[:1])
+            bright = (entry[:, :1] > level).flatten(2)
             target = Target(key, bright.to(torch.uint8), tuple(entry.shape[2:]), channels, is_named_label=True)
             self._found[key, channels] = [target] if entry.ndim > 3 else []
         return self._found[key, channels]
@@ -163,6 +162,15 @@ class Targets:
             named = named or [each for each in fitting if each.is_named_label]
             self._found[key] = named or [each for each in fitting if each.is_plain or not each.is_index]
         return self._found[key]
+
+
+def bright_level(batch: torch.Tensor) -> torch.Tensor:
+    """For each item, the value above which its first channel stands for a mask."""
+    rank = batch.ndim - 2
+    stride = ceil((prod(batch.shape[2:]) / SAMPLED_VOXELS) ** (1 / rank))
+    sample = batch[(slice(None), 0, *[slice(None, None, stride)] * rank)].flatten(1).float()
+    mean, highest = sample.mean(1), sample.amax(1)
+    return torch.minimum(mean + sample.std(1), (mean + highest) / 2).view(-1, 1, *[1] * rank)
 
 
 def _is_dense(head: Head, image: torch.Tensor) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, field
 from enum import Enum
@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from monai.data import MetaTensor
+from monai.transforms import Compose
 from torch.utils.data import DataLoader
 
 from voxlint.training.feed import Sizes
@@ -64,15 +65,25 @@ class Pass:
 
 
 @dataclass(eq=False)
+class Reading:
+    """How a batch was made."""
+
+    files: list[str] = field(default_factory=list)  # the images that were opened
+    pipeline: Compose | None = None  # the first that was called
+    sample: object = None  # what that was given
+
+
+@dataclass(eq=False)
 class Batch:
-    """What a loader has handed out, or a pipeline that the program has called itself."""
+    """What a loader has handed out, or what the program has made of a scan by a pipeline or by hand."""
 
     content: object
     of: Pass | None = None
     position: int = 0
     is_wrong: bool = False  # the network is to answer wrongly
     is_miniature: bool = False
-    files: Sequence[str] = ()  # the images that were opened to make it
+    reading: Reading = field(default_factory=Reading)
+    whole: torch.Tensor | None = None  # of one that was made by hand: the image, of which it may be a window
 
     @cached_property
     def entries(self) -> dict[Hashable, torch.Tensor]:

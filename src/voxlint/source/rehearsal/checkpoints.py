@@ -10,6 +10,7 @@ import torch
 
 from voxlint.runtime.patches import Patches
 from voxlint.source.rehearsal.batches import copied
+from voxlint.source.rehearsal.missing_weights import MissingWeights
 from voxlint.source.running.origins import own_location
 
 LEAST_HOLLOWED = 256  # elements of a weight that is saved as one number
@@ -24,9 +25,10 @@ class Load(NamedTuple):
 
 
 class Checkpoints:
-    def __init__(self, patches: Patches, weights: Callable[[], set[int]]) -> None:
+    def __init__(self, patches: Patches, weights: Callable[[], set[int]], missing: MissingWeights) -> None:
         """``weights`` gives the addresses of those that no answer depends on."""
         self.loads: list[Load] = []
+        self._missing = missing
         self._weights, self.has_read = weights, False  # a checkpoint's file
         patches.around(torch, "load", self._read)
         patches.around(torch.nn.Module, "load_state_dict", self._load)
@@ -40,6 +42,8 @@ class Checkpoints:
         given = args[0] if args else kwargs.get("state_dict")
         if not isinstance(given, Mapping):
             return original(module, *args, **kwargs)
+        given = self._missing.without_stand_ins(given, module)
+        args, kwargs = (given, *args[1:]), {name: value for name, value in kwargs.items() if name != "state_dict"}
         load = Load(list(module.state_dict()), list(map(str, given)), own_location())
         try:
             result = original(module, *args, **kwargs)

@@ -9,9 +9,9 @@ from traceback import walk_tb
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from monai.transforms import AsDiscrete, Compose, Invertd, MapTransform, Transform
+from monai.transforms import AsDiscrete, Compose, MapTransform, Transform
 
-from voxlint.checks import internal_error, program_raises, unloaded_checkpoint
+from voxlint.checks import internal_error, misplaced_prediction, program_raises, unloaded_checkpoint
 from voxlint.model.finding import Finding, Gap
 from voxlint.runtime.errors import error_text, is_own_fault, public_error_text, root_cause
 from voxlint.source.rehearsal.checkpoints import renaming
@@ -81,9 +81,21 @@ def ending_of(
         gap = Gap(f"{gap}; the rehearsal's cuts or made-up answers may be the cause")
         return Ending(f"{name} stopped at {location}: {text}", [gap], retry_with=retry_with)
     finding = removed_name(why) or program_raises.finding(why, verdict.data_findings, _remedy(why, verdict))
+    if (inverse := rehearsal.writes.inverses.failed) and inverse.error and root_cause(inverse.error) is root_cause(why):
+        finding = misplaced_prediction.explained(finding, inverse[:2], verdict.way_back())
     if finding.code == program_raises.CODE and (step := _failing_transform(why)):
         finding = replace(finding, message=f"{finding.message}, in {step}")
     return Ending(f"{name} failed at {location}: {text}", [Gap(rest)], replace(finding, location=location))
+
+
+def needs_real_weights(why: str | BaseException | None, rehearsal: Rehearsal) -> bool:
+    """Whether a stand-in for a missing file was no fair one, so that the program is to be run again without it.
+
+    It is fair where the program has taken it for weights, has not trained, and has not failed before its first answer.
+    """
+    missing = rehearsal.missing_weights
+    has_failed = isinstance(why, Exception) and why is not rehearsal.certain_error and not rehearsal.latest_call
+    return bool(missing.files) and (has_failed or bool(rehearsal.steps.count) or not missing.are_loaded)
 
 
 def _wants_gpu(error: BaseException) -> bool:
@@ -136,10 +148,6 @@ def _remedy(error: BaseException, verdict: Verdict) -> str | None:
             return unloaded_checkpoint.fix_for(renaming([key], found))
     if "channel with length equal to one" in str(cause) and _passes_through(cause, AsDiscrete):
         return "AsDiscrete takes axis 0 for the channels; give it one case at a time, from decollate_batch"
-    if "should be either `MetaTensor`" in str(cause) and _passes_through(cause, Invertd):
-        return (
-            "Invertd needs the MetaTensor with its history; remove ToTensord or ToNumpyd from the end of the pipeline"
-        )
     if "list indices must be" in str(cause) and verdict.has_list_items:
         return (
             "a crop with num_samples makes each item a list of patches; take one, as in item[0], or use MONAI's loader"

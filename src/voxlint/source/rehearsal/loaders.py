@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from voxlint.runtime.errors import call_out
 from voxlint.runtime.patches import Patches
-from voxlint.source.rehearsal.batches import MINIATURE_SIDES, Batch, Pass, Script, copied, miniature
+from voxlint.source.rehearsal.batches import MINIATURE_SIDES, Batch, Pass, Reading, Script, copied, miniature
 from voxlint.source.running.launch import Cuts
 from voxlint.source.running.origins import own_location
 from voxlint.training.feed import Sizes
@@ -27,7 +27,7 @@ MINIATURE_PASS = 2  # batches
 TRAINING_SCRIPTS = (Script.RIGHT, Script.RIGHT, Script.WRONG, Script.RIGHT)
 EVALUATION_SCRIPTS = (Script.RIGHT, Script.FIRST_WRONG, Script.SHIFTED, Script.LAST_WRONG, Script.HESITANT)
 COSTLY_SCRIPTS = EVALUATION_SCRIPTS[:3]  # where each pass has to be run at its true size
-Watching = Callable[[Callable[[], object]], tuple[object, list[str]]]  # gives a result, and the files read for it
+Watching = Callable[[Callable[[], object]], tuple[object, Reading]]  # gives a result, and how it was made
 
 
 class Supply:
@@ -53,8 +53,8 @@ class Supply:
             if self._iterator is None:
                 self._iterator = self._read()
             try:
-                content, files = self._watching(partial(call_out, next, self._iterator))
-                self.batches.append(Batch(content, files=files))
+                content, reading = self._watching(partial(call_out, next, self._iterator))
+                self.batches.append(Batch(content, reading=reading))
             except StopIteration:
                 self.length = len(self.batches)
         return True
@@ -179,8 +179,8 @@ class Loaders:
                 is_wrong |= this.script is Script.LAST_WRONG and position == last
                 this.served += 1
                 read = loop.supply.batches[position : position + 1] if this.is_first else []
-                files = read[0].files if read else ()
-                self._serve(Batch(content, this, position, is_wrong, this.is_miniature, files))
+                reading = read[0].reading if read else Reading()
+                self._serve(Batch(content, this, position, is_wrong, this.is_miniature, reading))
                 yield content
         finally:
             this.is_open = False

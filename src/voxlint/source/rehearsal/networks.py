@@ -20,7 +20,7 @@ from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 from voxlint.model.names import KeyRoles
 from voxlint.runtime.errors import require_theirs
 from voxlint.source.rehearsal.answers import Aim, Mixed, Targets, scores
-from voxlint.source.rehearsal.batches import Batch, Pass, Script, like
+from voxlint.source.rehearsal.batches import Batch, Pass, Reading, Script, like
 from voxlint.source.rehearsal.forms import Arguments, Forms, Head, Unplayable
 from voxlint.source.rehearsal.provenance import Provenance, Source
 from voxlint.source.running.origins import own_location
@@ -139,8 +139,13 @@ class Networks:
     def all(self) -> list[Network]:
         return list(self._networks.values())
 
-    def call(self, module: nn.Module, arguments: Arguments, latest: Batch | None, casts: bool) -> Call | None:
-        """The made-up answer, or ``None`` where the module is to be run. ``casts``: the program uses autocast."""
+    def call(
+        self, module: nn.Module, arguments: Arguments, latest: Batch | None, scans: Sequence[str], casts: bool
+    ) -> Call | None:
+        """The made-up answer, or ``None`` where the module is to be run.
+
+        ``scans`` are those that the program has just read by hand. ``casts`` says that it uses autocast.
+        """
         tensors = tensors_in(arguments)
         sourced = [(each, source) for each in tensors if each.ndim > 2 and (source := self._provenance.source_of(each))]
         if not tensors or (not sourced and _is_helper(module)):
@@ -166,6 +171,9 @@ class Networks:
             require_theirs(error)
             raise NetworkFailed(error, source is not None and not is_miniature) from None
         predicts = not (network.learns_other_target or (module.training and torch.is_grad_enabled()))
+        if predicts and batch is None and scans and image.ndim > 3:
+            batch = Batch(image, reading=Reading(list(scans)), whole=_windowed_image(image))
+            source = Source.of_entry(batch, "image")
         aim, is_followed = None, False
         with suppress(Mixed):
             aim, is_followed = (self._targets.aim(form, image, source, predicts), True) if source else (None, False)
@@ -288,6 +296,12 @@ def _hollow(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.ndim <= 2:
         return tensor.detach().as_subclass(torch.Tensor).clone()
     return torch.zeros((), dtype=tensor.dtype).expand(tensor.shape)
+
+
+def _windowed_image(given: torch.Tensor) -> torch.Tensor:
+    """The image that MONAI is cutting into windows just now, or else ``given``."""
+    frames = (frame for frame, _ in walk_stack(sys._getframe()) if frame.f_code is sliding_window_inference.__code__)
+    return next((frame.f_locals["inputs"] for frame in frames), given)
 
 
 def _running_inferer() -> Inferer | None:

@@ -59,6 +59,10 @@ class Source:
     keys: frozenset[Hashable]  # the entries that they come from
     numbers: Numbers
 
+    @staticmethod
+    def of_entry(batch: Batch, key: Hashable) -> Source:
+        return Source(batch, frozenset([key]), _numbering(tuple(batch.entries[key].shape)))
+
 
 class _Stored(NamedTuple):
     source: Source
@@ -75,7 +79,7 @@ class Provenance:
     def start(self, batch: Batch) -> None:
         for key, entry in batch.entries.items():
             if entry.ndim > 2:
-                self._store(entry, Source(batch, frozenset([key]), _numbering(tuple(entry.shape))))
+                self._store(entry, Source.of_entry(batch, key))
 
     def source_of(self, tensor: torch.Tensor) -> Source | None:
         if (stored := self._stored.get(storage_id(tensor))) is None:

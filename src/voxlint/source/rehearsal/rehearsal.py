@@ -7,7 +7,6 @@ import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -27,12 +26,13 @@ from voxlint.source.rehearsal.epochs import cut_epochs
 from voxlint.source.rehearsal.frameworks import fit_frameworks
 from voxlint.source.rehearsal.loaders import Loaders
 from voxlint.source.rehearsal.losses import Losses
+from voxlint.source.rehearsal.missing_weights import MissingWeights
 from voxlint.source.rehearsal.networks import Call, NetworkFailed, Networks, is_loss, is_network
 from voxlint.source.rehearsal.no_gpu import NoGpu
 from voxlint.source.rehearsal.observer import Observer
 from voxlint.source.rehearsal.offline import go_offline
+from voxlint.source.rehearsal.predictions.writes import Writes
 from voxlint.source.rehearsal.provenance import Provenance
-from voxlint.source.rehearsal.saved import Saved
 from voxlint.source.rehearsal.scores import Listener, Score
 from voxlint.source.rehearsal.steps import WATCHED_PASSES, Steps
 from voxlint.source.running.launch import Cuts
@@ -50,6 +50,7 @@ class Settings(NamedTuple):
     cuts: Cuts = "all"
     shows_output: bool = False  # what the program prints of made-up answers
     trains: bool = True  # or else the program is stopped at its first backward pass
+    needs_weights: bool = True  # or else a weights file that is missing gets a stand-in
 
 
 @dataclass
@@ -92,16 +93,17 @@ class Rehearsal:
         self.steps = Steps(self._arrived, withholds=settings.cuts == "all")
         self.steps.watch(patches)
         self.networks = Networks(self._provenance, KeyRoles(settings.labels), self.steps.reached)
-        self.saved = Saved(patches)
+        self.writes = Writes(patches)
         self.loaders = Loaders(
             patches,
             settings.cuts,
-            self.saved.files_read_by,
+            self.writes.watch,
             self._serve,
             self._reading,
             lambda: bool(self.steps.stepped),
         )
-        self.checkpoints = Checkpoints(patches, self._played_weights)
+        self.missing_weights = MissingWeights(patches, self._may_make_up_weights)
+        self.checkpoints = Checkpoints(patches, self._played_weights, self.missing_weights)
         self.listener = Listener(patches, self._hear)
         patches.around(nn.Module, "_call_impl", self._call)
         patches.around(DataLoader, "__init__", self._note_loader)
@@ -209,13 +211,22 @@ class Rehearsal:
         if self._stop_after == inf and batch.of and not batch.position and self._has_seen_enough():
             self._stop_after = self.steps.count + MOST_FURTHER_STEPS
 
-    def _transform(self, original: Callable[..., object], *args: object, **kwargs: object) -> object:
+    def _transform(self, original: Callable[..., object], pipeline: Compose, *args: object, **kwargs: object) -> object:
         """A case that the program has loaded by a pipeline, without a loader, counts as a batch of one."""
+
+        def run() -> object:
+            self.writes.note_pipeline(pipeline, args[0] if args else None)
+            return original(pipeline, *args, **kwargs)
+
         with self.observer.paused() as is_outermost:  # a transform may be made of modules
-            made, files = self.saved.files_read_by(partial(original, *args, **kwargs), is_outermost)
-        if is_outermost and files:
+            if not is_outermost:
+                return run()
+            made, reading = self.writes.watch(run)
+        for path in reading.files:
+            self.writes.note_read_by_hand(path)
+        if reading.files:
             with self._own_work():
-                self.latest_batch = Batch(copied(made, lambda entry: entry[None]), files=files)
+                self.latest_batch = Batch(copied(made, lambda entry: entry[None]), reading=reading)
                 self._provenance.start(self.latest_batch)
         return made
 
@@ -248,7 +259,8 @@ class Rehearsal:
 
     def _answer(self, module: nn.Module, args: Any, kwargs: Any) -> Call | None:
         with self._lock:
-            call = self.networks.call(module, (args, kwargs), self.latest_batch, self.no_gpu.uses_autocast)
+            scans, casts = self.writes.read_by_hand, self.no_gpu.uses_autocast
+            call = self.networks.call(module, (args, kwargs), self.latest_batch, scans, casts)
             if call is None:
                 return None
             if self.latest_call is None:
@@ -264,7 +276,7 @@ class Rehearsal:
             if call.batch and call.batch.of:
                 self._note_answer(call, call.batch, call.batch.of)
             self.losses.note(call)
-            self.saved.predicted(call.batch, call.aim, trains=module.training and torch.is_grad_enabled())
+            self.writes.predicted(call.batch, call.aim, trains=module.training and torch.is_grad_enabled())
             return call
 
     def _progress(self) -> str:
@@ -318,8 +330,11 @@ class Rehearsal:
                 elif module in self.modes.trained | self.modes.evaluated and call.network.layers_with_modes:
                     self.modes.trained_in_evaluation.setdefault(module, own_location())
                 call.returned, call.gradients = None, ()  # which would keep each other alive
-        if not self._settings.trains:
+        if not self._settings.trains or self.missing_weights.files:
             self._stop("it trains")
+
+    def _may_make_up_weights(self) -> bool:
+        return not (self._settings.needs_weights or self.steps.count or self.observer.is_paused)
 
     def _played_weights(self) -> set[int]:
         return {weight.data_ptr() for each in self.networks.all if each.is_played for weight in each.weights}

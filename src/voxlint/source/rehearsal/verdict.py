@@ -8,13 +8,16 @@ from pathlib import Path
 
 from torch import nn
 
+from voxlint.checks import missing_weights
 from voxlint.checks.catalog import Ignored
 from voxlint.model.finding import Finding, Gap, gravest_first
 from voxlint.model.wording import counted, listed, verb
 from voxlint.report.report import Report
 from voxlint.source.options import CheckOptions
-from voxlint.source.rehearsal import loop_verdict, loss_verdict, saved_verdict, score_verdict
+from voxlint.source.rehearsal import loop_verdict, loss_verdict, score_verdict
 from voxlint.source.rehearsal.all_cases import AllCases
+from voxlint.source.rehearsal.predictions import verdict as saved_verdict
+from voxlint.source.rehearsal.predictions.way_back import way_back
 from voxlint.source.rehearsal.rehearsal import Rehearsal
 from voxlint.source.running.holdings import Holdings
 from voxlint.source.running.origins import Origins, place_at, source_line
@@ -29,6 +32,7 @@ class Verdict:
         self, rehearsal: Rehearsal, holdings: Holdings, origins: Origins, options: CheckOptions, is_over: bool
     ) -> None:
         self._rehearsal, self._ignored, self._is_over = rehearsal, Ignored(options.ignore), is_over
+        self._holdings = holdings
         self._findings: list[Finding] = []
         self._gaps: list[str] = []
         self._refuted: set[tuple[nn.Module, Hashable]] = set()  # labels that a network is not trained to give
@@ -41,8 +45,9 @@ class Verdict:
             ("loop", self._loop()),
             ("score", self._score()),
         ]
-        if rehearsal.saved.writes:
+        if rehearsal.writes.all:
             self._parts.append(("saved files", self._saved()))
+        self._findings += [missing_weights.finding(*file) for file in rehearsal.missing_weights.files[:1]]
 
     @property
     def is_empty(self) -> bool:
@@ -59,6 +64,12 @@ class Verdict:
         """Whether a data set gives a list of patches for each case."""
         cases = (case for report in self.data_reports for case in report.cases[:1])
         return any(layout.patches for case in cases for layout in case.outputs)
+
+    def way_back(self) -> list[str]:
+        """The lines that would save the latest prediction on its scan, if any are found."""
+        prediction = self._rehearsal.writes.latest_prediction
+        found = prediction and way_back(prediction, self._holdings.name_of(prediction.reading.pipeline))
+        return found.lines if found else []
 
     def reports(self, title: str, gaps: Sequence[str], last: Finding | None) -> list[Report]:
         """The first holds what the run has shown. ``gaps`` and ``last`` are on how the program has ended."""
@@ -149,7 +160,7 @@ class Verdict:
         return self._absent("the program shows none")
 
     def _saved(self) -> str:
-        verdict = saved_verdict.verdict_on(self._rehearsal.saved.writes)
+        verdict = saved_verdict.verdict_on(self._rehearsal.writes.all, self._holdings.name_of)
         self._findings += verdict.findings
         self._gaps += [
             Gap(f"the images saved at {line}, which no scan could be found for") for line in verdict.unjudged

@@ -49,6 +49,7 @@ class Request:
     seconds: float = inf  # after which the program is stopped
     cuts: Cuts = "all"
     shows_output: bool = False  # what the program prints of made-up answers
+    needs_weights: bool = True  # or else a weights file that is missing gets a stand-in
 
 
 @dataclass(frozen=True)
@@ -59,17 +60,21 @@ class ProgramEnd:
     error: BaseException | None = None  # why nothing could be checked
     met_limit: bool = False  # it has failed for something that this private disk cannot do
     retry_with: Cuts | None = None  # it has failed in a way that its cuts may explain
+    needs_weights: bool = False  # it is to be run again, with no stand-in for a missing file
     timed_out: bool = False
     seconds: float = 0.0  # that the program has run
 
 
 def rehearse(program: Program, options: CheckOptions, seconds: float, shows_output: bool = False) -> ProgramEnd:
     """Raises ``ValueError`` where there was nothing to check."""
-    request = Request(options, program, seconds=seconds, shows_output=shows_output)
+    request = Request(options, program, seconds=seconds, shows_output=shows_output, needs_weights=False)
     outcome = _outcome_of(request)
+    if outcome.needs_weights:
+        request = replace(request, needs_weights=True)
+        outcome = _outcome_of(request)
     while outcome.retry_with and (seconds := seconds - outcome.seconds) > 0:
         again = _outcome_of(replace(request, cuts=outcome.retry_with, seconds=min(seconds, SECOND_RUN_TIMEOUT)))
-        if again.timed_out:
+        if again.timed_out or again.needs_weights:
             break
         outcome = again
     if not outcome.reports:

@@ -32,7 +32,7 @@ from voxlint.runtime.patches import Patches
 from voxlint.runtime.pickling import unpack_job
 from voxlint.runtime.private_names import gaps_for
 from voxlint.source.files import SourceFile
-from voxlint.source.rehearsal.endings import Ending, TimedOut, Unparsed, ending_of
+from voxlint.source.rehearsal.endings import Ending, TimedOut, Unparsed, ending_of, needs_real_weights
 from voxlint.source.rehearsal.epochs import cut_loops_of, with_cut_loops
 from voxlint.source.rehearsal.rehearsal import Rehearsal, Settings
 from voxlint.source.rehearsal.verdict import Verdict
@@ -92,7 +92,9 @@ class Session:
         self._name = self._request.program.name if self._request.program else self._left[0]
         self._seconds = 0.0
         self._origins, request = Origins(self._patches), self._request
-        settings = Settings(request.options.labels, request.cuts, request.shows_output, trains=bool(request.program))
+        settings = Settings(
+            request.options.labels, request.cuts, request.shows_output, bool(request.program), request.needs_weights
+        )
         self._rehearsal = Rehearsal(self._patches, self._origins, self.stop, settings, mailbox / ANSWERS)
         self._set_aside = SetAside(self._patches, lambda: bool(self._rehearsal.made_loaders))
         leave_caches_empty(self._patches)
@@ -182,6 +184,8 @@ class Session:
         return [self._origins.located(report, [subject]) for report, subject in self._targets.reports()]
 
     def _outcome(self, why: str | BaseException | None, frames: Frames) -> ProgramEnd:
+        if needs_real_weights(why, self._rehearsal):
+            return ProgramEnd(needs_weights=True)
         seconds = self._seconds
         self._set_aside.restore(why if isinstance(why, BaseException) else None)
         if isinstance(why, BaseException) and os.environ.get("VOXLINT_DEBUG"):
