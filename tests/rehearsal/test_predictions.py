@@ -65,7 +65,8 @@ for n in range(2):
 INVERTING = """
 net.eval(); torch.set_grad_enabled(False)
 def predicted(*last):
-    steps = T.Compose([T.LoadImaged("image", ensure_channel_first=True), T.Resized("image", (8, 8, 8)), *last])
+    resize = T.Resized("image", (8, 8, 8), mode="trilinear")
+    steps = T.Compose([T.LoadImaged("image", ensure_channel_first=True), resize, *last])
     for batch in DataLoader(Dataset([{"image": "image0.nii"}], steps)):
         return steps, {**batch, "pred": net(batch["image"])}
 def save(item):
@@ -108,6 +109,42 @@ def test_an_inverse_that_raises_is_explained(rehearsed, last, given, cause):
     (error,) = [finding for finding in report.findings if finding.code == "program-raises"]
     assert cause in error.details[0] and any("Invertd(" in line for line in error.details)
     assert ("  # with no ToTensord in steps" in error.details) == bool(last)
+
+
+def test_faults_after_an_inverse_that_has_worked(rehearsed):
+    report = rehearsed(
+        INVERTING
+        + """
+steps, batch = predicted()
+def saved(name, *post):
+    return T.Compose([*post, T.SaveImaged("pred", output_postfix=name, print_log=False)])
+argmax, undo = T.AsDiscreted("pred", argmax=True), T.Invertd("pred", steps, "image", nearest_interp=False)
+saved("right", undo, argmax)(decollate_batch(batch)[0])
+save(undo(decollate_batch(batch)[0]))("header.nii")  # header
+saved("blurred", argmax, undo)(decollate_batch(batch)[0])  # fractions
+"""
+    )
+    found = by_comment(report)
+    assert found.keys() == {"header", "fractions"} and dict(report.parts)["saved files"].startswith("3 predictions")
+    assert "after Invertd, not with" in found["header"].fix and "between its classes" in found["fractions"].message
+
+
+def test_inference_is_tried_on_every_case_and_compared_with_training(rehearsed):
+    odd = rehearsed("""
+nibabel.save(nibabel.Nifti1Image(np.zeros((13, 16, 12)), np.eye(4)), "image19.nii")
+nibabel.save(nibabel.Nifti1Image(np.zeros((13, 16, 12)), np.eye(4)), "label19.nii")
+net = monai.networks.nets.UNet(3, 1, 2, (2, 4, 4), (2, 2)).eval(); torch.set_grad_enabled(False)
+for batch in loader([*range(6)] * 3 + [19]):
+    net(batch["image"])
+""")
+    assert [finding.cases for finding in odd.findings if finding.code == "network-raises"] == [(18,)]
+
+    other = rehearsed("""
+fit(net, optimiser, loader(range(2), T.ScaleIntensityd("image")))
+steps = T.Compose([T.LoadImaged("image", ensure_channel_first=True), T.NormalizeIntensityd("image")])  # other
+net.eval()(steps({"image": "image3.nii"})["image"][None])
+""")
+    assert marked(other) == [("other", "preprocessing-mismatch")]
 
 
 def test_inference_goes_on_without_its_weights(rehearsed):

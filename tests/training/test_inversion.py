@@ -3,12 +3,12 @@
 import monai.transforms as T
 import pytest
 import torch
-from monai.data import DataLoader, Dataset, MetaTensor
+from monai.data import DataLoader, Dataset, MetaTensor, decollate_batch
 from monai.inferers import SlidingWindowInferer
 from monai.metrics import DiceMetric
 from training_tools import KEYS, codes, unet
 
-from voxlint import check_training
+from voxlint import check_pipeline, check_training
 
 ARGMAX = T.AsDiscreted("pred", argmax=True)
 
@@ -71,3 +71,48 @@ def test_prediction_and_label_must_end_on_one_grid(keys, expected, scans):
     }
     loader = DataLoader(Dataset([sample], pipeline))
     assert codes(check_training(patches, unet(3), val_loader=loader, **parts, ignore="split-overlap")) == expected
+
+
+def test_a_label_that_is_left_on_its_file_for_an_inverted_prediction_is_not_misaligned(scans):
+    sample, pipeline = scans.pair(classes=(2, 1)), T.Compose([preprocessing(["image"]), T.Flipd("image", 0)])
+    patches = DataLoader(Dataset([sample], T.Compose([preprocessing(), T.RandSpatialCropd(KEYS, 8)])))
+    loader = DataLoader(Dataset([sample], pipeline))
+
+    def found(loader, post, **parts):
+        report = check_training(loader, unet(3), post_pred=post, metric=DiceMetric(num_classes=3), **parts)
+        return [finding.code for finding in report.findings]
+
+    parts = {"val_loader": loader, "inferer": SlidingWindowInferer(8)}
+    assert "misaligned" not in found(patches, [undo(pipeline), ARGMAX], **parts)
+    assert "misaligned" in found(patches, [undo(pipeline), ARGMAX, T.Flipd("pred", 1)], **parts)
+    assert "misaligned" in found(loader, [undo(pipeline), ARGMAX])  # it is trained on
+
+
+def test_every_case_is_traced_through_the_post_processing(scans, tmp_path):
+    pipeline = T.Compose([T.LoadImaged(KEYS, ensure_channel_first=True), T.SpatialPadd(KEYS, 16)])
+    samples = [scans.pair(shape=(12 if case == 13 else 16, 16, 16)) for case in range(30)]
+    post = [ARGMAX, T.SaveImaged("pred", output_dir=tmp_path)]
+    assert codes(check_training(DataLoader(Dataset(samples[:13], pipeline)), unet(3), post_pred=post)) == []
+    assert codes(check_training(DataLoader(Dataset(samples, pipeline)), unet(3), post_pred=post)) == ["wrong-inversion"]
+
+
+@pytest.mark.parametrize(
+    "last", [T.ToTensord("image"), T.ToNumpyd("image"), T.EnsureTyped("image")], ids=lambda step: type(step).__name__
+)
+def test_a_conversion_that_loses_the_history(last, scans):
+    sample, pipeline = scans.pair(classes=(2, 1)), T.Compose([*preprocessing().transforms, last])
+    item = decollate_batch(next(iter(loader := DataLoader(Dataset([sample], pipeline)))))[0]
+    try:
+        is_back = undo(pipeline)({**item, "pred": item["image"].clone()})["pred"].shape[1:] == (24, 22, 20)
+    except (RuntimeError, ValueError):
+        is_back = False
+    report = check_training(loader, torch.nn.Conv3d(1, 3, 1), post_pred=[undo(pipeline), ARGMAX])
+    assert codes(report) == ([] if is_back else ["wrong-inversion"])
+    assert is_back == isinstance(last, T.EnsureTyped)
+
+
+def test_post_processing_alone_is_quiet_on_scores_that_go_back_to_the_label(scans):
+    pipeline = preprocessing(["image"])
+    item = pipeline(scans.pair())
+    item["pred"] = MetaTensor(torch.randn(3, *item["image"].shape[1:])).copy_meta_from(item["image"])
+    assert check_pipeline([undo(pipeline), T.AsDiscreted("pred", argmax=True, to_onehot=3)], None, item)

@@ -169,6 +169,8 @@ def _by_use(steps: Iterable[PlanStep], key: Hashable) -> Role | None:
             if guide.key == key:
                 return Role(guide.role, f"{guide.argument} of step {step.index}")
         if key in step.keys:
+            if step.argument("argmax", key):
+                return None  # it holds scores until then
             if step.has(Trait.TAKES_CLASSES) or step.argument("to_onehot", key):
                 return Role("label", f"step {step.index} treats it as classes")
             if (

@@ -18,10 +18,10 @@ from voxlint.api.pipeline import Keys, announce
 from voxlint.api.training_report import CheckedLoader, Entries, Follower, TrainingReport, joined, left_out
 from voxlint.checks import find_all, load_checks
 from voxlint.checks.catalog import Ignored
+from voxlint.engine.plan import StepIds, StepTracing
 from voxlint.model.finding import Unchecked, Why
 from voxlint.report.report import Report, Subject
 from voxlint.runtime.incidents import DEFAULT_TIMEOUT
-from voxlint.training.inversion import StepIds, StepTracing
 from voxlint.training.loading import Loading
 from voxlint.training.parts import Followed, Parts
 from voxlint.training.splits import Splits
@@ -67,11 +67,27 @@ def check_training(
             training_arguments.require_in_place(name, given)
     training_arguments.require_key("image", image)
     training_arguments.require_key("label", label)
-    ignored, loaders = Ignored(ignore), [loader] if val_loader is None else [loader, val_loader]
+    loaders = [loader] if val_loader is None else [loader, val_loader]
+    parts, entries = training_arguments.parts_off_gpu(model, **others), Entries(image, label)
+    return announce(follow_loaders(loaders, parts, entries, labels, ignore, voxels, timeout, executor))
+
+
+def follow_loaders(
+    loaders: Sequence[object],
+    parts: Parts,
+    entries: Entries,
+    labels: Keys,
+    ignore: str | Iterable[str],
+    voxels: bool,
+    timeout: float,
+    executor: Executor | None = None,
+    trains: bool = True,
+) -> Report:
+    """The report on a training loader and that of validation, if any. Unless it ``trains``, the first is evaluated."""
+    ignored, has_network = Ignored(ignore), parts.network is not None
     checks = [DatasetCheck(given, timeout=timeout, labels=labels, voxels=voxels) for given in loaders]
-    parts = training_arguments.parts_off_gpu(model, **others)
-    conclusion = _Conclusion(checks, [*map(_step_ids, checks)], parts, Entries(image, label), ignored, voxels)
-    if model is not None:
+    conclusion = _Conclusion(checks, [*map(_step_ids, checks)], parts, entries, ignored, voxels, trains)
+    if has_network:
         load_checks(Followed, Splits, Comparison)
     subjects = [check.subject(ignored, timeout)._replace(timeout=timeout) for check in checks]
     report = inspect(
@@ -80,11 +96,11 @@ def check_training(
         _joint(subjects),
         executor=executor,
         timeout=timeout,
-        isolate=model is not None or any(check.isolate for check in checks),
+        isolate=has_network or any(check.isolate for check in checks),
     )
     assert isinstance(report, TrainingReport)
     splits = {name: replace(own, subject=subject) for (name, own), subject in zip(report.splits.items(), subjects)}
-    return announce(replace(report, splits=splits))
+    return replace(report, splits=splits)
 
 
 def _joint(subjects: Sequence[Subject]) -> Subject:
@@ -115,6 +131,7 @@ class _Conclusion:
     entries: Entries
     ignored: Ignored
     voxels: bool
+    trains: bool
 
     def __call__(self) -> TrainingReport:
         training, validation = [*map(self._checked, self.checks, self.step_ids), None][:2]
@@ -123,10 +140,10 @@ class _Conclusion:
             name: checked.report for name, checked in (("training", training), ("validation", validation)) if checked
         }
         follower, second = Follower(self.entries.resolved(training.loading)), None
-        first = follower.follow(training, "training", self.parts)
-        if validation is None:  # evaluation is tried on the training batches
+        first = follower.follow(training, "training" if self.trains else "validation", self.parts)
+        if validation is None and self.trains:  # evaluation is tried on the training batches
             first = follower.follow(training._replace(report=first), "validation", replace(self.parts, inferer=None))
-        else:
+        elif validation is not None:
             compared = validation._replace(report=_compared(training, validation))
             second = follower.follow(compared, "validation", self.parts)
         report = joined(first, second, own)
@@ -135,7 +152,7 @@ class _Conclusion:
             report,
             findings=kept,
             ignored=report.ignored + hidden,
-            unchecked=[*report.unchecked, *left_out(self.parts, validation is not None)],
+            unchecked=[*report.unchecked, *left_out(self.parts, validation is not None or not self.trains)],
         )
 
     def _checked(self, check: DatasetCheck, step_ids: StepIds) -> CheckedLoader:

@@ -148,7 +148,8 @@ def _extended(report: Report, followed: Followed, network: Network) -> Report:
         unchecked.append(Unchecked("the classes of every label", reason))
     bound = {"training_step" if followed.split == "training" else "validation_case": followed.least_bytes}
     found = find_all(followed)
-    folded = fold([*report.findings, *found], AFTER_THE_LOADER)
+    before = [each for each in report.findings if not _is_mended_by_inverting(each, followed)]
+    folded = fold([*before, *found], AFTER_THE_LOADER)
     if _has_wrong_size(found) and not _has_wrong_size(folded):
         unchecked.append(Gap("whether the network takes the size that the mended pipeline gives"))
     return replace(_noting(report, *unchecked), findings=folded, memory=report.memory._replace(**bound))
@@ -169,6 +170,11 @@ def _clause_on(fault: NotFollowed) -> Unchecked:
         ),
         "inversion": Gap("Invertd", Why.STEPS_UNSEEN, "the data set's"),
     }[fault.why]
+
+
+def _is_mended_by_inverting(finding: Finding, followed: Followed) -> bool:
+    keys = {followed.feed.image, followed.feed.label}
+    return followed.meets_label and finding.code == "misaligned" and set(finding.keys) == keys
 
 
 def _has_wrong_size(findings: Sequence[Finding]) -> bool:

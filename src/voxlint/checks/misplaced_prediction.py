@@ -41,6 +41,14 @@ _WORDINGS = {
     ),
     "no affine": ("has an identity affine, and not that of its scan", "save it with the scan's own affine"),
     "other affine": ("has the shape of its scan, but another affine", _INVERT),
+    "header": (
+        "is back on its scan's voxels, but has another affine than the scan",
+        "save it with the affine that the prediction has after Invertd, not with that of the batch's image",
+    ),
+    "fractions": (
+        "holds values between its classes, since Invertd has interpolated them",
+        "make it discrete after Invertd, or set nearest_interp=True",
+    ),
     "one-hot": (
         "has {} one-hot channels, so a viewer shows the background first",
         "save the argmax, without to_onehot",

@@ -23,6 +23,7 @@ import numpy as np
 
 from voxlint.analysis.run import Run
 from voxlint.analysis.values.evaluator import each_after
+from voxlint.checks._inversion import explained
 from voxlint.engine.plan import PlanStep
 from voxlint.engine.state import State
 from voxlint.engine.traits import Trait
@@ -48,9 +49,8 @@ class Undone(NamedTuple):
 
 def find(run: Run) -> Iterator[Finding]:
     for group in run.groups(NotInverted):
-        message = f"{run.at(group.step)}, finds no record of the steps on '{group.what.original}'"
-        message += f", and leaves {quoted(group.keys)} as it is"
-        yield run.finding(group, message, "keep both keys as MetaTensors up to this step")
+        cause, fix = explained(group.what.why, group.first.keys[0], group.what.original, "image")
+        yield run.finding(group, f"{run.at(group.step)}, leaves {quoted(group.keys)} as it is", fix, [cause])
     yield from _missed_keys(run)
     yield from _idle_ranges(run)
     yield from _swallowed(run)

@@ -26,7 +26,11 @@ def finding(error: BaseException, others: Sequence[Finding], remedy: str | None 
     if cause and not remedy:
         fix = f"mend error[{cause.code}] first, which may be the cause"
     what = "exits with an error" if isinstance(error, SystemExit) else f"raises {type(root_cause(error)).__name__}"
-    return Finding(CODE, "error", (), None, (), f"the program {what}", fix, raises=error_text(error))
+    first = root_cause(error)
+    while first.__cause__:  # a bundle wraps what its components raise
+        first = first.__cause__
+    details = () if first is root_cause(error) else (f"caused by {error_text(first)}",)
+    return Finding(CODE, "error", (), None, (), f"the program {what}", fix, details, error_text(error))
 
 
 def death(how: str, location: str) -> Finding:

@@ -16,8 +16,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from voxlint.analysis.run import Run
+from voxlint.checks._inversion import explained
 from voxlint.model.finding import Finding
-from voxlint.model.observations import StepRaises
+from voxlint.model.observations import InverseRaises, StepRaises
 from voxlint.model.size import show
 from voxlint.model.wording import quoted
 
@@ -37,6 +38,9 @@ _ADVICE = {
 
 
 def find(run: Run) -> Iterator[Finding]:
+    for inverse in run.groups(InverseRaises):
+        cause, fix = explained(inverse.what.why, inverse.first.keys[0], inverse.what.original, "image")
+        yield run.finding(inverse, f"{run.at(inverse.step)}, raises on {quoted(inverse.keys)}", fix, [cause])
     for group in run.groups(StepRaises):
         what, step, raises = group.what, group.step, group.first.raises or ""
         at, on = run.at(step), f" on {quoted(group.keys)}" if group.keys else ""

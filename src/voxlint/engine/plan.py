@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import monai
 from monai.transforms import Compose, LazyTrait, LoadImage, LoadImaged, OneOf, RandomizableTrait, RandomOrder, SomeOf
@@ -113,6 +113,16 @@ class Container:
                 yield child
 
 
+StepIds = Literal["kept", "by class", "of copies"]
+
+
+class StepTracing(NamedTuple):
+    """How MONAI tells that the step which it undoes is the one that was applied."""
+
+    ids: StepIds = "by class"  # "of copies" where a loader's workers run copies of the steps, which never match
+    cached: int = 0  # the steps that have run before any worker
+
+
 class Plan:
     """A pipeline as voxlint reads it. With ``arrays``, it is given one value, which is traced under ``ARRAY_KEY``."""
 
@@ -126,7 +136,8 @@ class Plan:
     ) -> None:
         self.roles = roles
         self.store = store  # the cache that stands after its first steps
-        self.transform, self._find_rule, self.arrays = transform, find_rule, arrays
+        self.step_tracing = StepTracing()
+        self.transform, self.find_rule, self.arrays = transform, find_rule, arrays
         self.steps: list[PlanStep] = []
         is_list = isinstance(transform, list | tuple)
         if container_kind(transform):
@@ -161,7 +172,7 @@ class Plan:
             raise ValueError(f"the pipeline has more than {MAX_STEPS:,} steps, the most that voxlint checks")
         keyed = OverOneKey(transform) if self.arrays else transform
         transform = keyed.original if isinstance(keyed, OverOneKey) else transform
-        rule = self._find_rule(keyed)
+        rule = self.find_rule(keyed)
         step = PlanStep(
             len(self.steps),
             keyed,

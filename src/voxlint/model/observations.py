@@ -143,13 +143,23 @@ class SkippedKey(Observation):
         return keys
 
 
+InversionFault = Literal["no such key", "untouched key", "plain tensor", "lost history", "other steps", "copied steps"]
+
+
 @dataclass(frozen=True)
 class NotInverted(Observation):
     code = "no-effect"
-    original: Hashable  # the key that has no record of its steps
+    original: Hashable  # the key whose steps are to be undone
+    why: InversionFault
 
     def variant(self, keys: Keys) -> Hashable:
         return keys
+
+
+@dataclass(frozen=True)
+class InverseRaises(NotInverted):
+    code = "step-raises"
+    step: int | None = None  # that it cannot undo
 
 
 @dataclass(frozen=True)

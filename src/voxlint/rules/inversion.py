@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import partial
 
-from monai.transforms import Invertd, InvertibleTransform
+from monai.transforms import Invertd, InvertibleTransform, ToTensord
 
 from voxlint.engine.context import Context
-from voxlint.engine.plan import flatten
-from voxlint.engine.registry import rule
+from voxlint.engine.plan import Plan, PlanStep, flatten
+from voxlint.engine.registry import Rule, rule
+from voxlint.engine.state import State
 from voxlint.engine.traits import Trait
+from voxlint.model.event import Raises
 from voxlint.model.grid import AXES, WILD, Grid
-from voxlint.model.history import (
-    Blend,
-)
-from voxlint.model.observations import NotInverted
+from voxlint.model.history import Blend
+from voxlint.model.observations import InverseRaises, InversionFault, NotInverted
 from voxlint.model.value import UNKNOWN, Value
 from voxlint.rules.sampling import is_nearest
 
@@ -24,14 +25,26 @@ _SMOOTH_MODES = ("linear", "bilinear", "trilinear", "bicubic", "area")
 @rule("Invertd", Trait.INVERTS, resizes=True)
 def invert(transform: Invertd, context: Context) -> None:
     for position, key, value in context.arrays():
-        original_key = transform.orig_keys[position] or key
-        if value.kind != "meta" or original_key not in context.values:
-            if not context.scope.no_sample:
-                context.note(NotInverted(original_key), "warning", key)
-            context.write(key, UNKNOWN if context.scope.no_sample else value)
+        other = transform.orig_keys[position] or key
+        if value.kind != "meta" or other not in context.values:
+            why: InversionFault = "no such key"
+            if other in context.values:
+                why = "plain tensor" if context.values[other].kind == "meta" else "lost history"
+            is_shown = not context.scope.no_sample or (value.source is not None and value.source.step is not None)
+            if is_shown:
+                context.note(NotInverted(other, why), "warning", key)
+            context.write(key, value if is_shown else UNKNOWN)
             continue
-        original = context.read(original_key, "orig_keys")
-        found = _traced(context, transform, original_key) or _recorded(original)
+        original = context.read(other, "orig_keys")
+        undoing = context.remembered(other, partial(undone_steps, transform.transform, other, context.plan.find_rule))
+        applied = applied_to(other, context.before, context.plan)
+        if failure := _failure(context, other, undoing, applied):
+            context.fail(failure, key)
+            continue
+        found = _traced(context, transform, other, applied[: len(undoing)]) or _recorded(original)
+        if not undoing and (found is None or found[0] is original.grid):
+            context.note(NotInverted(other, "untouched key"), "note", key)
+            continue
         if found is None:
             context.give_up("the steps that it undoes were not seen", key)
             continue
@@ -47,9 +60,47 @@ def invert(transform: Invertd, context: Context) -> None:
             context.write(key, inverted)
 
 
-def _traced(context: Context, transform: Invertd, key: Hashable) -> tuple[Grid, str | int | None] | None:
+def _is_undone(step: PlanStep, key: Hashable) -> bool:
+    return step.spatial and key in step.keys and isinstance(step.transform, InvertibleTransform)
+
+
+def undone_steps(transform: object, key: Hashable, find_rule: Callable[[object], Rule | None]) -> list[PlanStep]:
+    """The steps of a pipeline whose inverse moves that key's voxels."""
+    return [step for step in Plan(transform, find_rule).steps if _is_undone(step, key)]
+
+
+def applied_to(key: Hashable, state: State, plan: Plan) -> list[State]:
+    """The state after each such step that the key has gone through, the latest first."""
+    states = (each for each in state.trail() if key in each.writes and key in each.values)
+    return [each for each in states if each.step is not None and _is_undone(plan.steps[each.step], key)]
+
+
+def _failure(context: Context, key: Hashable, undoing: Sequence[PlanStep], applied: Sequence[State]) -> Raises | None:
+    """What MONAI raises where the key's record does not end in the steps that are to be undone."""
+    steps, (ids, cached) = context.plan.steps, context.plan.step_tracing
+    own = [steps[state.step] for state in applied if state.step is not None]
+    if not (own and undoing) or context.unseen_keys or any(step.within for step in undoing):
+        return None
+    for state in context.before.trail():
+        if state is applied[: len(undoing)][-1]:
+            break
+        if state.step is not None and isinstance(steps[state.step].transform, ToTensord) and key in state.writes:
+            return Raises(InverseRaises(key, "lost history", state.step), "an error about the record of the steps")
+    for theirs, mine in zip(reversed(undoing), [*own, None]):
+        text = f"RuntimeError: Error {theirs.name[:-1]} getting the most recently applied invertible transform"
+        if mine is None or (mine.name != theirs.name if ids == "by class" else mine.transform is not theirs.transform):
+            return Raises(InverseRaises(key, "other steps", mine.index if mine else None), text)
+        if ids == "of copies" and mine.index >= cached:
+            return Raises(InverseRaises(key, "copied steps", mine.index), text)
+    return None
+
+
+def _traced(
+    context: Context, transform: Invertd, key: Hashable, matched: Sequence[State]
+) -> tuple[Grid, str | int | None] | None:
     """The grid before the undone steps, where they are part of this pipeline, and their smoothest mode."""
     undone = {id(step) for step in flatten(transform.transform) if isinstance(step, InvertibleTransform)}
+    undone |= {id(context.plan.steps[state.step].transform) for state in matched if state.step is not None}
     grid, modes = None, []
     for state in context.before.trail():
         step = None if state.step is None else context.plan.steps[state.step]

@@ -63,6 +63,13 @@ def trace(
     return Trace(context, start, _container(context, plan.root, [start], plan.lazy, 0, MAX_NESTED_ORDERS))
 
 
+def trace_on(before: Trace, start: State, plan: Plan, steps: Sequence[PlanStep]) -> Trace:
+    """Trace further steps after a pipeline. ``plan`` numbers the steps of both."""
+    context = Context(plan, before.context.sample, before.context.scope, None, before.context.cache)
+    context.unseen_keys = before.context.unseen_keys
+    return Trace(context, start, _finished(context, steps, [start], _Setting(False, None, 0, 1, MAX_NESTED_ORDERS)))
+
+
 def _container(
     context: Context, node: Container, states: list[State], lazy: bool | None, opened: int, orders: int
 ) -> list[State]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from voxlint.model.finding import Severity
+from voxlint.model.observations import InversionFault
 from voxlint.training.feed import Sizes
 
 Part = Literal["network", "loss", "inferer", "post_pred", "post_label", "metric"]
@@ -150,7 +151,7 @@ class MisplacedThreshold(TrainingFault):
 
 @dataclass(frozen=True, kw_only=True)
 class WrongInversion(TrainingFault):
-    why: Literal["no such key", "untouched key", "other steps", "copied steps", "interpolated", "saved", "other grid"]
+    why: InversionFault | Literal["interpolated", "saved", "other grid"]
     key: Hashable
     other: Hashable = None
     step: int | None = None  # of the validation pipeline

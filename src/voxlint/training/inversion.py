@@ -1,134 +1,130 @@
-"""Follows a prediction back through ``Invertd``, to the grid on which it is scored and saved."""
+"""Traces a prediction from the network through the post-processing, to the grid on which it is scored and saved."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Literal, NamedTuple
 
-from monai.transforms import AsDiscreted, Invertd, InvertibleTransform, SaveImaged
+from monai.transforms import AsDiscreted, SaveImaged
 
 from voxlint.analysis.run import Run
-from voxlint.engine.plan import Plan, PlanStep
+from voxlint.engine.plan import Plan, PlanStep, StepTracing
 from voxlint.engine.state import State
-from voxlint.model.finding import Severity
-from voxlint.model.size import Shape
+from voxlint.engine.traits import Trait
+from voxlint.model.grid import Grid
+from voxlint.model.history import Blend, History
+from voxlint.model.observations import InverseRaises, NotInverted
+from voxlint.model.value import UNKNOWN
 from voxlint.rules import find_rule
-from voxlint.rules.sampling import is_nearest
+from voxlint.rules.inversion import applied_to
+from voxlint.trace.walk import Trace, trace_on
 from voxlint.training.devices import tensors_in
 from voxlint.training.faults import WrongInversion
 from voxlint.training.postprocessing import PostProcessing, is_discrete, keys_of
 
-MOST_CASES = 8  # in which a step must be seen to change the grid
-
-StepIds = Literal["kept", "by class", "of copies"]
-
-
-class StepTracing(NamedTuple):
-    """How MONAI tells that the step which it undoes is the one that was applied."""
-
-    ids: StepIds = "kept"  # "of copies" where a loader's workers run copies of the steps, which never match
-    cached: int = 0  # the steps that have run before any worker
-
-
-def _is_undone(step: PlanStep, key: Hashable) -> bool:
-    return step.spatial and key in step.keys and isinstance(step.transform, InvertibleTransform)
-
-
-def undone_steps(transform: object, key: Hashable) -> list[PlanStep]:
-    """The steps of a pipeline whose inverse moves that key's voxels."""
-    return [step for step in Plan(transform, find_rule).steps if _is_undone(step, key)]
-
 
 class Inversion:
-    """Judges the steps of a post-processing that undo the pipeline or save.
+    """Traces each case on from the end of its pipeline. The network writes ``channels`` scores on the image's grid.
 
-    ``stages`` hold a made-up prediction after each step of the post-processing.
+    Only MONAI's dictionary transforms are traced; other steps are taken to keep the grid. ``stages`` hold a made-up
+    prediction after each step of the post-processing.
     """
 
-    def __init__(self, run: Run, post: PostProcessing, stages: Sequence[object], tracing: StepTracing) -> None:
-        self._run, self._post, self._stages, self._tracing = run, post, stages, tracing
+    def __init__(
+        self, run: Run, post: PostProcessing, channels: int, stages: Sequence[object], tracing: StepTracing
+    ) -> None:
+        self._run, self._post, self._channels, self._stages = run, post, channels, stages
         self._steps = post.steps["post_pred"]
-        # The steps that still stand between each entry and its file.
-        self._left = {post.prediction: self._applied(post.image), post.label: self._applied(post.label)}
-        self._follows = {post.prediction: post.image, post.label: post.label}
+        traced = {n: step for n, step in enumerate(self._steps) if keys_of(step) and find_rule(step)}
+        own = run.examiner.plan
+        self._plan = Plan([*(step.transform for step in own.steps), *traced.values()], find_rule, roles=own.roles)
+        self._plan.step_tracing = tracing
+        self._positions = dict(zip(self._plan.steps[len(own.steps) :], traced))
+        self._inverses = [step for step in self._positions if step.has(Trait.INVERTS)]
+        self.meets_label = False  # every prediction ends on its label's grid
 
-    def _applied(self, key: Hashable) -> list[PlanStep]:
-        return [
-            step for step in self._run.steps if _is_undone(step, key) and step.index in self._run.first.context.visits
-        ]
+    def faults(self, is_scored: bool) -> list[WrongInversion]:
+        saves = any(isinstance(step.transform, SaveImaged) for step in self._positions)
+        if self._run.examiner.plan.arrays or not (saves or self._inverses):
+            return []
+        found: dict[Hashable, WrongInversion] = {}
+        meetings = []
+        for case in self._run.order:
+            if (traced := self._trace(case)) is None:
+                continue
+            faults = list(self._faults(traced))
+            prediction, label = (traced.ends[0].values.get(key, UNKNOWN) for key in self._keys)
+            if prediction.is_image and label.is_image and self._inverses:
+                meetings.append(prediction.grid.placement == label.grid.placement)
+                is_broken = any(fault.why != "interpolated" for fault in faults)
+                if is_scored and not is_broken and prediction.spatial != label.spatial:
+                    faults.append(self._parted(case))
+            for fault in faults:
+                first = found.setdefault((fault.why, fault.position), fault)
+                found[fault.why, fault.position] = replace(first, cases=tuple(sorted({*first.cases, *fault.cases})))
+        self.meets_label = bool(meetings) and all(meetings)
+        return list(found.values())
 
-    def _visits(self, step: PlanStep) -> Iterator[State]:
-        for case in self._run.order[:: -(-len(self._run.order) // MOST_CASES)]:
-            if (state := self._run.trace(case).context.visits.get(step.index)) and state.previous:
-                yield state
+    @property
+    def _keys(self) -> tuple[Hashable, Hashable]:
+        return self._post.prediction, self._post.label
 
-    def _moves(self, step: PlanStep, key: Hashable) -> bool:
-        pairs = (
-            (state.previous.values.get(key), state.values.get(key)) for state in self._visits(step) if state.previous
-        )
-        return self._run.scope.no_sample or any(old and new and old.grid[:2] != new.grid[:2] for old, new in pairs)
+    def _trace(self, case: int) -> Trace | None:
+        before = self._run.examiner.trace(self._run.samples[case], voxels=False)
+        end = before.ends[0]
+        if not (image := end.values.get(self._post.image, UNKNOWN)).is_image or image.channel != 0:
+            return None
+        scores = image._replace(lead=self._channels, dtype="float32", history=History(), batched=())
+        predicted = State({**end.values, self._post.prediction: scores}, previous=end, writes=[self._post.prediction])
+        return trace_on(before, predicted, self._plan, list(self._positions))
 
-    def faults(self, is_scored: bool) -> Iterator[WrongInversion]:
-        key, is_broken = self._post.prediction, False
-        for position, step in enumerate(self._steps):
-            fault = partial(WrongInversion, part="post_pred", position=position)
-            if isinstance(step, Invertd):
-                for own, original, nearest in zip(step.keys, step.orig_keys, step.nearest_interp):
-                    if own in self._left and (found := self._invert(step, position, own, original, nearest)):
-                        is_broken |= found.why != "interpolated"
-                        yield found
-            elif (
-                isinstance(step, SaveImaged)
-                and key in step.keys
-                and not step.saver.meta_kwargs["resample"]
-                and not is_broken
-            ):
-                moved = [applied for applied in self._left[key] if self._moves(applied, self._follows[key])]
-                if moved:
-                    yield fault(why="saved", key=key, step=moved[0].index)
-        last = max((n for n, step in enumerate(self._steps) if isinstance(step, Invertd)), default=None)
-        if is_scored and last is not None and not is_broken and (cases := self._parted()):
-            severity: Severity = "warning" if self._run.scope.no_sample else "error"
-            yield WrongInversion(
-                part="post_pred",
-                position=last,
-                severity=severity,
-                why="other grid",
-                key=key,
-                other=self._post.label,
-                cases=cases,
-            )
+    def _faults(self, traced: Trace) -> Iterator[WrongInversion]:
+        key, context = self._post.prediction, traced.context
+        for step, position in self._positions.items():
+            after, fault = context.visits[step.index], partial(WrongInversion, part="post_pred", position=position)
+            assert after.previous is not None
+            moved = self._first_move(traced, after.previous)
+            for event in context.events:
+                what = event.what
+                if event.step == step.index and isinstance(what, NotInverted) and event.keys[0] in self._keys:
+                    fault = partial(fault, why=what.why, key=event.keys[0], other=what.original)
+                    if isinstance(what, InverseRaises):
+                        yield fault(severity="error", step=what.step, error=event.raises)
+                    elif moved is not None:
+                        yield fault(step=moved if what.why == "untouched key" else None)
+                    else:
+                        continue
+                    return
+            if step in self._inverses:
+                yield from self._blurred(step, after)
+            elif moved is not None and _saves_as_it_is(step, key):
+                yield fault(why="saved", key=key, step=moved)
 
-    def _invert(
-        self, step: Invertd, position: int, key: Hashable, original: Hashable, nearest: bool
-    ) -> WrongInversion | None:
-        fault = partial(WrongInversion, part="post_pred", position=position, key=key, other=original)
-        moved = [applied for applied in self._left[key] if self._moves(applied, self._follows[key])]
-        if original not in self._run.first.ends[0].values and original != key:
-            return fault(why="no such key") if moved else None
-        applied = self._applied(original)
-        undoing = undone_steps(step.transform, original)
-        if not undoing:
-            return fault(why="untouched key", step=moved[0].index) if moved else None
-        for depth, other in enumerate(reversed(undoing), 1):
-            own = applied[-depth] if depth <= len(applied) else None
-            error = f"RuntimeError: Error {other.name[:-1]} getting the most recently applied invertible transform"
-            by_class = self._tracing.ids == "by class"
-            if own is None or (own.name != other.name if by_class else own.transform is not other.transform):
-                return fault(why="other steps", severity="error", step=own.index if own else None, error=error)
-            if self._tracing.ids == "of copies" and own.index >= self._tracing.cached:
-                return fault(why="copied steps", severity="error", step=own.index, error=error)
-        undone = applied[len(applied) - len(undoing) :]
-        self._left[key], self._follows[key] = applied[: len(applied) - len(undoing)], original
-        smooth = [
-            s
-            for s in undone
-            if s.resampler and not is_nearest(s.argument("mode", original)) and self._moves(s, original)
-        ]
-        if smooth and not nearest and self._is_spoilt_by_blur(position, key):
-            return fault(why="interpolated", step=smooth[-1].index)
-        return None
+    def _first_move(self, traced: Trace, state: State) -> int | None:
+        """The first step that has taken the image off its file's grid, if the prediction is off it too."""
+        image, prediction = self._post.image, state.values.get(self._post.prediction, UNKNOWN)
+
+        def grid_before(applied: State) -> Grid:
+            return (applied.previous or applied).values.get(image, UNKNOWN).grid
+
+        def differ(first: Grid, second: Grid) -> bool:
+            return first is not second if traced.context.scope.no_sample else first[:2] != second[:2]
+
+        applied = applied_to(image, state, self._plan)[::-1]
+        if not (applied and prediction.is_image and differ(grid_before(applied[0]), prediction.grid)):
+            return None
+        return next((each.step for each in applied if differ(grid_before(each), each.values[image].grid)), None)
+
+    def _blurred(self, step: PlanStep, after: State) -> Iterator[WrongInversion]:
+        assert after.previous is not None
+        position = self._positions[step]
+        for key in (key for key in self._keys if key in step.keys and key in after.values):
+            old, new = after.previous.values[key], after.values[key]
+            blends = any(isinstance(op, Blend) and op.step == step.index for op in new.history.ops())
+            resamples = self._run.scope.no_sample or old.grid[:2] != new.grid[:2]
+            if blends and resamples and self._is_spoilt_by_blur(position, key):
+                yield WrongInversion(part="post_pred", position=position, why="interpolated", key=key)
 
     def _is_spoilt_by_blur(self, position: int, key: Hashable) -> bool:
         """Whether interpolation would spoil a prediction.
@@ -147,23 +143,18 @@ class Inversion:
         stage = tensors_in(self._stages[position : position + 1])
         return is_discrete(stage) and (not is_mended or float(stage[0].max()) > 1)
 
-    def _size(self, key: Hashable, case: int) -> Shape | None:
-        trace, follows = self._run.trace(case), self._follows[key]
-        undone = self._applied(follows)[len(self._left[key]) :]
-        visit = trace.context.visits.get(undone[0].index) if undone else None
-        value = (visit.previous if visit and visit.previous else trace.ends[0]).values.get(follows)
-        return value.spatial if value and value.is_image else None
+    def _parted(self, case: int) -> WrongInversion:
+        return WrongInversion(
+            part="post_pred",
+            position=self._positions[self._inverses[-1]],
+            severity="warning" if self._run.scope.no_sample else "error",
+            why="other grid",
+            key=self._post.prediction,
+            other=self._post.label,
+            cases=(case,),
+        )
 
-    def _parted(self) -> tuple[int, ...]:
-        """Cases whose prediction and label end at different sizes."""
-        keys = (self._post.prediction, self._post.label)
-        if self._run.scope.no_sample:
-            ours, theirs = ([step.index for step in self._left[key]] for key in keys)
-            return (
-                (0,)
-                if ours != theirs and not (ours and theirs) and self._post.label in self._run.first.ends[0].values
-                else ()
-            )
-        cases = self._run.order[:: -(-len(self._run.order) // MOST_CASES)]
-        sizes = {case: [self._size(key, case) for key in keys] for case in cases}
-        return tuple(sorted(case for case, (ours, theirs) in sizes.items() if ours and theirs and ours != theirs))
+
+def _saves_as_it_is(step: PlanStep, key: Hashable) -> bool:
+    saver = step.transform
+    return isinstance(saver, SaveImaged) and key in step.keys and not saver.saver.meta_kwargs["resample"]

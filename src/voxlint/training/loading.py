@@ -14,6 +14,7 @@ from monai.transforms import Compose
 from torch.utils.data import IterableDataset
 
 from voxlint.analysis.run import Run
+from voxlint.engine.plan import StepTracing
 from voxlint.engine.stage import Callee
 from voxlint.model.case import Case
 from voxlint.model.layout import Batching, Layout, Leaf
@@ -26,7 +27,6 @@ from voxlint.runtime.structure import as_numpy, leaves
 from voxlint.trace.collate import style_of
 from voxlint.trace.collate_stand_ins import ARRAYS, stand_ins
 from voxlint.training.feed import BatchForm, Feed, LabelRows
-from voxlint.training.inversion import StepTracing
 from voxlint.training.labels import read_rows, traced_rows
 
 MOST_COLLATED = 8  # kinds of batch on which a collate function of the user's own is run
@@ -42,7 +42,7 @@ class Loading:
     batching: Batching
     run: Run | None = None  # where its pipeline was traced
     dataset: Any = None  # where its items were read
-    step_tracing: StepTracing = StepTracing()  # noqa: RUF009
+    step_tracing: StepTracing = StepTracing("kept")  # noqa: RUF009
     voxels: bool = False
     takes_arrays: bool = False  # its steps are array transforms
     labels: Sequence[Hashable] | None = None  # the option, which a traced pipeline knows itself

@@ -65,6 +65,7 @@ class Followed:
     least_bytes: int | None = None
     goal: Goal = field(default_factory=Goal)
     patch: Sizes = ()  # the one spatial size that was trained on, where validation has others and no inferer
+    meets_label: bool = False  # the prediction is inverted onto the label's grid, wherever the image lies
     spelling: Spelling = KEYED  # of the loader's transforms
 
     @cached_property

@@ -310,8 +310,10 @@ class Validation:
         if is_local and (fault is None or fault.severity == "note"):
             yield from scoring.on_real_labels(self._feed)
         if self._loading.run is not None:
-            inversion = Inversion(self._loading.run, self._post, scoring.hesitant.stages, self._loading.step_tracing)
+            stages, tracing = scoring.hesitant.stages, self._loading.step_tracing
+            inversion = Inversion(self._loading.run, self._post, signature.channels, stages, tracing)
             yield from inversion.faults(self._metric is not None)
+            self.followed.meets_label = inversion.meets_label and self.followed.cases is not self._trained.cases
         elif any(isinstance(step, Invertd) for step in self._post.steps["post_pred"]):
             yield NotFollowed(part="post_pred", why="inversion")
 

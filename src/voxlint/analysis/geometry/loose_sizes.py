@@ -48,6 +48,7 @@ def loose_sizes(run: Run) -> LooseSizes:
         failing = [finding for finding in sized if key in finding.keys]
         # A copy that is resized alone, as for super-resolution, is no sibling.
         fixed = [other for other in images if other not in loose and not _have_one_source(end, key, other)]
+        fixed = [other for other in fixed if not any(s.has(Trait.INVERTS) and other in s.keys for s in run.steps)]
         if (failing or run.scope.example) and (cause := _skipped(end, key, fixed)):
             skip = skips.setdefault(cause[0], Skip(cause[1], [], set()))
             skip.keys.append(key)

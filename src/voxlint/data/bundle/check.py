@@ -29,7 +29,7 @@ from voxlint.data.bundle.files import Bundle, merged, open_bundle, split_target
 from voxlint.data.bundle.pipelines import Pipeline, at_section, find_pipelines, loads_files
 from voxlint.data.construction import OF_THE_INPUT, Unbuildable, UnbuiltStep, named_keys
 from voxlint.data.datalist import DataList
-from voxlint.engine.plan import flatten
+from voxlint.engine.plan import StepTracing, flatten
 from voxlint.engine.wrappers import ARRAY_KEY
 from voxlint.model.finding import Finding, Gap, PipelineWarning, Unchecked, Why, gravest_first
 from voxlint.model.layout import Batching
@@ -40,7 +40,6 @@ from voxlint.runtime.importing import importable
 from voxlint.runtime.incidents import DEFAULT_TIMEOUT
 from voxlint.runtime.pool import isolated
 from voxlint.trace.dataset_pipeline import takes_arrays
-from voxlint.training.inversion import StepTracing
 from voxlint.training.loading import Loading
 from voxlint.training.parts import Followed
 

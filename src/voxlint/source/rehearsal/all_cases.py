@@ -12,10 +12,13 @@ from monai.transforms import Compose
 from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, Dataset
 
+from voxlint.api.comparison import compare_pipelines
 from voxlint.api.datasets import check_dataset
 from voxlint.api.pipeline import run_check
-from voxlint.api.training import check_training
-from voxlint.data.construction import planned_steps
+from voxlint.api.training import follow_loaders
+from voxlint.api.training_arguments import parts_off_gpu
+from voxlint.api.training_report import Entries
+from voxlint.data.construction import named_keys, planned_steps
 from voxlint.model.finding import Finding, Why, reason_of
 from voxlint.model.layout import Batching
 from voxlint.report.report import Report
@@ -25,6 +28,7 @@ from voxlint.source.rehearsal.networks import Feeding, Network
 from voxlint.source.rehearsal.rehearsal import Rehearsal
 from voxlint.source.running.holdings import Holdings
 from voxlint.source.running.origins import Origins, held_by
+from voxlint.training.parts import Parts
 
 MOST_PAIRS = 4  # of a training and a validation loader
 
@@ -99,7 +103,11 @@ class AllCases:
         pairs += [(each, None) for each in training if not any(each is first for first, _ in pairs)]
         for trained, evaluated in pairs[:MOST_PAIRS]:
             yield from self._together(trained, evaluated)
-        self.untried += [self._name(each) for each in evaluation if not training and each.asked.is_cut]
+        if training:
+            for pipeline in self._rehearsal.writes.pipelines[:MOST_PAIRS]:
+                yield from self._compared(training[-1], pipeline)
+        else:
+            yield from self._evaluations([each for each in evaluation if each.asked.is_cut])
         for loader in self._holdings.loaders[::-1]:  # a library may have wrapped an earlier one
             if id(loader.dataset) not in self._checked:
                 yield from self._on_its_own(loader, loader.dataset)
@@ -107,6 +115,14 @@ class AllCases:
             yield from self._on_its_own(dataset, dataset, 1)
         if not (self._holdings.loaders or datasets):
             yield from self._without_data(self._holdings.pipelines)
+
+    def _evaluations(self, feds: Sequence[Fed]) -> Iterator[Report]:
+        """In a program that does not train."""
+        for fed in feds:
+            if fed.is_repeatable:
+                yield from self._training([fed], with_network=True, trains=False)
+            else:
+                self.untried.append(self._name(fed))
 
     def _fed(self) -> tuple[list[Fed], list[Fed]]:
         """The loaders of training and of evaluation, each data set once, with the network that is trained if any is."""
@@ -133,29 +149,37 @@ class AllCases:
         if len(tried) < len(both):
             yield from self._training(both, with_network=False)
 
-    def _training(self, feds: Sequence[Fed], with_network: bool) -> Iterator[Report]:
-        trained, loaders = feds[0], [each.loader for each in feds]
-        parts: dict[str, Any] = {"val_loader": loaders[1]} if len(feds) > 1 else {}
+    def _training(self, feds: Sequence[Fed], with_network: bool, trains: bool = True) -> Iterator[Report]:
+        first, loaders = feds[0], [each.loader for each in feds]
+        parts, entries = Parts(), Entries(None, None)
         with ExitStack() as exits:
             if with_network:
-                model, hook = trained.network.module, cast(Any, _AsFed(trained.feeding))
+                model, hook = first.network.module, cast(Any, _AsFed(first.feeding))
                 exits.enter_context(model.register_forward_pre_hook(hook, with_kwargs=True))
-                parts.update(model=model, inferer=feds[-1].feeding.inferer if len(feds) > 1 else None)
-                parts.update(self._entries(trained), loss=self._failed_loss(trained))
+                inferer = feds[-1].feeding.inferer if len(feds) > 1 or not trains else None
+                parts = parts_off_gpu(model, inferer=inferer, loss=self._failed_loss(first) if trains else None)
+                entries = Entries(next(iter(first.feeding.keys)), first.feeding.label)
             try:
-                report = check_training(trained.loader, **parts, **self._options)
+                report = follow_loaders(loaders, parts, entries, **self._options, trains=trains)
             except ValueError:  # the batch's entries were traced under other names
-                parts.update(image=None, label=None)
-                report = check_training(trained.loader, **parts, **self._options)
+                report = follow_loaders(loaders, parts, Entries(None, None), **self._options, trains=trains)
         findings = [each for each in report.findings if not self._is_refuted(each, report, feds)]
         unchecked = [clause for clause in report.unchecked if reason_of(clause) is not Why.NOT_GIVEN]
         yield self._titled(replace(report, findings=findings, unchecked=unchecked), loaders)
         if _lacks_data(report):
             yield from self._without_data(held for loader in loaders for held in held_by(loader))
 
-    @staticmethod
-    def _entries(fed: Fed) -> dict[str, object]:
-        return {"image": next(iter(fed.feeding.keys)), "label": fed.feeding.label}
+    def _compared(self, trained: Fed, inference: Compose) -> Iterator[Report]:
+        """Training, against a pipeline that the program calls itself in order to predict."""
+        supplies = (loop.supply for loop in self._rehearsal.loaders.loops if trained.asked in loop.passes)
+        reading = next((batch.reading for supply in supplies for batch in supply.batches), None)
+        if not (reading and isinstance(reading.sample, dict) and named_keys(inference)):
+            return
+        if set(named_keys(inference)) <= {*reading.sample, *named_keys(reading.pipeline)}:
+            options = {name: self._options[name] for name in ("labels", "ignore", "timeout")}
+            report = compare_pipelines(reading.pipeline, inference, None, reading.sample, **options)
+            found = [finding for finding in report.findings if finding.code == "preprocessing-mismatch"]
+            yield self._titled(replace(report, findings=found, unchecked=[]), [inference])
 
     def _failed_loss(self, fed: Fed) -> torch.nn.Module | None:
         """A loss that has raised for the network's output and the label as they are, so that its cause is named."""

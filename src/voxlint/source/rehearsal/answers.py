@@ -168,7 +168,7 @@ def bright_level(batch: torch.Tensor) -> torch.Tensor:
     """For each item, the value above which its first channel stands for a mask."""
     rank = batch.ndim - 2
     stride = ceil((prod(batch.shape[2:]) / SAMPLED_VOXELS) ** (1 / rank))
-    sample = batch[(slice(None), 0, *[slice(None, None, stride)] * rank)].flatten(1).float()
+    sample = batch[:, 0][(slice(None), *[slice(None, None, stride)] * rank)].flatten(1).float()
     mean, highest = sample.mean(1), sample.amax(1)
     return torch.minimum(mean + sample.std(1), (mean + highest) / 2).view(-1, 1, *[1] * rank)
 

@@ -82,7 +82,7 @@ def ending_of(
         return Ending(f"{name} stopped at {location}: {text}", [gap], retry_with=retry_with)
     finding = removed_name(why) or program_raises.finding(why, verdict.data_findings, _remedy(why, verdict))
     if (inverse := rehearsal.writes.inverses.failed) and inverse.error and root_cause(inverse.error) is root_cause(why):
-        finding = misplaced_prediction.explained(finding, inverse[:2], verdict.way_back())
+        finding = misplaced_prediction.explained(finding, inverse.wording, verdict.way_back())
     if finding.code == program_raises.CODE and (step := _failing_transform(why)):
         finding = replace(finding, message=f"{finding.message}, in {step}")
     return Ending(f"{name} failed at {location}: {text}", [Gap(rest)], replace(finding, location=location))

@@ -29,9 +29,9 @@ class _Checkpoint(dict[str, Any]):
     def __contains__(self, _: object) -> bool:
         return True
 
-    def get(self, key: str, default: object = None) -> object:  # type: ignore[override]
+    def get(self, key: str, default: object = None) -> object:
         """An optional entry, such as the settings of training, is left to its default."""
-        return self[key] if default is None or default is self else default
+        return self[key] if default is None or isinstance(default, Mapping) else default
 
     def __float__(self) -> float:
         return 0.0

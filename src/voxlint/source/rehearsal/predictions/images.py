@@ -32,6 +32,10 @@ class Image(NamedTuple):
     def sample(self) -> np.ndarray:
         return self.voxels.flat[:: max(self.voxels.size // MOST_SAMPLED, 1) | 1]
 
+    @property
+    def is_whole(self) -> bool:
+        return bool(np.all(self.sample.astype(float) % 1 == 0))
+
     def holds_classes(self, most: int) -> bool:
         """Whether it holds few values or two levels, as a mask or a made-up answer does, unlike a scan."""
         sample = self.sample.astype(float)

@@ -8,22 +8,28 @@ from typing import Any, NamedTuple
 from monai.data import MetaTensor
 from monai.transforms import Invertd
 
-from voxlint.checks import wrong_inversion
-from voxlint.runtime.errors import require_theirs
+from voxlint.checks._inversion import explained
+from voxlint.rules import find_rule
+from voxlint.rules.inversion import undone_steps
+from voxlint.runtime.errors import require_theirs, root_cause
 from voxlint.runtime.patches import Patches
-from voxlint.training.inversion import undone_steps
+from voxlint.training.postprocessing import is_discrete
 
 
 class FailedInverse(NamedTuple):
-    cause: str
-    fix: str
+    why: str  # a variant of ``wrong-inversion``
+    wording: tuple[str, str]  # its cause and its fix
     error: Exception | None  # where it has raised
 
 
 class Inverses:
     def __init__(self, patches: Patches) -> None:
         self.failed: FailedInverse | None = None  # the latest
+        self.has_worked = False
         patches.around(Invertd, "__call__", self._invert)
+
+    def forget(self) -> None:
+        self.failed, self.has_worked = None, False
 
     def _invert(self, original: Callable[..., Any], step: Invertd, data: Any) -> object:
         try:
@@ -32,28 +38,27 @@ class Inverses:
             require_theirs(error)
             self._explain(step, data, error)
             raise
-        self._explain(step, data, None)
+        self._explain(step, data, result)
+        self.has_worked = self.failed is None
         return result
 
-    def _explain(self, step: Invertd, data: object, error: Exception | None) -> None:
+    def _explain(self, step: Invertd, data: object, outcome: Any) -> None:
         if not isinstance(data, Mapping):
             return
         for key, other in zip(step.keys, step.orig_keys):
-            if key in data and (why := _why(step, data, key, other, error)):
-                moved = (each for each in data if each != key and undone_steps(step.transform, each))
-                cause, fix = wrong_inversion.explained(why, key, other, next(moved, "image"))
-                self.failed = FailedInverse(cause, fix, error)
+            if key in data and (why := _why(step, data, key, other, outcome)):
+                moved = (each for each in data if each != key and undone_steps(step.transform, each, find_rule))
+                wording = explained(why, key, other, next(moved, "image"))
+                self.failed = FailedInverse(why, wording, outcome if isinstance(outcome, Exception) else None)
                 return
 
 
-def _why(
-    step: Invertd, data: Mapping[Any, object], key: Hashable, other: Hashable, error: Exception | None
-) -> str | None:
-    """A variant of ``wrong-inversion``; ``None`` where the inverse may have done its work."""
+def _why(step: Invertd, data: Mapping[Any, object], key: Hashable, other: Hashable, outcome: Any) -> str | None:
+    """``outcome`` is what the inverse has returned or raised. ``None`` where it may have done its work."""
     original = data.get(other)
     if original is None:
         return "no such key"
-    if not undone_steps(step.transform, other):
+    if not undone_steps(step.transform, other, find_rule):
         return "untouched key"
     if not isinstance(original, MetaTensor):
         return "lost history"
@@ -61,9 +66,9 @@ def _why(
         return "batch"
     if not isinstance(data[key], MetaTensor):
         return "plain tensor"
-    if error is None:
-        return None
+    if not isinstance(outcome, Exception):
+        return "interpolated" if is_discrete(data[key]) and not is_discrete(outcome[key]) else None
     history = original.applied_operations
     if not history or not isinstance(history[0], Mapping) or str(history[0].get("class")).startswith("ToTensor"):
         return "lost history"
-    return "other steps" if "most recently applied" in f"{error} {error.__cause__}" else None
+    return "other steps" if "most recently applied" in str(root_cause(outcome)) else None

@@ -68,7 +68,7 @@ def lies_outside(saved: Image, wanted: np.ndarray, prediction: Prediction) -> bo
     spans = (np.flatnonzero(wanted.any(tuple(other for other in axes if other != axis))) for axis in axes)
     inside = mask[tuple(slice(max(span[0] - margin, 0), span[-1] + 1 + margin) for span in spans)]
     is_background = (mask | wanted).mean() > 0.95 and (mask & wanted).sum() < 0.5 * wanted.sum()
-    return not is_background and np.count_nonzero(inside) < (1 - MOST_OUTSIDE) * np.count_nonzero(mask)
+    return not is_background and bool(inside.sum() < (1 - MOST_OUTSIDE) * mask.sum())
 
 
 def on_one_grid(first: Image, second: Image) -> bool:

@@ -61,7 +61,7 @@ def _is_prediction(write: Write) -> bool:
     if image.is_array:
         scans = filter(None, (read(case.scan) for case in latest.cases))
         has_size = sorted(image.space) in (sorted(latest.space), *(sorted(scan.space) for scan in scans))
-        return has_size and bool(np.all(image.sample.astype(float) % 1 == 0))
+        return has_size and image.is_whole
     return image.affine is not None or bool((image.voxels[..., :3] == image.voxels[..., :1]).all())
 
 
@@ -94,18 +94,23 @@ def _fault(write: Write, writes: Sequence[Write], name_of: Callable[[object], st
     """That against the likeliest of its cases; none if it lies on any of them."""
     saved, faults = read(write.path), list[tuple[Misplacement, _Candidate]]()
     assert saved is not None
+    inverse = write.failed_inverse
     for case in _candidates(write):
         fault = misplacement(saved, case.scan, case.label, case.prediction)
         if fault is None and _lies_elsewhere(saved, case):
             fault = Misplacement("elsewhere")
+        if fault is None and inverse and inverse.why == "interpolated" and not saved.is_whole:
+            fault = Misplacement("fractions")
         if fault is None or (fault.is_of_grid and _has_own_grid(write, case.scan, writes)):
             return None
         faults.append((fault, case))
     fault, (prediction, scan, label) = faults[0]
+    if fault.why in ("no affine", "other affine") and write.is_inverted:
+        fault = Misplacement("header")
     finding = misplaced_prediction.finding(fault.why, write.location, write.path, *fault.shown)
     if fault.is_of_geometry:
-        back, inverse = way_back(prediction, name_of(prediction.reading.pipeline)), write.failed_inverse
-        finding = misplaced_prediction.explained(finding, inverse and inverse[:2], back.lines if back else [])
+        back = way_back(prediction, name_of(prediction.reading.pipeline))
+        finding = misplaced_prediction.explained(finding, inverse and inverse.wording, back.lines if back else [])
     return replace(finding, picture=picture(saved, scan, label) if len(scan.space) in (2, 3) else b"")
 
 

@@ -78,19 +78,20 @@ def _case(prediction: Prediction) -> _Case:
 
 def _candidates(prediction: Prediction, case: _Case, name: str) -> Iterator[list[str]]:
     """By the pipeline's own inverse, or else by the affine. ``output`` is what the network gives for ``batch``."""
-    discrete = ".argmax(0, keepdim=True)  # or your threshold" if prediction.channels > 1 else " > 0  # of logits"
+    discrete = ".argmax(0, keepdim=True)  # or > 0" if prediction.channels > 1 else " > 0"
+    key = repr(prediction.image_key).replace("'", '"')
     suffix = ', output_ext=".png"' if prediction.cases[0].scan.lower().endswith(PICTURES) else ""
     save = f'    SaveImage(folder{suffix}, output_dtype="uint8", resample=False)(mask)'
     if isinstance(case.item, Mapping) and prediction.has_loader:
         yield [
-            f'undo = Invertd("pred", {name}, orig_keys={prediction.image_key!r}, nearest_interp=False)',
+            f'undo = Invertd("pred", {name}, {key}, nearest_interp=False)',
             'for item in decollate_batch({**batch, "pred": output}):',
             f'    mask = undo(item)["pred"]{discrete}',
             save,
         ]
     elif isinstance(case.item, Mapping):
         yield [
-            f'undo = Invertd("pred", {name}, orig_keys={prediction.image_key!r}, nearest_interp=False)',
+            f'undo = Invertd("pred", {name}, {key}, nearest_interp=False)',
             f'mask = undo({{**item, "pred": output[0]}})["pred"]{discrete}',
             save.strip(),
         ]

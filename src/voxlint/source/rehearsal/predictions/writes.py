@@ -23,15 +23,16 @@ from voxlint.source.running.origins import own_location
 
 MOST_WRITES = 64
 MOST_READ_BY_HAND = 16  # files that one prediction may have come from
-_NATIVE_READERS = ("SimpleITK:ReadImage", "itk.support.extras:imread", "cv2:imread")
+_NATIVE_READERS = ("SimpleITK:ImageFileReader.Execute", "itk.support.extras:imread", "cv2:imread")
 # The functions that write an image, each with the position and the name of the path among its arguments.
 _WRITERS = {
     "nibabel.filebasedimages:FileBasedImage.to_filename": (1, "filename"),
-    "SimpleITK:WriteImage": (1, "fileName"),
+    "SimpleITK:ImageFileWriter.Execute": (0, "self"),
     "itk.support.extras:imwrite": (1, "filename"),
     "nrrd:write": (0, "file"),
     "PIL.Image:Image.save": (1, "fp"),
     "cv2:imwrite": (0, "filename"),
+    "tifffile:imwrite": (0, "file"),
     "numpy:save": (0, "file"),
     "numpy:savez": (0, "file"),
     "numpy:savez_compressed": (0, "file"),
@@ -64,11 +65,13 @@ class Write(NamedTuple):
     location: str
     predictions: Sequence[Prediction]  # of its pass so far, the latest last
     failed_inverse: FailedInverse | None  # since the latest prediction
+    is_inverted: bool  # by an inverse that has done its work since then
 
 
 class Writes:
     def __init__(self, patches: Patches) -> None:
         self.all: list[Write] = []
+        self.pipelines: list[Compose] = []  # that the program has called itself, in order to predict
         self.inverses = Inverses(patches)
         self._reading: Reading | None = None  # while a batch is made
         self._by_hand: list[str] = []  # the images that were last opened outside a loader
@@ -115,8 +118,9 @@ class Writes:
         self._has_answered = True
         if batch is self._batch:
             return
-        this, earlier, self._batch = batch and batch.of, self._batch and self._batch.of, batch
-        self.inverses.failed = None
+        this, earlier = (each.of if each else None for each in (batch, self._batch))
+        self._batch = batch
+        self.inverses.forget()
         is_right = not trains and (this is None or this.is_first)
         if not (is_right and batch and aim and aim.target.space and aim.target.holds_classes):
             self._predictions = []
@@ -125,6 +129,9 @@ class Writes:
         if batch.whole is not None and kept and kept[-1].cases == latest.cases:  # another window or slice
             kept, latest = kept[:-1], latest._replace(is_empty=latest.is_empty and kept[-1].is_empty)
         self._predictions = [*kept, latest]
+        pipeline = batch.reading.pipeline
+        if this is None and pipeline is not None and pipeline not in self.pipelines:
+            self.pipelines.append(pipeline)
 
     def _note_open(self, _: str, arguments: tuple[Any, ...]) -> None:
         if not arguments[2] & WRITE_FLAGS:
@@ -140,18 +147,27 @@ class Writes:
             self._reading.files.append(path)
 
     def _read(self, original: Callable[..., object], *args: object, **kwargs: object) -> object:
-        self._note_read(args[0] if args else None)
+        self._note_read(_named_file(args[0]) if args else None)
         return original(*args, **kwargs)
 
     def _write(self, position: int, name: str, original: Callable[..., object], *args: Any, **kwargs: Any) -> object:
         result = original(*args, **kwargs)
-        if not self._predictions or self._reading or len(self.all) >= MOST_WRITES or _is_plotting():
+        if not self._predictions or len(self.all) >= MOST_WRITES or _is_plotting():
             return result
-        if path := _written_path(args[position] if len(args) > position else kwargs.get(name)):
-            self.all.append(Write(path, own_location(), self._predictions, self.inverses.failed))
+        path = _written_path(_named_file(args[position] if len(args) > position else kwargs.get(name)))
+        if path and not (self._reading and self._reading.files and path.endswith(ARRAYS)):  # a data set's cache
+            inverses = self.inverses
+            self.all.append(Write(path, own_location(), self._predictions, inverses.failed, inverses.has_worked))
             if self._batch and self._batch.of:
                 self._batch.of.saves = True
         return result
+
+
+def _named_file(given: Any) -> object:
+    """The path that one of SimpleITK's readers or writers holds, or that an open file has; or else ``given``."""
+    if hasattr(given, "GetFileName"):
+        return given.GetFileName()
+    return given if isinstance(given, str | os.PathLike) else getattr(given, "name", None)
 
 
 def _image_path(given: object) -> str | None:
@@ -162,8 +178,6 @@ def _image_path(given: object) -> str | None:
 
 def _written_path(given: object) -> str | None:
     """NumPy adds its suffix to a name that lacks it."""
-    if not isinstance(given, str | os.PathLike):
-        return _image_path(getattr(given, "name", None))  # an open file
     names = (f"{given}{suffix}" for suffix in ("", *ARRAYS))
     return next((path for name in names if (path := _image_path(name)) and os.path.isfile(path)), None)
 
