@@ -63,9 +63,17 @@ def file_in(page, name):
     return block.content
 
 
-def rehearsal_of(program, folder):
-    (folder / "train.py").write_text(program, encoding="utf-8")
-    return subprocess.run([sys.executable, "-m", "voxlint", "run", "train.py"], capture_output=True, text=True)
+def rehearsal_of(program, folder, name="train.py"):
+    (folder / name).write_text(program, encoding="utf-8")
+    return subprocess.run([sys.executable, "-m", "voxlint", "run", name], capture_output=True, text=True)
+
+
+def test_the_guide_to_predictions_shows_its_report_and_its_repair(folder, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    (shown,) = (block.content for block in blocks(ROOT / "docs/predictions.md") if block.info == "console")
+    program = file_in("predictions.md", "predict.py")
+    assert f"$ voxlint run predict.py\n{rehearsal_of(program, folder, 'predict.py').stdout}" == shown
+    assert rehearsal_of(program.replace('"img"', '"image"'), folder, "predict.py").stdout.startswith("OK")
 
 
 def test_the_readme_shows_the_report_on_the_tutorials_program(folder, monkeypatch):

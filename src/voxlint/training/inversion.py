@@ -124,7 +124,10 @@ class Inversion:
             blends = any(isinstance(op, Blend) and op.step == step.index for op in new.history.ops())
             resamples = self._run.scope.no_sample or old.grid[:2] != new.grid[:2]
             if blends and resamples and self._is_spoilt_by_blur(position, key):
-                yield WrongInversion(part="post_pred", position=position, why="interpolated", key=key)
+                original = step.transform.orig_keys[step.keys.index(key)] or key
+                applied = (state.step for state in applied_to(original, after.previous, self._plan))
+                smooth = next((n for n in applied if n is not None and self._plan.steps[n].resampler), None)
+                yield WrongInversion(part="post_pred", position=position, why="interpolated", key=key, step=smooth)
 
     def _is_spoilt_by_blur(self, position: int, key: Hashable) -> bool:
         """Whether interpolation would spoil a prediction.

@@ -64,10 +64,11 @@ def _why(step: Invertd, data: Mapping[Any, object], key: Hashable, other: Hashab
         return "lost history"
     if original.is_batch:
         return "batch"
-    if not isinstance(data[key], MetaTensor):
+    if not isinstance(prediction := data[key], MetaTensor):
         return "plain tensor"
     if not isinstance(outcome, Exception):
-        return "interpolated" if is_discrete(data[key]) and not is_discrete(outcome[key]) else None
+        held_classes = is_discrete(prediction) and bool(prediction.min() >= 0)  # made-up logits are whole too
+        return "interpolated" if held_classes and not is_discrete(outcome[key]) else None
     history = original.applied_operations
     if not history or not isinstance(history[0], Mapping) or str(history[0].get("class")).startswith("ToTensor"):
         return "lost history"

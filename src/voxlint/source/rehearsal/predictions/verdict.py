@@ -56,13 +56,24 @@ def verdict_on(writes: Sequence[Write], name_of: Callable[[object], str]) -> Sav
 def _is_prediction(write: Write) -> bool:
     """Whether it is a made-up answer, unlike a scan, a preview of one slice, a coloured overlay or a cached array."""
     image, latest = read(write.path), write.predictions[-1]
-    if image is None or len(image.space) < len(latest.space) or not image.holds_classes(latest.channels):
+    if image is None or len(image.space) < len(latest.space):
+        return False
+    if _is_blurred(write, image):
+        return True
+    if not image.holds_classes(latest.channels):
         return False
     if image.is_array:
         scans = filter(None, (read(case.scan) for case in latest.cases))
         has_size = sorted(image.space) in (sorted(latest.space), *(sorted(scan.space) for scan in scans))
         return has_size and image.is_whole
     return image.affine is not None or bool((image.voxels[..., :3] == image.voxels[..., :1]).all())
+
+
+def _is_blurred(write: Write, image: Image) -> bool:
+    """Whether it holds classes that an inverse has interpolated."""
+    if write.failed_inverse is None or write.failed_inverse.why != "interpolated" or image.is_whole:
+        return False
+    return bool(image.sample.min() == 0 and image.sample.max() < write.predictions[-1].channels + 0.5)
 
 
 def _candidates(write: Write) -> list[_Candidate]:
@@ -99,7 +110,7 @@ def _fault(write: Write, writes: Sequence[Write], name_of: Callable[[object], st
         fault = misplacement(saved, case.scan, case.label, case.prediction)
         if fault is None and _lies_elsewhere(saved, case):
             fault = Misplacement("elsewhere")
-        if fault is None and inverse and inverse.why == "interpolated" and not saved.is_whole:
+        if fault is None and _is_blurred(write, saved):
             fault = Misplacement("fractions")
         if fault is None or (fault.is_of_grid and _has_own_grid(write, case.scan, writes)):
             return None
