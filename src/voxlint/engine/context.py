@@ -149,7 +149,7 @@ class Context:
     def present(self) -> list[tuple[int, Hashable]]:
         """The step's keys with their positions, less those that ``allow_missing_keys`` lets it skip."""
         keys, values = self.step.keys, self.values
-        if not self.step.option("allow_missing_keys"):
+        if not self.step.allows_missing_keys:
             return list(enumerate(keys))
         found = [(position, key) for position, key in enumerate(keys) if key in values]
         if len(found) < len(keys) and not self.unseen_keys:

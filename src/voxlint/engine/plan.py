@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
 
@@ -38,6 +38,7 @@ class PlanStep:
     random: bool
     lazy_capable: bool
     traits: tuple[Trait, ...]
+    _per_key: dict[str, tuple[Any, ...]] = field(default_factory=dict, init=False, repr=False)
 
     def has(self, trait: Trait) -> bool:
         return trait in self.traits
@@ -83,7 +84,13 @@ class PlanStep:
 
     def per_key(self, name: str) -> tuple[Any, ...]:
         """An argument's entry for each key, which is ``None`` where the transform takes no such argument."""
-        return per_key(self.transform, self.array_transform, name, self.keys)
+        if name not in self._per_key:
+            self._per_key[name] = per_key(self.transform, self.array_transform, name, self.keys)
+        return self._per_key[name]
+
+    @cached_property
+    def allows_missing_keys(self) -> bool:
+        return bool(self.option("allow_missing_keys"))
 
     def option(self, name: str, default: object = None) -> Any:
         """An argument that only the dictionary transform takes, such as the name of a further key."""

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence, Sized
 from copy import copy
+from functools import lru_cache
 from operator import getitem, is_
 from statistics import mode
 from typing import Any
 
+import numpy as np
+import torch
 from monai.transforms import LazyTrait, Rand2DElastic, Transform
 
 from voxlint.runtime.copies import only_outputs
@@ -17,7 +20,7 @@ from voxlint.runtime.reach import parts
 ARRAY_KEY = "image"  # the name of the one value in an array pipeline
 
 _ABSENT = object()
-_ATOMS = frozenset((type(None), bool, int, float, str, type))
+_WHOLE = (str, bytes, np.ndarray, torch.Tensor)
 _PER_AXIS = ("spatial_size", "roi_size", "pixdim", "roi_scale", "patch_size", "grid", "k", "slices")
 
 
@@ -81,8 +84,8 @@ def plain(item: Any) -> Any:
 
     MONAI keeps many arguments as they are given, such as OmegaConf's lists. Only what holds one of those is copied.
     """
-    kind = type(item)
-    if kind in _ATOMS:
+    kind: type = type(item)
+    if not _has_entries(kind):
         return item
     if kind in (list, tuple):
         entries = kind(map(plain, item))
@@ -92,18 +95,25 @@ def plain(item: Any) -> Any:
         return item if all(map(is_, values, item.values())) else dict(zip(item, values))
     if Transform in kind.__mro__:
         # A pipeline that a step holds, to invert it, is known by the identity of its steps.
-        fields = {name: held for name, held in vars(item).items() if name not in ("transform", "transforms")}
-        changed = plain(fields)
-        if changed is not fields:
+        fields = {name: held for name, held in vars(item).items() if _has_entries(type(held))}  # type: ignore[arg-type]
+        changed = {name: plain(held) for name, held in fields.items() if name not in ("transform", "transforms")}
+        if any(held is not fields[name] for name, held in changed.items()):
             item = copy(item)
             vars(item).update(changed)
         return item
     with theirs_suppressed():  # an entry may be unset, on which MONAI will fail too
         if isinstance(item, Mapping):
             return {key: plain(value) for key, value in item.items()}
-        if isinstance(item, Sequence) and not isinstance(item, str | bytes):
-            return (tuple if isinstance(item, tuple) else list)(map(plain, item))
+        return (tuple if isinstance(item, tuple) else list)(map(plain, item))
     return item
+
+
+@lru_cache(maxsize=1024)
+def _has_entries(kind: type) -> bool:
+    if Transform in kind.__mro__:
+        return True
+    # The abstract classes come last: asked about a new type, they go through all their subclasses.
+    return hasattr(kind, "__iter__") and not issubclass(kind, _WHOLE) and issubclass(kind, Mapping | Sequence)
 
 
 def unwrapped(transform: object, array_class: type | None) -> Any:

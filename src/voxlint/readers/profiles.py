@@ -62,11 +62,12 @@ def _classified(array: np.ndarray, summary: VoxelSummary) -> Profile:
     along = int(np.argmax(array.shape))
     thinning = max(1, round((array.size / MOST_SAMPLED) ** (1 / max(array.ndim - 1, 1))))
     lines = np.moveaxis(array, along, 0)[(slice(None), *[slice(None, None, thinning)] * (array.ndim - 1))]
+    lines = np.ascontiguousarray(lines)  # the passes below are slow on a thinned view
     marked = lines[:-1] != 0
     here, beside = lines[:-1][marked], lines[1:][marked]
     if not here.size:
         return Profile(summary, False)
-    flat, whole = float(np.mean(here == beside)), float(np.mean(here == np.round(here)))
+    flat, whole = (np.count_nonzero(here == other) / here.size for other in (beside, np.round(here)))
     if whole < 1:
         return Profile(summary, False, whole > 0.3 and flat > 0.3)
     if flat < 0.6:

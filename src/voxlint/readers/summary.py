@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from math import inf, isfinite, nan
 
 import numpy as np
+from PIL import Image
 
 from voxlint.model.header import MAX_CLASSES, VoxelSummary
 
@@ -63,7 +64,7 @@ def _count(chunk: np.ndarray, is_large: bool) -> dict[float, int] | None:
         values, runs = np.unique(chunk[bounds[:-1]], return_inverse=True)
         totals = np.bincount(runs, weights=np.diff(bounds))
     elif chunk.dtype == np.uint8:
-        totals = np.bincount(chunk)
+        totals = np.array(Image.fromarray(chunk[None]).histogram())  # np.bincount first widens each byte to eight
         values = np.flatnonzero(totals)
         totals = totals[values]
     elif _glance(chunk) > MAX_CLASSES:

@@ -32,6 +32,7 @@ class SideEffect(PermissionError):
         super().__init__(reason)
 
 
+@cache
 def is_library(module: str | None) -> bool:
     return (module or "").partition(".")[0] in _LIBRARIES
 

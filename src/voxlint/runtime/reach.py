@@ -19,9 +19,8 @@ from voxlint.runtime.errors import is_installed, is_library
 
 MOST_LOOKED_AT = 256  # entries of one container; longer ones hold data, not transforms
 MAX_DEPTH = 12
-_PLAIN = frozenset(
-    (str, int, float, bool, type(None), bytes, slice, np.random.RandomState, torch.dtype, threading.local)
-)
+_SCALARS = (str, int, float, bool, type(None), bytes, slice)
+_PLAIN = frozenset((*_SCALARS, np.ndarray, torch.Tensor, np.random.RandomState, torch.dtype, threading.local))
 _HOLDERS = frozenset((dict, list, tuple, partial, MethodType))
 _NO_PARTS = (type, list, tuple)
 _NO_INSTANCES = (*_HOLDERS, FunctionType, str, type, ModuleType, np.ndarray, torch.Tensor)
