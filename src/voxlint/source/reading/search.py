@@ -19,6 +19,7 @@ from voxlint.source.reading.code_path import CodePath
 from voxlint.source.reading.evaluator import MOST_STEPS, Evaluator
 from voxlint.source.reading.expressions import OutOfSteps
 from voxlint.source.reading.missing_names import finding_on, missing_names
+from voxlint.source.reading.partners import with_partners
 from voxlint.source.reading.pipelines import SourcePipeline, calls_in, pipelines_of, site_name
 from voxlint.source.reading.project import Project
 from voxlint.source.reading.recipes import fingerprint
@@ -74,7 +75,7 @@ def read_sources(targets: Sequence[Path]) -> SourceReading:
     for file in project.files:
         search.reading.add_faults_of(file)
     _drop_composed_lists(search.reading)
-    search.reading.pipelines = _in_use(search.reading.pipelines)
+    search.reading.pipelines = with_partners(_in_use(search.reading.pipelines))
     search.find_missing_names()
     search.reading.unused.update(unused_pipelines(project))
     return search.reading
