@@ -95,6 +95,10 @@ for batch in loader(T.CropForegroundd(keys, "image")):
     VALIDATE.format(16, KEYED.format("")): ["misplaced-threshold"],
     TRAIN.format("batch['image_meta_dict']"): ["missing-key"],
     TRAIN.format("decollate_batch(batch)[0]['label_meta_dict']"): ["missing-key"],
+    TRAIN.format("print(f\"{batch['image_meta_dict']}\")"): ["missing-key"],
+    "for batch in loader(T.ResizeWithPadOrCropd(keys, (18, 16, 16))): dice(net(batch['image']), batch['age'])": [
+        "network-raises"
+    ],
     TRAIN.format("batch['lable']"): ["missing-key"],
     TRAIN.format("batch['patient'], batch['label_path']"): [],
     "for batch in loader(T.DeleteItemsd('label')): batch['label']": ["missing-key"],

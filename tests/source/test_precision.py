@@ -27,6 +27,12 @@ train, val = T.Compose([load, T.Orientationd(keys, 'RAS')]), T.Compose([load])""
 STACKED = """steps = T.Compose([T.LoadImaged(keys), T.EnsureChannelFirstd('image'), Regions('label'),
 T.RandSpatialCropd({}, (8, 8, 8)), T.Flipd(keys, {})])"""
 PAIR = "train = T.Compose([load, patches, T.RandFlipd(keys)])\nval = T.Compose([load, patches, {}])"
+CHOSEN = """def steps(split, keys=keys):
+    chosen = [T.LoadImaged(keys, ensure_channel_first=True)]
+    if split == "train":
+        chosen.append(T.Zoomd(keys, 2.0, mode={}))
+    return T.Compose(chosen)
+steps("test", ["image"])"""
 SOURCES = {
     ORIENTED.format("reader=Stacks()"): [],
     ORIENTED.format("reader='NumpyReader'"): [],
@@ -36,6 +42,8 @@ SOURCES = {
     STACKED.format("keys", 3): ["wrong-rank"],
     "steps = T.Compose([load, T.Flipd(keys, 3)])": [],
     "steps = T.Compose([load, T.Resized(keys, settings.size)])": ["interpolated-label"],
+    CHOSEN.format("('area', 'nearest-exact')"): [],
+    CHOSEN.format("'area'"): ["interpolated-label"],
     PAIR.format(""): [],
     PAIR.format("T.RandFlipd(keys)"): ["label-leak", "random-evaluation"],
     "steps = T.Compose([load, T.Spacingd(keys, (1, 1, 1), mode=(2, 1))])": [],

@@ -35,6 +35,7 @@ from voxlint.source.verdicts import Verdict
 from voxlint.trace.placeholder import placeholder_sample
 from voxlint.training.faults import Split
 from voxlint.training.loading import Loading
+from voxlint.training.parts import Parts
 
 RANKS = (2, 3, 4)  # of the spatial axes that a file may have
 
@@ -99,11 +100,20 @@ class _Try:
         parts = builder.parts(flow, split)
         self.findings += [self._at_step(*fault) for fault in self._builder.faults[known:]]
         self._unchecked += builder.unchecked
-        if parts.network is None or not {flow.image, flow.label or flow.image} <= checked.loading.entries.keys():
+        if parts.network is None or flow.image not in checked.loading.entries:
             return
+        if flow.label and flow.label not in checked.loading.entries:  # such as a class, which the data list gives
+            self._unchecked.append(f"what follows the network, since only the data shows what '{flow.label}' holds")
+            flow, parts = replace(flow, label=None), Parts(parts.network, inferer=parts.inferer)
         follower = Follower(Entries(flow.image, flow.label), builder.runner(flow, parts.network))
         training = self._pipeline.training
-        if split == "validation" and training and training.flow and training.flow.network is flow.network:
+        if (
+            split == "validation"
+            and flow.label
+            and training
+            and training.flow
+            and training.flow.network is flow.network
+        ):
             trained = self._checked(self._builder.step(training.recipe), training, Batching(2))  # what its loss teaches
             follower.follow(trained, "training", PartsBuilder(self._builder).parts(training.flow, "training"))
         if not self._knows_batch_size:  # a batch of one fails in ways of its own

@@ -155,9 +155,9 @@ class Evaluator(Statements):
             if isinstance(method, Bound) and (is_lightning(callee) or method.function.scope.file in self.project.sites):
                 callee = method
         if isinstance(callee, Bound):
-            return self.enter(callee.function, [callee.receiver, *args], kwargs)
+            return self.enter(callee.function, [callee.receiver, *args], kwargs, caller=node)
         if isinstance(callee, Function):
-            return self.enter(callee, args, kwargs)
+            return self.enter(callee, args, kwargs, caller=node)
         if isinstance(callee, Member):
             return self._call_member(callee, args, kwargs, node, scope)
         if isinstance(callee, Imported) and callee.name.startswith("builtins.") and callee.last != "open":
@@ -276,7 +276,14 @@ class Evaluator(Statements):
         instance.is_made = True
         return instance
 
-    def enter(self, function: Function, args: list[Term], kwargs: dict[str, Term], given: bool = True) -> Term:
+    def enter(
+        self,
+        function: Function,
+        args: list[Term],
+        kwargs: dict[str, Term],
+        given: bool = True,
+        caller: ast.Call | None = None,
+    ) -> Term:
         """Call a function of the project. Without ``given``, nobody has been seen to call it."""
         node, unknown = function.node, Unknown(f"{function.name}({', '.join(map(describe, args[:2]))})")
         if node in self._stack or len(self._stack) > DEEPEST:
@@ -284,6 +291,9 @@ class Evaluator(Statements):
         self.reached.add(node)
         scope = Bindings(function.scope.file, function.scope, function=function)
         self._bind(scope, node.args, args or self._config(function), self._options(function) | kwargs, given)
+        written = (*caller.args, *(each.value for each in caller.keywords)) if caller else ()
+        literals = [each.value for each in written if isinstance(each, ast.Constant) and isinstance(each.value, str)]
+        scope.fixed.update(name for name, value in scope.names.items() if any(value is each for each in literals))
         held_back = 0 if scope.file in self.project.users else max(self.steps_left - STEPS_OF_A_HELPER, 0)
         self.steps_left -= held_back
         self._stack.append(node)

@@ -198,9 +198,14 @@ class Expressions(ABC):
         return self.path.truth(self.evaluate(node, scope), wish)
 
     def branch(self, node: ast.If | ast.IfExp, scope: Bindings, need: bool | None, wish: bool | None = None) -> bool:
-        """Which way to go. A setting that stands against ``need`` is changed, as a user would change it."""
+        """Which way to go. A setting that stands against ``need`` is changed, as a user would change it.
+
+        A caller's literal is no setting: its other arguments are meant for the way that it chooses.
+        """
         taken = self.test(node.test, scope, wish if need is None else need)
         if need is not None and taken != need:
+            if any(isinstance(each, ast.Name) and each.id in scope.fixed for each in ast.walk(node.test)):
+                return taken
             self._assume(node.test, need, scope)
         return taken if need is None else need
 

@@ -138,6 +138,9 @@ class _Search:
                 evaluator.module(goal.file)
                 for site in (goal, *(each for each in self.project.sites[goal.file] if each.node not in self.reached)):
                     _visit(evaluator, site.within)
+                if goal.node not in evaluator.reached and goal.within:  # its callers all choose other ways
+                    evaluator.reached.discard(goal.within[-1])
+                    _visit(evaluator, goal.within)
             else:
                 self.callers.update({node: program for node in evaluator.reached if node not in self.callers})
             _call_hooks(evaluator)

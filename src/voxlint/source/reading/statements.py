@@ -37,7 +37,8 @@ class Statements(Expressions):
         return None
 
     def _run_expr(self, node: ast.Expr, scope: Bindings) -> None:
-        if not (isinstance(node.value, ast.Call) and getattr(node.value.func, "id", "") == "print"):
+        is_print = isinstance(node.value, ast.Call) and getattr(node.value.func, "id", "") == "print"
+        if self.loaders or not is_print:  # it matters only where it may read a batch
             self.evaluate(node.value, scope)
 
     def _run_assign(self, node: ast.Assign, scope: Bindings) -> None:

@@ -84,6 +84,7 @@ class Bindings:
     stars: list[Term] = field(default_factory=list)  # the modules of its star imports
     function: Function | None = None
     shared: dict[str, Bindings] = field(default_factory=dict)  # names declared global or nonlocal
+    fixed: set[str] = field(default_factory=set)  # the parameters that the caller gives as literals
     yielded: list[Term] = field(default_factory=list)
 
     def chain(self) -> Iterator[Bindings]:
