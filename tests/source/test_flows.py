@@ -62,6 +62,8 @@ ITEMS = "post = T.Compose([{}]); metric(y_pred=[post(each) for each in decollate
 KEYED = """batch["pred"], post = out, T.Compose([{}T.AsDiscreted("pred", threshold=0.5)])
     out, y = monai.handlers.from_engine(["pred", "label"])([post(each) for each in decollate_batch(batch)])
     metric(out, y)"""
+CAST = """for batch in loader(T.ResizeWithPadOrCropd(keys, (16, 16, 16)), T.CastToTyped("image", torch.{})):
+    net(batch["image"]{})"""
 SOURCES = {
     TRAIN.format("dice(out, y)"): [],
     TRAIN.format("DiceLoss()(out, y)"): ["wrong-activation"],
@@ -74,6 +76,9 @@ SOURCES = {
     LIGHTNING.format("sigmoid=True"): [],
     "train_loader = DataLoader(Dataset(files, T.Compose([T.LoadImaged(keys, ensure_channel_first=True)])), "
     "batch_size=settings.size)" + TRAIN.format("DiceLoss()(out, y)"): ["wrong-activation"],
+    CAST.format("float64", ""): ["network-raises"],
+    CAST.format("float64", ".float()"): [],
+    CAST.format("float16", ""): [],
     ENGINE.format(""): ["wrong-activation"],
     "train_loader = loader(T.ResizeWithPadOrCropd(keys, (18, 16, 16)))" + TRAIN.format("pass"): ["network-raises"],
     "net = unet(3)" + TRAIN.format("DiceLoss(softmax=True)(out, y)"): [],  # the label's file may be one-hot

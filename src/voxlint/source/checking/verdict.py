@@ -123,9 +123,11 @@ class _Try:
         self._report = follower.follow(checked, split, parts)
         self._places += [builder.place_of(part) or self._pipeline.place for part in parts.places(split).values()]
         feed = checked.loading.feed(flow.image, flow.label)
+        is_half = feed is not None and any(form.image_dtype.endswith("float16") for form in feed.forms)
+        is_cast = flow.is_cast or is_half  # autocast sees to the latter
         for finding in self._report.findings:
             is_later = finding.step >= len(self._steps) if finding.step else finding.code == "internal-error"
-            if is_later and finding not in self.findings and not (flow.is_cast and finding.variant == "dtype"):
+            if is_later and finding not in self.findings and not (is_cast and finding.variant == "dtype"):
                 self.findings.append(as_guessed(finding, feed))
 
     def _among(self, keys: Sequence[Hashable] | None) -> list[Hashable] | None:
