@@ -174,8 +174,8 @@ class Held(Field):
 
     def at(self, index: Index, lean: int = 0) -> np.ndarray:
         array = self.array(lean)
-        if not _is_mesh(index):
-            return array[:, index[0], index[1], index[2]].astype(self._dtype, copy=False)
+        if not _is_mesh(index):  # indexing interleaves the channels, on which NumPy is slow
+            return array[:, index[0], index[1], index[2]].astype(self._dtype, "C", copy=False)
         lists = [each.ravel() for each in index]
         x, y, z = (slice(each.min(), each.max() + 1) for each in lists)
         array = array[:, x, y, z]

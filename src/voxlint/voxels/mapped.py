@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import IntEnum
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -109,8 +109,9 @@ class _Curve:
     """The distinct values of one channel in order, and what becomes of them."""
 
     def __init__(self, values: np.ndarray, results: np.ndarray) -> None:
-        self._known, first = np.unique(values, return_index=True)
-        self._results = results[first]
+        order = np.argsort(values)  # several times as fast as the stable sort in np.unique
+        self._known, starts = np.unique(values[order], return_index=True)
+        self._results = results[np.minimum.reduceat(order, starts)]
         slopes = np.diff(self._results.astype(float)) / np.diff(self._known.astype(float))
         usual = np.median(slopes[np.abs(slopes) > 0]) if results.dtype.kind == "f" and (np.abs(slopes) > 0).any() else 0
         is_line = np.isclose(slopes, usual, 0.01, 0)
@@ -151,8 +152,11 @@ class _Curve:
 
 class _LookupTable:
     def __init__(self, given: np.ndarray, made: np.ndarray) -> None:
-        self.bounds = extremes(made)
-        self._curves = [_Curve(*pair) for pair in zip(np.broadcast_to(given, made.shape), made)]
+        self._given, self._made, self.bounds = given, made, extremes(made)
+
+    @cached_property
+    def _curves(self) -> list[_Curve]:
+        return [_Curve(*pair) for pair in zip(np.broadcast_to(self._given, self._made.shape), self._made)]
 
     def of(self, columns: np.ndarray, lean: int) -> np.ndarray:
         return np.array([curve.of(columns[n % len(columns)], lean) for n, curve in enumerate(self._curves)])
@@ -200,9 +204,7 @@ class Tabled(Mapped):
     def _table(self, lean: int) -> _LookupTable:
         """The table for an image that is a little darker than the sample, at a ``lean`` of 1, or brighter."""
         if lean not in self._tables:
-            ranks = np.arange(SAMPLE)
-            shift = _ERRORS * np.sqrt(ranks * (SAMPLE - 1 - ranks) / SAMPLE)
-            given = self._ordered[:, np.clip(np.rint(ranks - lean * shift), 0, SAMPLE - 1).astype(np.intp)]
+            given = self._ordered.take(_leaning_ranks(lean), axis=1)
             end = 0 if lean > 0 else -1
             given[:, end] = self.given.bounds[:, end]
             self._tables[lean] = _LookupTable(given, on_columns(self._run, [given], self._block))
@@ -216,6 +218,13 @@ class Tabled(Mapped):
         return self._table(0).bounds
 
 
+@cache
+def _leaning_ranks(lean: int) -> np.ndarray:
+    ranks = np.arange(SAMPLE)
+    shift = _ERRORS * np.sqrt(ranks * (SAMPLE - 1 - ranks) / SAMPLE)
+    return np.clip(np.rint(ranks - lean * shift), 0, SAMPLE - 1).astype(np.intp)
+
+
 def _samples(inputs: Sequence[Field]) -> list[np.ndarray]:
     return [inputs[0].sample] if len(inputs) == 1 else [field.at(inputs[0].spread()) for field in inputs]
 
@@ -226,8 +235,8 @@ def learnt(inputs: Sequence[Field], step: int | None, run: Run, rank: int, effor
     order = np.argsort(given[0][0])
     try:
         output = on_columns(run, given, block)
-        in_order = [each[:, order] for each in given]
-        if not _agree(output[:, order], on_columns(run, in_order, block)):
+        in_order = [each.take(order, axis=1) for each in given]
+        if not _agree(output.take(order, axis=1), on_columns(run, in_order, block)):
             return None
     except MapFailed:
         return None
