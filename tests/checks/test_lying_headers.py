@@ -95,3 +95,8 @@ def test_forms_that_disagree_alike_in_both_files(scans, sform, code, severities)
     case = {key: with_forms(scans, array, at(5, 6, 7), sform, code=code) for key, array in zip(KEYS, arrays)}
     assert [each.severity for each in check([load(), T.Orientationd(KEYS, "RAS")], [case]).findings] == severities
     assert not notes(report := check([load()], [case])) and not alarms(report)
+
+
+def test_grids_that_differ_only_in_their_origin_read_apart_when_shared(scans):
+    case = scans.pair(SIZE, affine=at(5, 6, 7)) | {"label": scans.write(scans.mask(SIZE), affine=at(5, 10, 7))}
+    assert "label lies 4 mm from 'image'" in check([load()], [case]).findings[0].shared.details

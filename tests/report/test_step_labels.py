@@ -73,3 +73,11 @@ def test_paths_and_the_arguments_of_user_code_are_private(make):
 def test_each_step_shows_what_it_sets():
     steps = [T.RandRotated("image", range_x=0.1), T.RandRotated("image", range_y=0.1)]
     assert [step.arguments for step in check_pipeline(steps).steps] == ["range_x=(-0.1, 0.1)", "range_y=(-0.1, 0.1)"]
+
+
+def test_a_lambda_shows_its_text_to_its_author_alone():
+    top = 7
+    steps = steps_of(T.Lambdad("a", lambda x: x["Smith"]), T.Lambdad("a", lambda x: x / top), lambda case: case)
+    texts = ["lambda x: x['Smith']", "lambda x: x / top", "lambda case: case"]
+    assert [revealed(step.arguments) for step in steps] == texts
+    assert [concealed(step.arguments) for step in steps] == ["<lambda>", "<lambda>", ""]

@@ -24,6 +24,7 @@ from voxlint.training.follow import follow_training
 from voxlint.training.loading import Loading
 from voxlint.training.network import Network
 from voxlint.training.parts import Followed, Parts, name_of
+from voxlint.training.resizing import with_agreeing_pads
 from voxlint.training.shown import shapes_of_case
 from voxlint.training.validation import Validation
 
@@ -107,6 +108,7 @@ class Follower:
                 return _noting(report, _no_feed(checked))
             spelling = Spelling(keyed=not (checked.loading.takes_arrays or isinstance(feed.image, int)))
             followed = Followed(split, feed, parts, report.cases, len(report.steps), spelling=spelling)
+            followed.run = checked.loading.run
             if split == "training":
                 follow_training(followed, network)
                 self._trained = followed
@@ -149,7 +151,7 @@ def _extended(report: Report, followed: Followed, network: Network) -> Report:
     bound = {"training_step" if followed.split == "training" else "validation_case": followed.least_bytes}
     found = find_all(followed)
     before = [each for each in report.findings if not _is_mended_by_inverting(each, followed)]
-    folded = fold([*before, *found], AFTER_THE_LOADER)
+    folded = fold([*with_agreeing_pads(before, followed), *found], AFTER_THE_LOADER)
     if _has_wrong_size(found) and not _has_wrong_size(folded):
         unchecked.append(Gap("whether the network takes the size that the mended pipeline gives"))
     return replace(_noting(report, *unchecked), findings=folded, memory=report.memory._replace(**bound))

@@ -27,6 +27,7 @@ from voxlint.engine.traits import Trait
 from voxlint.model.edits import Edit, worded
 from voxlint.model.finding import Finding
 from voxlint.model.observations import OF_FILES, Misaligned
+from voxlint.model.privacy import concealed
 
 
 def finding(location: str) -> Finding:
@@ -100,6 +101,8 @@ def _finding(run: Run, group: Group[Misaligned], whole: Group[Misaligned]) -> Fi
         message = f"{at}, moves '{key}' and '{other}' apart"
         fix = "move both keys alike; if the step is random, draw once for both"
     details = [f"{name} {end}" for name, end in zip((key, other), what.ends) if len(set(what.ends)) > 1]
+    if details and len(set(map(concealed, what.ends))) == 1:  # only their origins differ, which are private
+        details.append(f"{key} {what.gaps[0]}")
     if what.used_at is not None:
         details.append(f"{run.at(what.used_at)}, uses them voxel by voxel")
     found = run.finding(group, message, fix, details, edits, reason=lambda own: own.gaps[0])

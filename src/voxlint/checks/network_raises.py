@@ -15,11 +15,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from voxlint.checks._training import NAMED_SQUEEZE, adding_channel, part_name, worded
+from voxlint.model.edits import worded as worded_edits
 from voxlint.model.finding import Finding
 from voxlint.model.size import show
 from voxlint.model.wording import counted, quoted
 from voxlint.training.faults import NetworkRaises, ResizedOutput
 from voxlint.training.parts import Followed
+from voxlint.training.resizing import resizing
 
 
 def find(followed: Followed) -> Iterator[Finding]:
@@ -69,13 +71,18 @@ def _wording(followed: Followed, fault: NetworkRaises) -> tuple[str, str]:
         return message, "match its spatial_dims to the data, with one channel axis before the spatial ones"
     if fault.remedy != "size":
         return f"{name} raises on {given} at {show(shape)}", "check its arguments against this shape"
-    change = "set roi_size" if fault.is_window else "crop, pad or resize"
+    message = f"{name} cannot take {given} at {show(shape[2:])}"
+    steps = fault.multiple[0] if len(set(fault.multiple)) == 1 else fault.multiple
+    is_odd = any(size % step for size, step in zip(shape[2:], fault.multiple))
+    multiples = f"; sizes must be multiples of {steps}" if is_odd else ""
+    if edits := resizing(followed, fault):
+        pad = f", and {worded_edits(edits[1:], followed.spelling)}" if edits[1:] else ""
+        return message, _or_windows(followed, f"{edits[0]}, the nearest size that works{pad}{multiples}")
+    place = f"after step {followed.first_step - 1}, " if followed.run and followed.first_step else ""
+    change = "set roi_size" if fault.is_window else f"{place}crop, pad or resize"
     fix = f"{change} to {show(works[2:])}, the nearest size that works"
     if fault.smaller:
         fix = f"{change} to {show(fault.smaller[2:])} or {show(works[2:])}, the nearest sizes that work"
-    if any(size % step for size, step in zip(shape[2:], fault.multiple)):
-        steps = fault.multiple[0] if len(set(fault.multiple)) == 1 else fault.multiple
-        fix += f"; sizes must be multiples of {steps}"
-        if not fault.is_window:
-            fix += f", as {followed.spelling.name('DivisiblePad')}(k={steps}) gives"
-    return f"{name} cannot take {given} at {show(shape[2:])}", _or_windows(followed, fix)
+    if is_odd and not fault.is_window:
+        multiples += f", as {followed.spelling.name('DivisiblePad')}(k={steps}) gives"
+    return message, _or_windows(followed, fix + multiples)

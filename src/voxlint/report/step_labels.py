@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import ast
+import linecache
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from types import CodeType, FunctionType, MethodType
 
 from voxlint.engine.arguments import arguments_of, is_monai, short_form, wrapped_function
+from voxlint.model.privacy import private
 from voxlint.model.step import Step
+from voxlint.runtime.quiet import quiet
 
 _MOST_ARGUMENTS = 3
+_LONGEST_LAMBDA = 40
 _UNSET = ("None", "(0, 0)", "(None,)")
 
 
@@ -30,6 +36,8 @@ def labelled(steps: Sequence[Step], transforms: Sequence[object]) -> list[Step]:
             transform, step = transforms[number], steps[number]
             function = wrapped_function(transform)
             words = [] if function is None else [short_form(function, False)]
+            if text := _lambda_text(transform if function is None else function):
+                words = [private(text, "".join(words))]
             words += [f"{name}={own[name]}" for name in _telling(own, differing, given)]
             location = step.location or _location(transform if function is None else function)
             if words or location:
@@ -57,6 +65,38 @@ def _telling(own: Mapping[str, str], differing: Sequence[str], given: Sequence[M
         return names
     others = (name for name in own if own[name] not in _UNSET and any(each.get(name) != own[name] for each in given))
     return [name for name in others if name not in ("keys", "func")][:1] or names
+
+
+def _lambda_text(function: object) -> str:
+    """A lambda as it is written, in a file or in a notebook's cell; empty where that cannot be told."""
+    if not isinstance(function, FunctionType) or function.__name__ != "<lambda>":
+        return ""
+    code = function.__code__
+    on_its_line = _lambdas("".join(linecache.getlines(code.co_filename))).get(code.co_firstlineno, ())
+    # The line may hold several, or have been edited since.
+    alike = {text: own for text, own in on_its_line if _mentions(own) == _mentions(code)}
+    texts = [text for text, own in alike.items() if len(alike) == 1 or own.co_code == code.co_code]
+    if len(texts) != 1:
+        return ""
+    return texts[0] if len(texts[0]) <= _LONGEST_LAMBDA else f"{texts[0][: _LONGEST_LAMBDA - 3]}..."
+
+
+@lru_cache(maxsize=8)
+def _lambdas(source: str) -> dict[int, list[tuple[str, CodeType]]]:
+    """The text and the code of each lambda, by its line."""
+    found: dict[int, list[tuple[str, CodeType]]] = {}
+    with suppress(SyntaxError, ValueError), quiet():
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Lambda):
+                constants = compile(ast.Expression(node), "", "eval").co_consts
+                code = [each for each in constants if isinstance(each, CodeType)][-1]
+                found.setdefault(node.lineno, []).append((ast.unparse(node), code))
+    return found
+
+
+def _mentions(code: CodeType) -> set[str]:
+    constants = (repr(each) for each in code.co_consts if not isinstance(each, CodeType | None))
+    return {*code.co_names, *code.co_freevars, *code.co_varnames, *constants}
 
 
 def _location(function: object) -> str:

@@ -15,8 +15,9 @@ class Progress:
     def __init__(self, total: int, done: int = 0) -> None:
         self._total, self._done, self._started = total, done, perf_counter()
         self._bar: Any = None
-        self._stream = sys.stderr
-        self._watched = (self._stream and self._stream.isatty()) or "ipykernel" in type(self._stream).__module__
+        in_notebook = "ipykernel" in type(sys.stderr).__module__
+        self._stream = sys.stdout if in_notebook else sys.stderr  # a notebook would keep an empty red box
+        self._watched = in_notebook or (self._stream and self._stream.isatty())
 
     def __enter__(self) -> Progress:
         return self

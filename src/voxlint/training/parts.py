@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from torch import nn
 
+from voxlint.analysis.run import Run
 from voxlint.model.case import Case
 from voxlint.model.spelling import KEYED, Spelling
 from voxlint.training.answers import Goal
@@ -67,6 +68,7 @@ class Followed:
     patch: Sizes = ()  # the one spatial size that was trained on, where validation has others and no inferer
     meets_label: bool = False  # the prediction is inverted onto the label's grid, wherever the image lies
     spelling: Spelling = KEYED  # of the loader's transforms
+    run: Run | None = None  # the loader's pipeline, where it was traced
 
     @cached_property
     def places(self) -> dict[Place, object]:

@@ -19,6 +19,8 @@ def shapes_of_case(followed: Followed, case: int) -> Mapping[Place, Mapping[str,
     """
     input_check, seen = followed.input_check, followed.shapes
     own = [batch for batch, cases in input_check.batches.items() if case in cases] if input_check else []
+    if input_check and not own and not (input_check.fitting and followed.cases[case].outputs):
+        return {place: dict.fromkeys(made) for place, made in seen.items()}
     if input_check is None or not own or ("network", 0) not in seen:
         return seen
     batch = min(own, key=input_check.fitting.__contains__)

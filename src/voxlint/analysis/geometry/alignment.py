@@ -8,7 +8,7 @@ from math import dist
 
 from voxlint.analysis.geometry.pair import Pair
 from voxlint.analysis.geometry.pairing import Pairing
-from voxlint.analysis.geometry.placement import lie_elsewhere, relation, share_a_grid, swapped_axes
+from voxlint.analysis.geometry.placement import header_is_blank, lie_elsewhere, relation, share_a_grid, swapped_axes
 from voxlint.analysis.roles import Roles
 from voxlint.engine.context import Context
 from voxlint.engine.state import State
@@ -170,6 +170,8 @@ def _gap(pair: Pair, why: WhyApart) -> str:
     mine, theirs = (value.source for value in pair.values)
     if why not in OF_FILES or mine is None or theirs is None:
         return f"does not lie on '{pair.partner}'"
+    if mine.header.located and theirs.header.located and header_is_blank(pair.plan.roles, theirs, mine):
+        return "has a blank affine"
     own, other = (_geometry(source) for source in (mine, theirs))
     if differing := next(((a, b) for a, b in zip(own, other) if a != b), None):
         return f"is {differing[0]}, and '{pair.partner}' is {differing[1]}"

@@ -1,0 +1,43 @@
+"""Fixes of a size that the network cannot take, and what the table shows of it."""
+
+import monai.transforms as T
+import pytest
+from monai.data import DataLoader, Dataset
+from monai.networks.nets import UNet
+from pipeline_tools import KEYS, MODES, alarms, load
+
+from voxlint import check_training
+
+
+def checked(cases, *steps):
+    loader = DataLoader(Dataset(cases, T.Compose([load(), *steps])))
+    return check_training(loader, UNet(3, 1, 2, (4, 8, 16, 32), (2, 2, 2)))
+
+
+def fixes(report):
+    return {finding.code: finding.fix for finding in report.findings}
+
+
+def test_the_pad_and_the_patch_agree(scans):
+    cases = [scans.pair((32, 32, depth)) for depth in (24, 20, 16)]
+    report = checked(cases, T.RandCropByPosNegLabeld(KEYS, "label", 20))
+    pad = "put SpatialPadd(['image', 'label'], (24, 24, 24)) before step 1"
+    assert fixes(report)["network-raises"].startswith("in step 1, set spatial_size=(24, 24, 24)")
+    assert pad in fixes(report)["network-raises"] and pad in fixes(report)["crop-too-large"]
+    assert report.shown_case == 2 and report.steps[2].shapes["pred"] is None
+    assert not alarms(checked(cases, T.SpatialPadd(KEYS, 24), T.RandCropByPosNegLabeld(KEYS, "label", 24)))
+
+
+@pytest.mark.parametrize(
+    "step, start",
+    [
+        (
+            T.Resized(KEYS, (30, 30, 14), mode=MODES),
+            "in step 1, set spatial_size=(32, 32, 16), the nearest size that works;",
+        ),
+        (T.CenterSpatialCropd(KEYS, 14), "in step 1, set roi_size=(16, 16, 16), the nearest size that works;"),
+        (T.RandFlipd(KEYS), "after step 1, crop, pad or resize to 24x24x24"),
+    ],
+)
+def test_the_fix_names_its_step(scans, step, start):
+    assert fixes(checked([scans.pair()], step))["network-raises"].startswith(start)
