@@ -163,7 +163,8 @@ def onehot_switch(name: str, given: object) -> Finding:
     fix = "remove 'to_onehot'" if given is False else "set to_onehot=<number of classes>"
     raises = "ValueError: `to_onehot=True/False` is deprecated, please use `to_onehot=num_classes` instead."
     message = f"{name} no longer takes True or False for 'to_onehot'"
-    return Finding("removed-transform", "error", (), None, (), message, fix, raises=raises)
+    rewrite = Rewrite(name, removed=("to_onehot",)) if given is False else None
+    return Finding("removed-transform", "error", (), None, (), message, fix, raises=raises, rewrite=rewrite)
 
 
 def removed_argument(name: str, argument: str, rejected: bool, given: Mapping[str, object] = {}) -> Finding | None:

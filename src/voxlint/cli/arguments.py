@@ -63,6 +63,9 @@ def parser() -> ArgumentParser:
     add("--batch-size", type=int, metavar="N", help="default: the loader's, or else 2")
     add("--keys", type=_names, metavar="A,B", help="the keys that belong together (default: all)")
     add("--verbose", "-v", action="store_true", default=None, help="show the whole report of each pipeline in a file")
+    edit = check.add_mutually_exclusive_group().add_argument
+    edit("--fix", action="store_true", help="make the edits that a new check bears out, in the files")
+    edit("--diff", action="store_true", help="show those edits as a patch, and change nothing")
     add("--cache", action=BooleanOptionalAction, help="reuse the verdicts on unchanged pipelines (default: yes)")
     _add_common(check)
 
@@ -92,7 +95,7 @@ def _add_common(command: ArgumentParser) -> None:
     add("--voxels", action=BooleanOptionalAction, help="also read every case's voxels")
     add("--ignore", type=_names, action="extend", metavar="CODE", help="leave out findings, or CODE:KEY:step=N:case=N")
     add("--fail-on", choices=SEVERITIES, help="the least severity that exits with 1 (default: warning)")
-    add("--format", help="text, json, github, html, md or csv (default: text, or by the suffix of --output)")
+    add("--format", help="text, json, github, sarif, html, md or csv (default: text, or by the suffix of --output)")
     add("--output", "-o", metavar="FILE", help="also write the report to a file")
     add("--redact", action=BooleanOptionalAction, help="keep names and values out of what is shared (default: yes)")
     add("--timeout", type=float, metavar="SECONDS", help="the most that a step which hangs, or a program, may take")

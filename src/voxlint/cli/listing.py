@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from voxlint.model.finding import Severity
 from voxlint.model.privacy import private, revealed
@@ -11,7 +12,7 @@ from voxlint.model.wording import counted, inert
 from voxlint.report import phrases, text
 from voxlint.report.content import Overview
 from voxlint.report.rich_text import Console, Text
-from voxlint.report.sharing import without_folders
+from voxlint.report.sharing import in_project
 from voxlint.source.check import SourceCheck
 from voxlint.source.ranking import causes, in_file_order
 
@@ -31,7 +32,7 @@ def show_findings(check: SourceCheck, severities: Sequence[Severity]) -> None:
         )
 
 
-def overview_of(check: SourceCheck, verbose: bool) -> Overview:
+def overview_of(check: SourceCheck, verbose: bool, roots: Sequence[Path]) -> Overview:
     """The totals, and then what could not be checked."""
     total, files = check.checked + len(check.unbuilt), counted(check.files, "file")
     findings = [finding for report in check.reports for finding in report.findings]
@@ -44,19 +45,19 @@ def overview_of(check: SourceCheck, verbose: bool) -> Overview:
             f"In {check.in_part:,} of them a step was not analysed{'' if verbose else '; --verbose says why'}."
         )
     lines += (
-        private(fault, without_folders(fault.partition(" ")[0]) + " was not read in full") for fault in check.faults
+        private(fault, in_project(fault.partition(" ")[0], roots) + " was not read in full") for fault in check.faults
     )
-    lines += _listed("Not built:", check.unbuilt, None if verbose else MOST_LISTED)
+    lines += _listed("Not built:", check.unbuilt, None if verbose else MOST_LISTED, roots)
     if verbose:
-        lines += _listed("Steps not built:", check.partly, None)
-    return Overview(lines, check.complete)
+        lines += _listed("Steps not built:", check.partly, None, roots)
+    return Overview(lines, check.complete, roots)
 
 
-def _listed(heading: str, reasons: Mapping[str, str], most: int | None) -> Iterator[str]:
+def _listed(heading: str, reasons: Mapping[str, str], most: int | None, roots: Sequence[Path]) -> Iterator[str]:
     locations = sorted(reasons, key=in_file_order)[:most]
     if reasons:
         yield heading
-    yield from (f"  {private(location, without_folders(location))}  {reasons[location]}" for location in locations)
+    yield from (f"  {private(location, in_project(location, roots))}  {reasons[location]}" for location in locations)
     if len(reasons) > len(locations):
         yield f"  and {len(reasons) - len(locations):,} more"
 

@@ -9,7 +9,9 @@ from pathlib import Path
 from voxlint.cli import tell
 from voxlint.cli.delivery import deliver, passes, require_writable
 from voxlint.cli.settings import settings_for
+from voxlint.cli.targets import project_roots
 from voxlint.cli.wording import with_flags
+from voxlint.report.content import Overview
 from voxlint.report.formats import show
 from voxlint.report.merge import merged
 from voxlint.source.running.launch import PROGRAM_TIMEOUT, Program, rehearse
@@ -27,7 +29,7 @@ def run(arguments: Namespace) -> bool:
     program = Program(words[0], words[1:], arguments.module is not None)
     outcome = rehearse(program, settings.options(), settings.timeout or PROGRAM_TIMEOUT, settings.verbose)
     reports = list(map(with_flags, outcome.reports))
-    if deliver(reports, settings, explicit=arguments.format is not None):
+    if deliver(reports, settings, arguments.format is not None, Overview(roots=project_roots(words[:1]))):
         show([merged(reports)])
         if settings.verbose:
             print()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from voxlint.source.files import SUFFIXES, source_paths
+from voxlint.source.files import SUFFIXES, repository_root, source_paths
 from voxlint.source.hydra_configs import is_hydra_config
 
 _CONFIG = re.compile(r"\.(json|ya?ml)($|::|#)", re.IGNORECASE)
@@ -38,6 +38,15 @@ def sorted_targets(given: Sequence[str]) -> Targets:
         else:
             targets.named.append(target)
     return targets
+
+
+def project_roots(given: Sequence[str]) -> list[Path]:
+    """The working folder, and the project of each target outside it: its repository, or else the target's folder."""
+    roots = [Path.cwd().resolve()]
+    for path in (Path(target).expanduser().resolve() for target in given):
+        if path.exists() and not path.is_relative_to(roots[0]):
+            roots.append(repository_root(path) or (path if path.is_dir() else path.parent))
+    return roots
 
 
 def _has_bundle_configs(folder: Path) -> bool:

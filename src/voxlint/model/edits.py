@@ -91,7 +91,7 @@ Edit = Change | Insert | Twin | CopyAffine | Override
 
 
 class Rewrite(NamedTuple):
-    """A change to the call at a finding's place, which only its source can take."""
+    """A change to the call or the import at a finding's place, which only its source can take."""
 
     name: str  # of the class that is called
     new_name: str = ""  # one of MONAI's transforms
@@ -99,6 +99,7 @@ class Rewrite(NamedTuple):
     defaults: Arguments = ()  # that are set unless the call has them
     renamed: tuple[tuple[str, str], ...] = ()
     removed: tuple[str, ...] = ()  # before any is renamed
+    home: str | None = None  # in place of all that, the module to take the name from; empty to drop its import
 
 
 def worded(edits: Sequence[Edit], spelling: Spelling = KEYED) -> str:

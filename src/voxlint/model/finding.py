@@ -86,6 +86,16 @@ class Wording(NamedTuple):
         return Wording(change(self.message), change(self.fix), tuple(map(change, self.details)), raises, reasons)
 
 
+class Excerpt(NamedTuple):
+    """The lines of source that a finding points to, each with its number. Part of the last is marked."""
+
+    lines: tuple[tuple[int, str], ...]
+    start: int
+    end: int
+    shared: tuple[tuple[int, str], ...] = ()  # the same with their literals masked, or none
+    is_in_file: bool = False  # its numbers count the lines of the file that the finding's location names
+
+
 @dataclass(frozen=True)
 class Finding:
     """One cause, however many keys, cases and later steps it affects."""
@@ -115,6 +125,7 @@ class Finding:
     picture: bytes = field(default=b"", repr=False)  # a PNG file. It shows voxels, so it is never shared
     variant: str = ""  # which of its code's faults it is, where ``causes`` folds only some
     rewrite: Rewrite | None = None  # the fix, where only ``--fix`` can make it
+    excerpt: Excerpt | None = field(default=None, repr=False)
 
     @property
     def marks_bad(self) -> bool:

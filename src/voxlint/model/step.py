@@ -29,3 +29,5 @@ class Step:
     split: str = ""  # such as "training", where a report covers several pipelines
     named: tuple[Hashable, ...] = ()  # the keys that its arguments give, or that its rule makes of those
     part: str = ""  # such as "network" or "loss", where it comes after the loader and is no step of a pipeline
+    keys: tuple[Hashable, ...] = ()  # its argument of that name
+    singles: tuple[str, ...] = ()  # the arguments that its source is known to give one value, and no list

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
 from math import inf, prod
 
 from voxlint.analysis.examiner import bytes_held, bytes_of
@@ -47,7 +48,8 @@ def _shown_case(run: Run, findings: Sequence[Finding]) -> int:
 
 def _step(step: PlanStep, basis: Basis, after: State | None) -> Step:
     if after is None or after.previous is None:  # a branch that is never drawn
-        return Step(step.index, step.name, (), (), {}, basis, within=step.within, random=step.random, named=step.keys)
+        row = Step(step.index, step.name, (), (), {}, basis, within=step.within, random=step.random)
+        return replace(row, named=step.keys, keys=step.keys)
     before, values = after.previous.values, after.values
     shapes = {
         key: public(value.shape) if value.kind != "unknown" else None
@@ -67,6 +69,7 @@ def _step(step: PlanStep, basis: Basis, after: State | None) -> Step:
         step.within,
         random=step.random,
         named=(*step.keys, *after.reads, *after.writes) if basis == "rule" else step.keys,
+        keys=step.keys,
     )
 
 

@@ -7,6 +7,7 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import inf
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from voxlint.model.case import Case, Role
@@ -45,6 +46,7 @@ class Overview(NamedTuple):
 
     lines: Sequence[str] = ()  # the totals first, and then what could not be checked
     complete: bool = True
+    roots: Sequence[Path] = ()  # the project's folders; a shared report keeps the paths of source files below them
 
 
 @dataclass(frozen=True, repr=False, eq=False)

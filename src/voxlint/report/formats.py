@@ -10,13 +10,21 @@ from typing import IO, Literal
 
 from voxlint.model.privacy import concealed, revealed
 from voxlint.model.wording import inert
-from voxlint.report import export, github, markup, phrases, text
+from voxlint.report import export, github, markup, phrases, sarif, text
 from voxlint.report.content import Overview, ReportContent
 from voxlint.report.rich_text import Console, Text
 from voxlint.report.sharing import shareable
 
-FORMATS = ("text", "json", "github", "html", "md", "csv")
-SUFFIXES = {".html": "html", ".htm": "html", ".json": "json", ".md": "md", ".csv": "csv", ".txt": "text"}
+FORMATS = ("text", "json", "github", "sarif", "html", "md", "csv")
+SUFFIXES = {
+    ".html": "html",
+    ".htm": "html",
+    ".json": "json",
+    ".md": "md",
+    ".csv": "csv",
+    ".txt": "text",
+    ".sarif": "sarif",
+}
 NO_OVERVIEW = Overview()
 
 
@@ -37,10 +45,12 @@ def render(
     overview = overview._replace(lines=list(map(concealed if redact else revealed, overview.lines)))
     if format == "github":
         return github.commands(reports, redact, overview)
+    if format == "sarif":
+        return sarif.log(reports, redact, overview)
     if redact:
-        reports = [shareable(report, paths=format in ("json", "csv")) for report in reports]
+        reports = [shareable(report, paths=format in ("json", "csv"), roots=overview.roots) for report in reports]
     if format == "text":
-        notice = f"\n{textwrap.fill(phrases.privacy(redact), text.WIDTH)}\n" if redact else ""
+        notice = f"\n{textwrap.fill(phrases.privacy(redact, reports), text.WIDTH)}\n" if redact else ""
         totals = "".join(f"{inert(line)}\n" for line in overview.lines)
         if totals:
             totals = f"{phrases.status(*reports, complete=overview.complete)}  {totals}\n"

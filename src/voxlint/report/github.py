@@ -18,10 +18,11 @@ def commands(reports: Sequence[ReportContent], redact: bool, overview: Overview)
     """One workflow command for each finding and for each partial check, then the tally."""
     output = []
     for whole in reports:
-        report = shareable(whole) if redact else whole
+        report = shareable(whole, roots=overview.roots) if redact else whole
         for finding in report.findings:
             title = f"{report.title}: {finding.code}" if report.title else finding.code
-            properties = {**_place(phrases.location(whole, finding), redact), "title": title}
+            place = place_in_repository(phrases.location(whole, finding), redact, overview.roots) or ()
+            properties = {**dict(zip(("file", "line"), map(str, place))), "title": title}
             remarks = (f"{name}: {remark}" for name, remark in phrases.remarks(report, finding))
             lines = [_escaped(line) for line in (finding.message, *phrases.details(finding), *remarks)]
             joined = ",".join(f"{name}={_escaped(value, '%:,')}" for name, value in properties.items())
@@ -39,19 +40,16 @@ def _partial(lines: Sequence[str]) -> str:
     return f"::notice title=PARTIAL::{'%0A'.join(map(_escaped, lines))}\n"
 
 
-def _place(location: str, redact: bool) -> dict[str, str]:
-    """The file and line of an annotation.
-
-    GitHub knows files by their path in the repository, wherever a job's step is run.
-    """
+def place_in_repository(location: str, redact: bool, roots: Sequence[Path]) -> tuple[str, int] | None:
+    """A location's file and line. GitHub knows files by their path in the repository, wherever a job's step is run."""
     if (place := phrases.source_line(location)) is None:
-        return {}
+        return None
     path, line = place
-    whole, root = path.resolve(), Path(os.environ.get("GITHUB_WORKSPACE") or ".").resolve()
-    for folder in (root, Path.cwd().resolve()):
+    whole, workspace = path.resolve(), Path(os.environ.get("GITHUB_WORKSPACE") or ".").resolve()
+    for folder in (workspace, Path.cwd().resolve(), *roots):
         if whole.is_relative_to(folder):
-            return {"file": whole.relative_to(folder).as_posix(), "line": str(line)}
-    return {"file": path.name if redact else path.as_posix(), "line": str(line)}
+            return whole.relative_to(folder).as_posix(), line
+    return path.name if redact else path.as_posix(), line
 
 
 def _escaped(text: str, special: str = "%") -> str:

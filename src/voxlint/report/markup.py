@@ -11,7 +11,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from voxlint.model.case import DataRoot
+from voxlint.model.finding import SEVERITIES
 from voxlint.report import output_values, phrases, survey, table
+from voxlint.report.by_file import by_file
 from voxlint.report.content import Overview, ReportContent
 from voxlint.report.work_list import work_items
 from voxlint.version import __version__
@@ -73,7 +75,7 @@ def _environment(html: bool) -> Environment:
     environment.globals.update(
         phrases=phrases, output_values=output_values, table=table, survey=survey, version=__version__
     )
-    environment.globals.update(work_items=work_items, DataRoot=DataRoot)
+    environment.globals.update(work_items=work_items, DataRoot=DataRoot, by_file=by_file, SEVERITIES=SEVERITIES)
     environment.filters["breakable"] = _breakable
     environment.filters["base64"] = lambda content: b64encode(content).decode()
     return environment

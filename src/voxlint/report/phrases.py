@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from voxlint.model.finding import SEVERITIES, Finding, Gap
+from voxlint.model.finding import SEVERITIES, Excerpt, Finding, Gap
 from voxlint.model.step import Step
 from voxlint.model.wording import counted, inert, listed
 from voxlint.report.content import ReportContent
@@ -132,6 +132,24 @@ def remarks(report: ReportContent, finding: Finding) -> list[tuple[str, str]]:
     return [(name, text) for name, text in lines if text]
 
 
+def source_lines(excerpt: Excerpt, width: int) -> list[tuple[int, str, str, str]]:
+    """Each line's number and its text before, in and after the mark, without the indentation that all have."""
+    indent = min(len(text) - len(text.lstrip()) for _, text in excerpt.lines)
+    lines = [(number, text[indent:], "", "") for number, text in excerpt.lines[:-1]]
+    number, text = excerpt.lines[-1]
+    lines.append((number, text[indent : excerpt.start], text[excerpt.start : excerpt.end], text[excerpt.end :]))
+    shown = []
+    for number, *parts in lines:
+        before, marked, after = (inert(part.replace("\t", "    ")) for part in parts)
+        if marked and len(before + marked) > width and len(before) > width // 4:
+            before = "..." + before[-max(width // 4, width - len(marked) - 6) :]
+        if len(before + marked + after) > width:
+            before, marked = before[: width - 3], marked[: max(width - 3 - len(before), 0)]
+            after = after[: width - 3 - len(before + marked)] + "..."
+        shown.append((number, before, marked, after))
+    return shown
+
+
 def overflow(report: ReportContent) -> str:
     hidden = len(report.findings) - MOST_FINDINGS
     return f"and {counted(hidden, 'more finding')}, which the JSON report lists" if hidden > 0 else ""
@@ -163,7 +181,11 @@ def memory(report: ReportContent) -> list[tuple[str, str]]:
     ]
 
 
-def privacy(redacted: bool) -> str:
+def privacy(redacted: bool, reports: Sequence[ReportContent]) -> str:
+    if all(report.location and (report.example or not report.cases) for report in reports):  # source alone
+        if redacted:
+            return "Made for sharing: literals that may identify a patient are starred; --no-redact keeps them."
+        return "Not redacted: this holds folder names, lines of source and the text of exceptions."
     if redacted:
         return (
             "Made for sharing: a case is named by its place in the data list, counted from 0. The names of its files, "

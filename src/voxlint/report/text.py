@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
-from voxlint.model.finding import Finding
+from voxlint.model.finding import Excerpt, Finding
 from voxlint.model.wording import counted, inert
 from voxlint.report import output_values, phrases
 from voxlint.report.content import ReportContent
@@ -85,12 +85,22 @@ def _coverage(report: ReportContent, width: int) -> list[Text]:
 def finding_lines(report: ReportContent, finding: Finding, width: int, number: str = "") -> Iterator[Text]:
     lead = Text.assemble(number, (phrases.label(finding), _STYLES[finding.severity]), "  ")
     yield from _wrapped(lead, finding.message, width, style="bold")
+    if finding.excerpt:
+        yield from _marked_source(finding.excerpt, _STYLES[finding.severity], width)
     for detail in phrases.details(finding):
         yield from _wrapped("  ", detail, width)
     for name, remark in phrases.remarks(report, finding):
         yield from _wrapped(Text.assemble("  ", (f"{name}: ", "bold green" if name == "fix" else "")), remark, width)
-        if name == "at" and finding.source:
+        if name == "at" and finding.source and not finding.excerpt:
             yield Text.assemble("    | ", _fitted(inert(finding.source), width - 6))
+
+
+def _marked_source(excerpt: Excerpt, style: str, width: int) -> Iterator[Text]:
+    margin = len(str(excerpt.lines[-1][0])) + 2
+    for number, before, marked, after in phrases.source_lines(excerpt, max(width - margin - 3, 20)):
+        yield Text.assemble((f"{number:>{margin}} | ", "dim"), before, marked, after)
+        if marked:
+            yield Text.assemble((f"{' ' * margin} | ", "dim"), " " * cell_len(before), ("^" * cell_len(marked), style))
 
 
 def _footer(report: ReportContent, width: int) -> Iterator[Text]:

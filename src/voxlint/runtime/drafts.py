@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
+
+_Result = TypeVar("_Result")
 
 _drafts: dict[Path, bytes] = {}
 
@@ -19,6 +23,16 @@ def drafted(contents: Mapping[Path, bytes]) -> Iterator[None]:
     finally:
         _drafts.clear()
         _drafts.update(earlier)
+
+
+def with_drafts(job: Callable[[], _Result]) -> Callable[[], _Result]:
+    """A job that takes the present drafts along to a worker, which may be no fork."""
+    return partial(_run_drafted, dict(_drafts), job)
+
+
+def _run_drafted(contents: Mapping[Path, bytes], job: Callable[[], _Result]) -> _Result:
+    with drafted(contents):
+        return job()
 
 
 def draft_of(path: Path) -> bytes | None:

@@ -21,6 +21,10 @@ _PER_KEY = (
 _KEEP_CLASSES = ("constant", "edge", "replicate", "reflect", "symmetric", "wrap", "circular")  # modes of padding
 
 
+def is_per_key(argument: str) -> bool:
+    return argument in _PER_KEY
+
+
 def per_key_arguments(transform: object) -> dict[str, tuple[object, ...]]:
     fields = vars(transform)
     return {

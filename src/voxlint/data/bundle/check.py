@@ -36,6 +36,7 @@ from voxlint.model.layout import Batching
 from voxlint.model.privacy import private
 from voxlint.model.wording import quoted
 from voxlint.report.report import Report
+from voxlint.runtime.drafts import with_drafts
 from voxlint.runtime.importing import importable
 from voxlint.runtime.incidents import DEFAULT_TIMEOUT
 from voxlint.runtime.pool import isolated
@@ -106,7 +107,8 @@ def check_bundle(
     """
     require_timeout(timeout)
     load_checks(Run, Comparison, Followed)
-    return isolated(partial(_reports, target, data, keys, batch_size, labels, tuple(ignore), voxels, timeout), timeout)
+    job = partial(_reports, target, data, keys, batch_size, labels, tuple(ignore), voxels, timeout)
+    return isolated(with_drafts(job), timeout)
 
 
 def _reports(

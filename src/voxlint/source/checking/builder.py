@@ -86,6 +86,7 @@ class SourceBuilder:
     def __init__(self, assumptions: Assumptions, pin: Pin | None = None) -> None:
         self.faults: list[BuildFault] = []
         self.assumed: dict[int, list[str]] = {}  # the parameters that got made-up values, by the id of the step
+        self.singles: dict[int, tuple[str, ...]] = {}  # the parameters that got no list, likewise
         self.unchecked: list[str] = []
         self._assumptions, self.pin = assumptions, pin
         self._places: dict[int, tuple[object, Place]] = {}
@@ -226,6 +227,7 @@ class SourceBuilder:
                 raise _Missing(describe(call)) from None
         named, positional, assumed = self._arguments(callee, call.args, kwargs)
         made = construction.call(callee, named, positional, sure=not assumed)
+        self.singles[id(made)] = tuple(name for name, each in named.items() if not isinstance(each, list | tuple))
         if assumed:
             self.assumed[id(made)] = assumed
         return made

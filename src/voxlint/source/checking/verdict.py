@@ -234,12 +234,16 @@ class _Try:
             for step, place in zip(self._steps, self._places)
             if isinstance(step.original, UnbuiltStep)
         ]
+        singles = {step.index: self._builder.singles.get(id(step.original), ()) for step in self._steps}
         report = replace(
             report,
             title=f"{pipeline.place.location} {pipeline.name}".strip(),
             location=pipeline.place.location,
             findings=gravest_first(kept),
-            steps=[replace(step, location=place.location) for step, place in zip(report.steps, self._places)],
+            steps=[
+                replace(step, location=place.location, singles=singles.get(step.index, ()))
+                for step, place in zip(report.steps, self._places)
+            ],
             subject=Subject(None, (), Batching(report.subject.batching.batch_size)),
             unchecked=(*report.unchecked, *self._unchecked, *assumed),
             ignored=report.ignored + len(findings) - len(kept),

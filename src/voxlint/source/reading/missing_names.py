@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from voxlint.checks import missing_name
 from voxlint.data.pins import Pin
+from voxlint.model.edits import Rewrite
 from voxlint.model.finding import Finding
 from voxlint.model.wording import nearest
 from voxlint.source.files import SourceFile
@@ -39,7 +41,7 @@ def finding_on(missing: Missing, file: SourceFile, pin: Pin | None, steps: Colle
     pinned = pin.wording if pin and pin.newest.release[:2] < installed.release() else ""
     fix = f"take it from {home}" if home else _other_fix(missing, bool(pinned))
     finding = missing_name.finding(f"{module}.{name}", place.location, fix, raises, pinned)
-    return None if place.hides(finding) else finding
+    return None if place.hides(finding) else replace(finding, rewrite=Rewrite(name, home=home or ""))
 
 
 def _other_fix(missing: Missing, is_pinned: bool) -> str:

@@ -86,7 +86,7 @@ class Project:
         """The files with a pipeline and those that import one, told from import lines, which may give too many."""
         users = list(self.sites)
         others = [file for file in self.files if file not in self.sites] if users else []
-        words = {file: set(re.findall(r"\w+", " ".join(_IMPORT_LINE.findall(file.text)))) for file in others}
+        words = {file: imported_words(file) for file in others}
         for used in users:
             name = used.path.parent.name if used.path.stem == "__init__" else used.path.stem
             for file in [file for file in words if name in words[file] and self._imports(file, used)]:
@@ -101,6 +101,10 @@ class Project:
                 if used in (self.file_of(str(path)), self.file_of(str(path / name))):
                     return True
         return False
+
+
+def imported_words(file: SourceFile) -> set[str]:
+    return set(re.findall(r"\w+", " ".join(_IMPORT_LINE.findall(file.text))))
 
 
 def is_module(stem: str) -> bool:
