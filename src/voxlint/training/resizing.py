@@ -44,9 +44,11 @@ def with_agreeing_pads(findings: Sequence[Finding], followed: Followed) -> list[
     """The pipeline's findings, in which a pad before a crop is for the patch that the network needs."""
     mended = list(findings)
     for fault in followed.of_kind(NetworkRaises):
-        change, *pads = resizing(followed, fault) or [None]
+        edits = resizing(followed, fault)
+        if not (pads := edits[1:]):
+            continue
         for position, finding in enumerate(mended):
-            if change and pads and finding.code == "crop-too-large" and finding.step == change.step:
+            if finding.code == "crop-too-large" and finding.step == edits[0].step:
                 fix = f"{worded(pads, followed.spelling)}, for the larger patch that the network needs"
                 finding = finding.reworded(lambda wording, fix=fix: wording._replace(fix=fix))  # type: ignore[misc]
                 mended[position] = replace(finding, edits=tuple(pads))

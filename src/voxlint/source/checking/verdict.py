@@ -102,10 +102,11 @@ class _Try:
         self._unchecked += builder.unchecked
         if parts.network is None or flow.image not in checked.loading.entries:
             return
+        runner = builder.runner(flow, parts.network)
         if flow.label and flow.label not in checked.loading.entries:  # such as a class, which the data list gives
             self._unchecked.append(f"what follows the network, since only the data shows what '{flow.label}' holds")
             flow, parts = replace(flow, label=None), Parts(parts.network, inferer=parts.inferer)
-        follower = Follower(Entries(flow.image, flow.label), builder.runner(flow, parts.network))
+        follower = Follower(Entries(flow.image, flow.label), runner)
         training = self._pipeline.training
         if (
             split == "validation"
