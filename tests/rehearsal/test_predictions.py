@@ -35,6 +35,22 @@ save(net(steps({"image": "image3.nii"})["image"][None]).argmax(1)[0].numpy().ast
     assert marked(report) == [(fault, "misplaced-prediction") for fault in faults]
 
 
+def test_a_background_that_is_given_a_number_is_no_mask(rehearsed):
+    report = rehearsed("""
+steps = T.Compose([T.LoadImaged("image", ensure_channel_first=True)])
+net.eval(); torch.set_grad_enabled(False)
+for batch in DataLoader(Dataset([{"image": "image0.nii"}], steps)):
+    regions = net(batch["image"])[0].sigmoid().numpy() > 0.5
+    classes = np.where(regions[0], 1, np.where(regions[1], 2, 0)).astype("uint8")
+    save = lambda voxels: nibabel.Nifti1Image(voxels, nibabel.load("image0.nii").affine).to_filename
+    save(classes)("classes.nii")
+    save(np.pad(regions[0, 1:-1], ((1, 1), (0, 0), (0, 0))).astype("uint8"))("background.nii")
+    save(classes[::-1])("mirrored.nii")  # mirrored
+""")
+    assert marked(report) == [("mirrored", "misplaced-prediction")]
+    assert dict(report.parts)["saved files"].startswith("3 predictions")
+
+
 def by_comment(report):
     return {finding.source.partition("# ")[2]: finding for finding in report.findings if finding.severity != "note"}
 

@@ -45,10 +45,18 @@ class Image(NamedTuple):
         return bool(np.mean((sample < sample.min() + near) | (sample > sample.max() - near)) > TWO_LEVELS)
 
     def mask(self) -> np.ndarray:
-        """Where its first channel is set, be that classes, probabilities or logits."""
+        """Where its first channel is set, be that classes, probabilities or logits.
+
+        A class that surrounds the others up to every corner is the background, which the program has given a number.
+        """
         values = self.voxels[..., 0]
         low, high = float(values.min()), float(values.max())
-        return values > ((low + high) / 2 if low < 0 else 0.5 * min(high, 1))
+        mask = values > ((low + high) / 2 if low < 0 else 0.5 * min(high, 1))
+        if not (mask.any() and self.is_whole):
+            return mask
+        corners = values[np.ix_(*([side.start, side.stop - 1] for side in box_around(mask)))]
+        others = mask & (values != corners.flat[0])
+        return others if corners.min() == corners.max() and others.any() else mask
 
     def bright_parts(self) -> np.ndarray:
         """What a network answers for this scan where there is no label."""
@@ -57,6 +65,12 @@ class Image(NamedTuple):
 
     def transposed(self) -> Image:
         return self._replace(voxels=self.voxels[..., 0].T[..., None])
+
+
+def box_around(mask: np.ndarray, margin: int = 0) -> tuple[slice, ...]:
+    axes = range(mask.ndim)
+    spans = (np.flatnonzero(mask.any(tuple(other for other in axes if other != axis))) for axis in axes)
+    return tuple(slice(max(span[0] - margin, 0), span[-1] + 1 + margin) for span in spans)
 
 
 @cache

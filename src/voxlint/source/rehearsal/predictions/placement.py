@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from voxlint.model.size import show
-from voxlint.source.rehearsal.predictions.images import MOST_SAMPLED, Image
+from voxlint.source.rehearsal.predictions.images import MOST_SAMPLED, Image, box_around
 from voxlint.source.rehearsal.predictions.writes import Prediction
 
 MOST_MISSED = 0.3  # the share of a mask that may lie outside its target, where it is placed rightly
@@ -63,12 +63,18 @@ def lies_outside(saved: Image, wanted: np.ndarray, prediction: Prediction) -> bo
     """
     if saved.space != wanted.shape or (saved.voxels.shape[-1] > 1 and saved.affine is not None) or not wanted.any():
         return False
-    mask, axes = saved.mask(), range(wanted.ndim)
+    mask = saved.mask()
+    if not mask.any() or _is_background(mask, wanted):
+        return False
     margin = ceil(max(max(wanted.shape) / max(prediction.space), min(wanted.shape) / min(prediction.space)))
-    spans = (np.flatnonzero(wanted.any(tuple(other for other in axes if other != axis))) for axis in axes)
-    inside = mask[tuple(slice(max(span[0] - margin, 0), span[-1] + 1 + margin) for span in spans)]
-    is_background = (mask | wanted).mean() > 0.95 and (mask & wanted).sum() < 0.5 * wanted.sum()
-    return not is_background and bool(inside.sum() < (1 - MOST_OUTSIDE) * mask.sum())
+    return bool(mask[box_around(wanted, margin)].sum() < (1 - MOST_OUTSIDE) * mask.sum())
+
+
+def _is_background(mask: np.ndarray, wanted: np.ndarray) -> bool:
+    """Whether the right mask is the hole in it. It may fill only the box that was cropped."""
+    box, size = box_around(mask), wanted.sum()
+    is_around = wanted[box].sum() > 0.95 * size and (mask | wanted)[box].mean() > 0.95
+    return bool(is_around and (mask & wanted).sum() < 0.5 * size)
 
 
 def on_one_grid(first: Image, second: Image) -> bool:
