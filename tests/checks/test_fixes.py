@@ -56,7 +56,7 @@ FOLLOWED = {
     "misleading-loss": ("minimise 1 minus the score", "1 - dice(output, label)", "1 - (@)"),
     "misplaced-threshold": (f"softmax, use {CALL};", "AsDiscrete(threshold=0.5)", r"\1"),
     "missing-key": ("did you mean ('.*')", '"imgae"', r"\1"),
-    "network-raises": (r"as (\w+)\((.*)\) gives", "(keys, 30)", r"@, T.\1(keys, \2)"),
+    "network-raises": (r"in step 1, set (roi_size=\(.*?\))", "keys, 30", r"keys, \1"),
     "no-batch": ("or (drop_last=False)", "drop_last=True", r"\1"),
     "no-channel": (f"put {CALL} after step 0", "T.LoadImaged(keys)", r"@, T.\1"),
     "no-effect": ("did you mean ('.*')", '"imgae"', r"\1"),
@@ -104,11 +104,9 @@ FOLLOWED = {
 # The same for whole programs, without the "@".
 FOLLOWED_IN_PROGRAMS = {
     "misplaced-prediction": (
-        r"with Invertd\(keys='pred', transform=<the pipeline>, orig_keys='image'\)",
+        r"(?s)by the lines above.*\n  undo = (Invertd.*?)\n.*mask = (.*?)  #.*",
         'save(network(batch["image"])[0].argmax(0, keepdim=True))',
-        'batch["pred"] = network(batch["image"]).argmax(1, keepdim=True).float(); '
-        "invert = T.Invertd(keys='pred', transform=steps, orig_keys='image'); "
-        "save(invert(monai.data.decollate_batch(batch)[0])['pred'])",
+        r'undo = T.\1; item = monai.data.decollate_batch({**batch, "pred": network(batch["image"])})[0]; save(\2)',
     ),
     "stale-gradient": (r"(zero_grad\(\)) after each step", "optimiser.step()", r"optimiser.step(); optimiser.\1"),
     "untrained-weights": (
@@ -208,7 +206,8 @@ def test_following_the_fix_ends_the_finding_and_starts_no_other(code, scans, mon
 def test_following_the_fix_of_a_program_ends_its_finding(code, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     (pattern, old, new), example = FOLLOWED_IN_PROGRAMS[code], catalog.explain(code).bad
-    (fix,) = (finding.fix for finding in report_of(example).findings if finding.code == code)
+    (found,) = (finding for finding in report_of(example).findings if finding.code == code)
+    fix = "\n".join([found.fix, *found.details])
     assert not alarms(report_of(example.replace(old, re.search(pattern, fix).expand(new))))
 
 

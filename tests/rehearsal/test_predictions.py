@@ -51,6 +51,28 @@ for batch in DataLoader(Dataset([{"image": "image0.nii"}], steps)):
     assert dict(report.parts)["saved files"].startswith("3 predictions")
 
 
+def test_a_crop_around_the_body_that_is_resized_back(rehearsed):
+    report = rehearsed("""
+ct, affine = np.random.default_rng(0).normal(-1000, 5, (56, 48, 24)), np.diag([-1, -1, 2, 1.0])
+ct[8:48, 8:39, 2:22] += 1040
+ct[22:34, 18:28, 8:15] += 200
+nibabel.save(nibabel.Nifti1Image(ct, affine), "ct.nii")
+window = T.ScaleIntensityRanged("image", -175, 250, 0, 1, clip=True)
+crop = [T.CropForegroundd("image", "image"), T.Resized("image", (32, 32, 16))]
+steps = T.Compose([T.LoadImaged("image", ensure_channel_first=True), window, *crop])
+net.eval(); torch.set_grad_enabled(False)
+for batch in DataLoader(Dataset([{"image": "ct.nii"}], steps)):
+    logits = net(batch["image"])
+    save = lambda scores, at=affine: nibabel.Nifti1Image(scores.argmax(0).numpy().astype("uint8"), at).to_filename
+    undone = T.Invertd("pred", steps, "image")(decollate_batch({**batch, "pred": logits})[0])["pred"]
+    save(undone)("right.nii")
+    save(torch.nn.functional.interpolate(logits, ct.shape, mode="trilinear")[0])("stretched.nii")  # stretched
+    save(undone, np.abs(affine))("turned.nii")  # direction
+""")
+    assert marked(report) == [("direction", "misplaced-prediction"), ("stretched", "misplaced-prediction")]
+    assert by_comment(report)["direction"].message.endswith("another direction")
+
+
 def by_comment(report):
     return {finding.source.partition("# ")[2]: finding for finding in report.findings if finding.severity != "note"}
 

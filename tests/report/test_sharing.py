@@ -282,7 +282,7 @@ def marked_everywhere():
     "changed",
     [
         lambda report: report,
-        lambda report: replace(report, unchecked=[*report.unchecked, private(NAME, "more")]),
+        lambda report: replace(report, unchecked=[*report.unchecked, private(NAME, "hidden one")]),
         lambda report: report.reworded(lambda text: text.replace("about", "of")),
         lambda report: pickle.loads(pickle.dumps(report)),
     ],
@@ -292,7 +292,7 @@ def test_every_text_of_a_report_has_both_wordings(changed):
     assert_nothing_leaks(report)
     for format in ("html", "md", "text", "json", "github"):
         shared, full = (render([report], format, redact=redact) for redact in (True, False))
-        assert shared.count("someone") == full.count(NAME) - shared.count("more") > 0
+        assert shared.count("someone") == full.count(NAME) - shared.count("hidden one") > 0
         assert "train.py:3" in shared
 
 

@@ -32,7 +32,7 @@ OTHERS |= {"_kind", "_refs", "_results"}
 @pytest.mark.parametrize(("owner", "names"), OWNERS)
 def test_each_exists(owner, names):
     module = owner.partition(":")[0]
-    (pytest.importorskip if module.startswith("nrrd") else import_module)(module)
+    (pytest.importorskip if module.startswith(("nrrd", "lightning", "pytorch_lightning")) else import_module)(module)
     assert missing_from(owner, names) == []
 
 

@@ -31,7 +31,7 @@ from dataclasses import replace
 from voxlint.model.finding import Finding
 from voxlint.model.privacy import private
 
-_INVERT = "bring it back with Invertd(keys='pred', transform=<the pipeline>, orig_keys='image') before it is saved"
+_INVERT = "undo each resampling, crop and reorientation before it is saved, as Invertd does for a Compose"
 _WORDINGS = {
     "not undone": ("is {}, as the pipeline leaves it, and its scan is {}", _INVERT),
     "other shape": ("is {}, and its scan is {}", _INVERT),
@@ -40,7 +40,10 @@ _WORDINGS = {
         "undo any reorientation; SimpleITK, Pillow and OpenCV take arrays with the axes reversed",
     ),
     "no affine": ("has an identity affine, and not that of its scan", "save it with the scan's own affine"),
-    "other affine": ("has the shape of its scan, but another affine", _INVERT),
+    "other affine": (
+        "has the shape of its scan, but another {}",
+        "undo any reorientation, and save it with the scan's whole affine, as SimpleITK's CopyInformation does",
+    ),
     "header": (
         "is back on its scan's voxels, but has another affine than the scan",
         "save it with the affine that the prediction has after Invertd, not with that of the batch's image",

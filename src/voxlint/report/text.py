@@ -88,7 +88,10 @@ def finding_lines(report: ReportContent, finding: Finding, width: int, number: s
     if finding.excerpt:
         yield from _marked_source(finding.excerpt, _STYLES[finding.severity], width)
     for detail in phrases.details(finding):
-        yield from _wrapped("  ", detail, width)
+        if detail.startswith("  "):  # a line of code, which must be pasted whole
+            yield Text(f"  {inert(detail)}")
+        else:
+            yield from _wrapped("  ", detail, width)
     for name, remark in phrases.remarks(report, finding):
         yield from _wrapped(Text.assemble("  ", (f"{name}: ", "bold green" if name == "fix" else "")), remark, width)
         if name == "at" and finding.source and not finding.excerpt:

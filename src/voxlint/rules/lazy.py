@@ -17,7 +17,7 @@ from voxlint.model.history import (
 )
 from voxlint.model.observations import StepRaises
 from voxlint.model.value import UNKNOWN, Value
-from voxlint.rules.planar import after_pile
+from voxlint.rules.planar import grid_after_pending_moves
 from voxlint.rules.sampling import is_nearest, lands_on_voxels, sampling_error
 
 Overrides = Mapping[Hashable, Mapping[str, Any] | None]  # of a container, for each key
@@ -63,7 +63,7 @@ def _resampled(context: Context, pile: list[State], key: Hashable, value: Value,
         raise Raises(StepRaises(), "ValueError: Resampling out_spatial_size should be positive")
     corners = options.get("align_corners")
     if MONAI_VERSION >= (1, 6):
-        grid = after_pile(context, key, value, pile)
+        grid = grid_after_pending_moves(context, key, value, pile)
         steps = [context.plan.steps[state.step] for state in pile if state.step is not None]
         if len(steps) == 1 and steps[0].resampler == "grid" and not steps[0].facts.motion.planar_angle:
             corners = steps[0].argument("align_corners", key) if corners is None else corners

@@ -7,6 +7,7 @@ image that was loaded without a channel axis, and still has none or has been ass
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 from voxlint.engine.context import Context
 from voxlint.engine.plan import MONAI_VERSION, PlanStep
@@ -19,6 +20,14 @@ from voxlint.model.observations import StepRaises, WrongRank
 from voxlint.model.size import DRAW, UNSURE, surely_differ
 from voxlint.model.value import UNKNOWN, Value
 from voxlint.rules.geometry import sizes_or
+
+
+class _Move(NamedTuple):
+    """A pending step, which leaves a matrix of its own when it fires, and none when it skips."""
+
+    step: PlanStep
+    may_fire: bool
+    may_skip: bool
 
 
 def is_miscounted(value: Value) -> bool:
@@ -41,7 +50,7 @@ def require_equal_counts(context: Context, key: Hashable, first: Value, value: V
     context.may_fail(UNSURE, Raises(StepRaises(), text, key))
 
 
-def after_pile(context: Context, key: Hashable, value: Value, pile: Sequence[State]) -> Grid:
+def grid_after_pending_moves(context: Context, key: Hashable, value: Value, pile: Sequence[State]) -> Grid:
     """Record what comes of matrices of two sizes among the pending moves, and give the grid once they are applied."""
     grid = value.grid
     if (
@@ -51,45 +60,52 @@ def after_pile(context: Context, key: Hashable, value: Value, pile: Sequence[Sta
     ):
         return grid
     steps = [(context.plan.steps[state.step], state) for state in pile if state.step is not None]
-    outcomes = [(step, *_outcomes(step, state)) for step, state in steps]
-    skipping = next((step.index for step, _, skips in outcomes if skips), None)
-    if _mixes_ranks(outcomes):
+    moves = [_move(step, state) for step, state in steps]
+    skipping = next((move.step.index for move in moves if move.may_skip), None)
+    if _mixes_ranks(moves):
         text = "RuntimeError: mat1 and mat2 shapes cannot be multiplied (3x3 and 4x4), in a lazy 2D pipeline"
-        sure = _mixes_ranks([(step, *_outcomes(step, state, surely=True)) for step, state in steps])
+        sure = _mixes_ranks([_move(step, state, assumes_resize=True) for step, state in steps])
         severity: Severity = "error" if sure and grid.counted_as_3d is not None else "note"
         context.note(StepRaises(), severity, key, raises=text, at=skipping, origin=DRAW)
-    elif unequal := [step.index for step, fires, skips in outcomes if fires and _may_only_reorder(step, skips)]:
+    elif unequal := [move.step.index for move in moves if _may_only_reorder(move)]:
         text = "RuntimeError: stack expects each tensor to be equal size, on the affines of a lazy 2D pipeline"
         context.note(StepRaises(), "note", key, raises=text, at=unequal[0], origin=DRAW)
     return grid._replace(counted_as_3d=None) if skipping is not None and is_miscounted(value) else grid
 
 
-def _mixes_ranks(outcomes: Sequence[tuple[PlanStep, bool, bool]]) -> bool:
+def _mixes_ranks(moves: Sequence[_Move]) -> bool:
+    """Whether a matrix for two axes can be multiplied with one for three."""
     earlier: set[int] = set()
-    for step, fires, skips in outcomes:
+    for step, may_fire, may_skip in moves:
         # These make a matrix for the image's own rank. The others take the rank of the matrix before them.
         ranked = step.has(Trait.READS_AFFINE) or step.resampler in ("interpolate", "rotate")
-        own = {rank for rank, possible in ((2, fires and ranked), (3, skips)) if possible}
+        own = set()
+        if may_fire and ranked:
+            own.add(2)
+        if may_skip:
+            own.add(3)
         if any(mine != other for mine in own for other in earlier):
             return True
-        if fires and not ranked:
+        if may_fire and not ranked:
             own |= earlier or {2}
         earlier = own
     return False
 
 
-def _may_only_reorder(step: PlanStep, skips: bool) -> bool:
+def _may_only_reorder(move: _Move) -> bool:
     """Whether only some draws of the step need no interpolation. Those leave a 3x3 affine, and the others do not."""
-    return bool(step.facts.motion.zooms) or (skips and not step.resampler)
+    if not move.may_fire:
+        return False
+    return bool(move.step.facts.motion.zooms) or (move.may_skip and not move.step.resampler)
 
 
-def _outcomes(step: PlanStep, state: State, surely: bool = False) -> tuple[bool, bool]:
-    """Whether a step can leave a matrix of its own, and whether it can leave none."""
+def _move(step: PlanStep, state: State, assumes_resize: bool = False) -> _Move:
+    """With ``assumes_resize``, a size that only may differ from the step's own counts as different."""
     if step.resampler == "grid" and state.previous:  # it resamples to a new size even when it does not fire
         given = (state.previous.values.get(key, UNKNOWN) for key in step.keys)
         size = next(value.grid.size for value in given if value.is_array)
         wanted = sizes_or(step.array_transform.spatial_size, size)
-        resizes = size != wanted if surely else surely_differ(size, wanted)
+        resizes = size != wanted if assumes_resize else surely_differ(size, wanted)
         if resizes:
-            return True, False
-    return step.chance > 0, step.chance < 1
+            return _Move(step, may_fire=True, may_skip=False)
+    return _Move(step, may_fire=step.chance > 0, may_skip=step.chance < 1)

@@ -55,8 +55,10 @@ PRIVATE_NAMES: dict[Use, dict[str, str]] = {
         "torch:UntypedStorage": "_cdata",
     },
     "programs": {
+        "lightning.pytorch.core.module:": "_load_from_checkpoint",
         "monai.data:CacheDataset": "_fill_cache",
         "monai.data:LMDBDataset": "_fill_cache_start_reader",
+        "pytorch_lightning.core.module:": "_load_from_checkpoint",
         "runpy:": "_run_module_as_main",
         "sys:": "_current_frames",
         "threading:": "_register_atexit",

@@ -155,7 +155,8 @@ class _Unpacker(pickle.Unpickler):
     def persistent_load(self, text: str) -> str:
         if (moved := self.moved) is None:
             return text
-        if re.search(r"line \d", _LOCATION.sub("", text)):
+        is_known = all(location[0] in moved for location in _LOCATION.finditer(text))
+        if not is_known or re.search(r"line \d", _LOCATION.sub("", text)):
             raise _Uncacheable
         return _LOCATION.sub(lambda location: moved[location[0]], text)
 
@@ -179,7 +180,7 @@ class VerdictCache:
 
     def get(self, pipeline: SourcePipeline) -> Verdict | None:
         """Its verdict, with today's lines. Whatever is wrong with an entry, it is as if there were none."""
-        with suppress(Exception):
+        with suppress(OSError, RecursionError, _Uncacheable):
             key = _Key(pipeline)
             entry = (self._folder / key.name).read_bytes()
             if entry[:32] == self._seal(key, entry[32:]):

@@ -43,21 +43,25 @@ def faults(batches: Batches, across: bool) -> Iterator[Fault]:
         shapes = batches.census.split(place, lambda leaf: leaf.shape if leaf.kind in ARRAYS else None)
         if not shapes:
             continue
-        axes = 1 if is_padded(batches, place) else None
-        ranged = _ranged(batches, place, shapes, axes, across)
-        if across and len(shapes) > 1 and not (ranged and ranged.severity == "error"):
-            ranged = _unequal(batches, place, shapes, axes) or ranged
-        if ranged:
-            yield ranged
+        axes = 1 if is_padded(batches, place) else None  # to compare: a collate that pads leaves only the channels
+        fault = _fault_of_varying_size(batches, place, shapes, axes, across)
+        if across and len(shapes) > 1 and not (fault and fault.severity == "error"):
+            fault = _fault_between_cases(batches, place, shapes, axes) or fault
+        if fault:
+            yield fault
 
 
 def is_padded(batches: Batches, place: Place) -> bool:
     """Whether the collate pads this place. MONAI pads the arrays that lie directly in an item."""
-    depths = {len(layout.patches) for layout in batches.census.layouts} if batches.style == "pad" else ()
-    return any(depth + len(place) == 1 for depth in depths)
+    if batches.style != "pad":
+        return False
+    depths = (len(layout.patches) + len(place) for layout in batches.census.layouts)
+    return 1 in depths
 
 
-def _ranged(batches: Batches, place: Place, shapes: Shapes, axes: int | None, across: bool) -> Fault | None:
+def _fault_of_varying_size(
+    batches: Batches, place: Place, shapes: Shapes, axes: int | None, across: bool
+) -> Fault | None:
     census = batches.census
     found: dict[Severity, list[int]] = {"error": [], "note": []}
     first: dict[Severity, tuple[Shape, Span]] = {}
@@ -115,7 +119,10 @@ def _pinned(shape: Shape, other: bool) -> Shape:
     def pin(size: Span) -> int:
         if not other:
             return size.typical
-        return max(size.min, 1) if size.typical > max(size.min, 1) else size.max or size.typical + 1
+        smallest = max(size.min, 1)
+        if smallest < size.typical:
+            return smallest
+        return size.max or size.typical + 1
 
     return tuple(pin(size) if isinstance(size, Span) else size for size in shape)
 
@@ -133,7 +140,7 @@ def _apart(first: Shape, second: Shape, axes: int | None) -> bool:
     return False
 
 
-def _unequal(batches: Batches, place: Place, shapes: Shapes, axes: int | None) -> Fault | None:
+def _fault_between_cases(batches: Batches, place: Place, shapes: Shapes, axes: int | None) -> Fault | None:
     ranked = batches.census.ranked(shapes)
     usual, commonest = ranked[0], batches.census.count(shapes[ranked[0]])
     if batches.census.count(shapes[ranked[1]]) == commonest:  # in a tie, the short one is likelier to be at fault
@@ -172,20 +179,20 @@ def _difference(batches: Batches, place: Place, usual: Shape, odd: list[Shape]) 
         if batches.steps or len(usual) < 2 or all(shape[1:] == usual[1:] for shape in odd):
             return "rows", _Remedy(_ROWS)
     elif all(_apart(usual, shape, 1) and not _apart(usual[1:], shape[1:], None) for shape in odd):
-        # A step that varies a size without moving voxels puts a count of patches first.
-        if advice := next(
-            (
-                s.facts.size_advice
-                for s in batches.steps
-                if s.facts.size_advice and not s.spatial and s.rule and s.rule.resizes(s.array_transform)
-            ),
-            "",
-        ):
+        if advice := _advice_on_patch_count(batches):
             return "patches", _Remedy(advice)
         channels = counted(typical(usual[0]), "channel")
         return "channels", _Remedy(f"convert the odd cases to {channels}, or leave them out")
     short = all(typical(size) <= typical(full) for shape in odd[:1000] for size, full in zip(shape, usual))
     return "size", _fix(batches, place, usual, short and batches.crops(batches.cause(place)))
+
+
+def _advice_on_patch_count(batches: Batches) -> str:
+    """The advice of a step that varies a size without moving voxels, and so puts a count of patches first."""
+    for step in batches.steps:
+        if step.facts.size_advice and not step.spatial and step.rule and step.rule.resizes(step.array_transform):
+            return step.facts.size_advice
+    return ""
 
 
 def _fix(batches: Batches, place: Place, shape: Shape, short: bool) -> _Remedy:

@@ -30,7 +30,7 @@ class Image(NamedTuple):
 
     @property
     def sample(self) -> np.ndarray:
-        return self.voxels.flat[:: max(self.voxels.size // MOST_SAMPLED, 1) | 1]
+        return self.voxels.flat[:: max(self.voxels.size // MOST_SAMPLED, 1) | 1]  # odd, so that it misses no column
 
     @property
     def is_whole(self) -> bool:

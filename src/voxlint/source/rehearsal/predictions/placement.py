@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import permutations, product
 from math import ceil
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,7 +45,9 @@ def _misplacement(saved: Image, scan: Image, label: Image | None, prediction: Pr
             why = "swapped"
         return Misplacement(why, (show(saved.space), show(scan.space)))
     if saved.affine is not None and not on_one_grid(saved, scan):
-        return Misplacement("no affine" if np.allclose(np.abs(saved.affine), np.eye(4)) else "other affine")
+        if np.allclose(np.abs(saved.affine), np.eye(4)):
+            return Misplacement("no affine")
+        return Misplacement("other affine", (_first_difference(saved.affine, scan.affine),))
     if _is_one_hot(saved):
         return Misplacement("one-hot", (str(saved.voxels.shape[-1]),))
     if not saved.voxels.any():
@@ -77,14 +79,49 @@ def _is_background(mask: np.ndarray, wanted: np.ndarray) -> bool:
     return bool(is_around and (mask & wanted).sum() < 0.5 * size)
 
 
+def is_stretched(saved: Image, scan: Image, label: Image | None, space: tuple[int, ...], affine: np.ndarray) -> bool:
+    """Whether a mask fits clearly better once it is put back into the box that the network's grid takes in the scan."""
+    if scan.affine is None or saved.space != scan.space or len(space) != len(scan.space):
+        return False
+    corners = (np.linalg.pinv(scan.affine) @ affine @ _corners(space, 0.5).T)[: len(space)] + 0.5
+    is_whole = np.allclose(corners.min(1), 0, atol=1) and np.allclose(corners.max(1), scan.space, atol=1)
+    if is_whole or np.ptp(corners, axis=1).min() == 0:
+        return False
+    mask = returned = saved.mask()
+    for axis, (size, sides) in enumerate(zip(scan.space, corners)):
+        source = np.floor((np.arange(size) + 0.5 - sides.min()) * size / np.ptp(sides)).astype(int)
+        returned = returned.take(source, axis, mode="clip")
+        np.moveaxis(returned, axis, 0)[(source < 0) | (source >= size)] = False
+
+    def missed(tried: np.ndarray) -> float:
+        wanted = _wanted(tried, scan, label)
+        return float(1 - 2 * (tried & wanted).sum() / max(tried.sum() + wanted.sum(), 1))
+
+    as_saved, as_returned = missed(mask), missed(returned)
+    return as_returned < MOST_MISSED < as_saved and as_saved > 2 * as_returned
+
+
 def on_one_grid(first: Image, second: Image) -> bool:
     """Whether they have one size, and corners within half a voxel of each other where both have an affine."""
     if first.space != second.space or first.affine is None or second.affine is None:
         return first.space == second.space
     rank = len(first.space)
-    corners = np.array([(*corner, *(0,) * (3 - rank), 1) for corner in product(*((0, n - 1) for n in first.space))])
-    apart = np.linalg.norm((first.affine - second.affine)[:rank] @ corners.T, axis=0).max()
+    apart = np.linalg.norm((first.affine - second.affine)[:rank] @ _corners(first.space).T, axis=0).max()
     return bool(apart < 0.5 * np.linalg.norm(second.affine[:3, :rank], axis=0).min())
+
+
+def _first_difference(first: Any, second: Any) -> str:
+    """What two affines differ in."""
+    spacings = [np.linalg.norm(affine[:3, :3], axis=0) for affine in (first, second)]
+    if not np.allclose(spacings[0], spacings[1], rtol=1e-3):
+        return "spacing"
+    return "origin" if np.allclose(first[:3, :3], second[:3, :3], atol=1e-3) else "direction"
+
+
+def _corners(space: tuple[int, ...], beyond: float = 0) -> np.ndarray:
+    """The places of a grid's outermost voxels, as rows that an affine takes."""
+    corners = product(*((-beyond, size - 1 + beyond) for size in space))
+    return np.array([(*corner, *(0,) * (3 - len(space)), 1) for corner in corners])
 
 
 def _is_one_hot(saved: Image) -> bool:
@@ -100,14 +137,18 @@ def _better_placement(mask: np.ndarray, scan: Image, label: Image | None) -> str
     places = places[:: max(len(places) // (MOST_SAMPLED // 10), 1)]
     if not len(places):
         return None
-    if label is not None and label.space == scan.space:
-        wanted = np.asarray(label.voxels.any(-1))
-    else:
-        first = scan._replace(voxels=scan.voxels[..., :1])
-        wanted = first.voxels[..., 0] >= np.quantile(first.sample, 1 - mask.mean())
+    wanted = _wanted(mask, scan, label)
     misses = {move: 1 - wanted[tuple(moved.T)].mean() for move, moved in _placements(places, scan.space)}
     best = min(misses, key=lambda move: round(misses[move], 2))
     return best if misses[best] < MOST_MISSED and misses[""] > 2 * misses[best] + 0.05 else None
+
+
+def _wanted(mask: np.ndarray, scan: Image, label: Image | None) -> np.ndarray:
+    """Where a mask should lie: on the label, or else on as many of the scan's brightest voxels."""
+    if label is not None and label.space == scan.space:
+        return np.asarray(label.voxels.any(-1))
+    first = scan._replace(voxels=scan.voxels[..., :1])
+    return first.voxels[..., 0] >= np.quantile(first.sample, 1 - mask.mean())
 
 
 def _placements(places: np.ndarray, space: tuple[int, ...]) -> Iterator[tuple[str, np.ndarray]]:
@@ -117,5 +158,6 @@ def _placements(places: np.ndarray, space: tuple[int, ...]) -> Iterator[tuple[st
         for flips in sorted(product((False, True), repeat=len(space)), key=sum):
             moved = np.where(flips, np.array(space) - 1 - places[:, order], places[:, order])
             words = [f"its axes are put in the order {order}"] if order != axes else []
-            words += [f"axis {axis} is mirrored" for axis in axes if flips[axis]]
+            if mirrored := [str(axis) for axis in axes if flips[axis]]:
+                words.append(f"it is mirrored along {'axis' if len(mirrored) == 1 else 'axes'} {', '.join(mirrored)}")
             yield " and ".join(words), moved

@@ -13,7 +13,13 @@ from voxlint.checks import misplaced_prediction
 from voxlint.model.finding import Finding
 from voxlint.source.rehearsal.predictions.images import ARRAYS, Image, read
 from voxlint.source.rehearsal.predictions.picture import picture
-from voxlint.source.rehearsal.predictions.placement import Misplacement, lies_outside, misplacement, on_one_grid
+from voxlint.source.rehearsal.predictions.placement import (
+    Misplacement,
+    is_stretched,
+    lies_outside,
+    misplacement,
+    on_one_grid,
+)
 from voxlint.source.rehearsal.predictions.way_back import way_back
 from voxlint.source.rehearsal.predictions.writes import Prediction, Write
 
@@ -32,6 +38,7 @@ class _Candidate(NamedTuple):
     prediction: Prediction
     scan: Image
     label: Image | None
+    affine: np.ndarray | None  # of the network's input
 
 
 def verdict_on(writes: Sequence[Write], name_of: Callable[[object], str]) -> SavedVerdict:
@@ -81,7 +88,7 @@ def _candidates(write: Write) -> list[_Candidate]:
     saved, found = read(write.path), []
     for prediction in reversed(write.predictions):
         own = [
-            _Candidate(prediction, scan, read(case.label) if case.label else None)
+            _Candidate(prediction, scan, read(case.label) if case.label else None, prediction.affines.get(case.scan))
             for case in prediction.cases
             if saved and (scan := read(case.scan)) and len(scan.space) == len(saved.space)
         ]
@@ -115,7 +122,7 @@ def _fault(write: Write, writes: Sequence[Write], name_of: Callable[[object], st
         if fault is None or (fault.is_of_grid and _has_own_grid(write, case.scan, writes)):
             return None
         faults.append((fault, case))
-    fault, (prediction, scan, label) = faults[0]
+    fault, (prediction, scan, label, _) = faults[0]
     if fault.why in ("no affine", "other affine") and write.is_inverted:
         fault = Misplacement("header")
     finding = misplaced_prediction.finding(fault.why, write.location, write.path, *fault.shown)
@@ -127,9 +134,11 @@ def _fault(write: Write, writes: Sequence[Write], name_of: Callable[[object], st
 
 def _lies_elsewhere(saved: Image, case: _Candidate) -> bool:
     """By the label; or else by the scan's bright parts, once the pipeline's own inverse has confirmed them."""
-    prediction, scan, label = case
+    prediction, scan, label, affine = case
     if saved.is_array and saved.space[::-1] == scan.space:  # whose axes may run the other way
         return False
+    if affine is not None and is_stretched(saved, scan, label, prediction.space, affine):
+        return True
     if label:
         return on_one_grid(label, scan) and lies_outside(saved, np.asarray(label.voxels.any(-1)), prediction)
     if scan is not read(prediction.cases[0].scan) or not lies_outside(saved, scan.bright_parts(), prediction):

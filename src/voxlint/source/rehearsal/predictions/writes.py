@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from monai.data import MetaTensor
 from monai.transforms import Compose
 
@@ -58,6 +59,7 @@ class Prediction(NamedTuple):
     reading: Reading
     image_key: object
     has_loader: bool
+    affines: Mapping[str, np.ndarray]  # of the network's input, by its scan
 
 
 class Write(NamedTuple):
@@ -201,7 +203,15 @@ def _prediction(batch: Batch, aim: Aim) -> Prediction:
         reading=batch.reading,
         image_key=aim.image_key,
         has_loader=batch.of is not None,
+        affines=_affines(batch, aim.image_key),
     )
+
+
+def _affines(batch: Batch, key: object) -> dict[str, np.ndarray]:
+    entry = batch.entries[key]
+    if not isinstance(entry, MetaTensor) or entry.affine.shape[-2:] != (4, 4):
+        return {}
+    return dict(zip(_files(batch, key), entry.affine.reshape(-1, 4, 4).numpy().copy()))
 
 
 def _cases(batch: Batch, aim: Aim) -> list[Case]:
