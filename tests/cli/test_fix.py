@@ -301,6 +301,13 @@ def test_where_no_edit_is_safe_it_says_why(voxlint, project, files, why):
     assert run.status == 1 and why in " ".join(run.out.split()) and "Fixed 0 findings" in run.out
 
 
+@pytest.mark.parametrize("source", ["import monai\nmonai.config.be_quick()", "from monai.data.gone import be_quick"])
+def test_no_edit_is_offered_for_a_name_without_a_home(voxlint, project, source):
+    project("train.py", source)
+    run = voxlint("check", "train.py")
+    assert "missing-name" in run.out and "--fix" not in run.out
+
+
 def test_what_is_ignored_or_pinned_is_left(voxlint, project):
     texts = [BLURRED.rstrip() + "  # voxlint: ignore", sides(PYTHON["a removed class from its own module"])[0]]
     files = [project(f"{number}.py", text) for number, text in enumerate(texts)] + [project("other.py", BLURRED)]

@@ -64,6 +64,9 @@ KEYED = """batch["pred"], post = out, T.Compose([{}T.AsDiscreted("pred", thresho
     metric(out, y)"""
 CAST = """for batch in loader(T.ResizeWithPadOrCropd(keys, (16, 16, 16)), T.CastToTyped("image", torch.{})):
     net(batch["image"]{})"""
+WINDOWED = """train_loader = loader(T.ResizeWithPadOrCropd(keys, (37, 37, 37)))
+for batch in train_loader:
+    dice(SlidingWindowInferer({})(batch["image"], net), batch["label"]).backward()"""
 SOURCES = {
     TRAIN.format("dice(out, y)"): [],
     TRAIN.format("DiceLoss()(out, y)"): ["wrong-activation"],
@@ -91,6 +94,8 @@ SOURCES = {
 infer = functools.partial(sliding_window_inference, roi_size=16, sw_batch_size=1, predictor=net)
 for batch in loader(T.CropForegroundd(keys, "image")):
     out = infer(batch["image"]) if infer is not None else net(batch["image"])""": [],
+    WINDOWED.format(16): [],
+    WINDOWED.format(18): ["network-raises"],
     VALIDATE.format((18, 16, 16), "pass"): ["network-raises"],
     VALIDATE.format(16, ITEMS.format("T.Activations(sigmoid=True), T.AsDiscrete(threshold=0.5)")): [],
     VALIDATE.format(16, ITEMS.format("T.AsDiscrete(threshold=0.5)")): ["misplaced-threshold"],
@@ -155,3 +160,13 @@ def test_data_tells_the_channels_and_classes_of_the_label(voxlint, project, scan
     project("train.py", HEAD + "net = unet(3)" + TRAIN.format("DiceLoss(softmax=True)(out, y)"))
     assert voxlint("check").status == 0
     assert "error[loss-raises]" in voxlint("check", "--data", scans).out
+
+
+def test_a_threshold_is_reported_at_its_comparison(project):
+    source = HEAD + VALIDATE.format(16, "metric(out > 0.5, y)")
+    project("train.py", source)
+    reports = check_sources([Path()], CheckOptions()).reports
+    places = [
+        each.steps[found.step].location for each in reports for found in each.findings if found.severity != "note"
+    ]
+    assert places == [f"train.py:{len(source.splitlines())}"]

@@ -22,6 +22,7 @@ TRAIN = script("train_steps", ["image", "label"], 250)
         ({"train.py": TRAIN, "predict.py": script("steps", ["image"], 500)}, True),
         ({"data/loaders.py": TRAIN, "main.py": script("test_steps", ["image"], 500)}, True),
         ({"train.py": TRAIN, "predict.py": script("steps", ["image"], 250)}, False),
+        ({"train.py": script("steps", ["image", "pet"], 250), "predict.py": script("steps", ["image"], 500)}, False),
         ({"train_ct.py": TRAIN, "train_mr.py": TRAIN, "predict.py": script("steps", ["image"], 500)}, False),
         ({"liver/train.py": TRAIN, "lung/predict.py": script("steps", ["image"], 500)}, False),
     ],

@@ -33,7 +33,21 @@ CHOSEN = """def steps(split, keys=keys):
         chosen.append(T.Zoomd(keys, 2.0, mode={}))
     return T.Compose(chosen)
 steps("test", ["image"])"""
+GUIDED = """keys = ["image", "prior_mask", "label"]
+steps = T.Compose([T.LoadImaged(keys, ensure_channel_first=True), T.RandGaussianNoised(["image", "{}"]),
+T.ConcatItemsd({}, "joined"), T.EnsureTyped(keys)])"""
+READY = """from monai.data import DataLoader, Dataset
+steps = T.Compose([{}, T.Resized("image", (8, 8, 8)), T.EnsureTyped(keys)])
+DataLoader(Dataset(files, steps), batch_size=4)"""
+SPACED = """train = T.Compose([load, T.Spacingd(keys, (1, 1, 1), mode={})])
+val = T.Compose([load, T.Spacingd(keys, (1, 1, 1), mode=("bilinear", "nearest"))])"""
 SOURCES = {
+    GUIDED.format("prior_mask", ["image", "prior_mask"]): [],
+    GUIDED.format("prior_mask", ["image"]): ["altered-label"],
+    GUIDED.format("label", ["image", "prior_mask"]): ["altered-label"],
+    READY.format("T.LoadImaged(keys)"): [],
+    READY.format("load"): ["skipped-resize"],
+    SPACED.format(("bilinear", "nearest", "nearest")): ["broken-config"],
     ORIENTED.format("reader=Stacks()"): [],
     ORIENTED.format("reader='NumpyReader'"): [],
     ORIENTED.format("reader='NibabelReader'"): ["preprocessing-mismatch"],

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from monai.data import ITKReader, NibabelReader, NrrdReader, PydicomReader
+from monai.transforms import ConcatItemsd
 
+from voxlint.data.construction import UnbuiltStep
 from voxlint.engine.plan import PlanStep
 from voxlint.engine.traits import Trait
 from voxlint.model.finding import Finding
+from voxlint.model.names import BY_NAME
 
 _WITH_GEOMETRY = (ITKReader, NibabelReader, NrrdReader, PydicomReader)
 
@@ -26,9 +29,38 @@ def as_meant(finding: Finding, steps: Sequence[PlanStep], purpose: str | None) -
         modes = dict(zip(step.keys, step.per_key("mode")))
         orders = {key: mode for key, mode in modes.items() if type(mode) is int}
         is_meant = all(orders.get(key) == 1 for key in finding.keys) and max(orders.values(), default=0) > 1
+    elif finding.code == "altered-label":
+        is_meant = all(_is_input(key, steps[finding.step :]) for key in finding.keys)
     else:
         is_meant = False
     return replace(finding, severity="note") if is_meant else finding
+
+
+def _is_input(key: Hashable, steps: Sequence[PlanStep]) -> bool:
+    """Whether a mask becomes a channel of the image, as an earlier prediction does, while another key is the label."""
+    joins = (step.original for step in steps if isinstance(step.original, ConcatItemsd))
+    inputs = [join.keys for join in joins if key in join.keys and "image" in map(BY_NAME.stated, join.keys)]
+    others = {each for step in steps for each in step.keys}.difference(*inputs)
+    return bool(inputs) and str(key) != "label" and any(map(BY_NAME.is_label_map, others))
+
+
+def may_be_class(finding: Finding, steps: Sequence[PlanStep]) -> bool:
+    """Whether it takes for a map what may be a saved class: a key that is only loaded, beside arrays that are ready."""
+    if finding.code != "skipped-resize":
+        return False
+    loaders = (step.array_transform for step in steps if step.loads)
+    adds_channel = any(getattr(loader, "ensure_channel_first", False) for loader in loaders)
+    if adds_channel or any(step.has(Trait.PUTS_CHANNEL_FIRST) for step in steps):
+        return False
+    treated = {key for step in steps if not (step.loads or step.has(Trait.CONVERTS)) for key in step.keys}
+    skipping = set(finding.keys) - treated
+    return bool(skipping) and all(map(BY_NAME.is_class, skipping))
+
+
+def needs_unbuilt(finding: Finding, steps: Sequence[PlanStep]) -> bool:
+    """Whether a step that was not built may remove the difference between two pipelines that have these steps."""
+    unbuilt = {key for step in steps if isinstance(step.original, UnbuiltStep) for key in step.original.keys}
+    return finding.code == "preprocessing-mismatch" and not unbuilt.isdisjoint(finding.keys)
 
 
 def needs_geometry(finding: Finding, steps: Sequence[PlanStep]) -> bool:

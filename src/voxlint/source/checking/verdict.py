@@ -25,7 +25,7 @@ from voxlint.report.report import Report, Subject
 from voxlint.source.checking.after_loader import as_guessed, missing_keys
 from voxlint.source.checking.assumptions import Assumptions
 from voxlint.source.checking.builder import SourceBuilder
-from voxlint.source.checking.doubts import as_meant, needs_geometry
+from voxlint.source.checking.doubts import as_meant, may_be_class, needs_geometry, needs_unbuilt
 from voxlint.source.checking.parts import PartsBuilder
 from voxlint.source.files import Place
 from voxlint.source.options import CheckOptions
@@ -76,7 +76,9 @@ class _Try:
         self._is_batched = self._knows_batch_size = False
         checked = self._checked(self._transform, pipeline, self._batching())
         self._report = checked.report
-        own = map(self._at_any_rank, filter(self._holds, self._report.findings))
+        own = [self._at_any_rank(each) for each in self._report.findings if self._holds(each)]
+        if not options.data:
+            own = [replace(each, severity="note") if may_be_class(each, self._steps) else each for each in own]
         found = [*own, *self._past_gaps(), *self._compared()]
         self.findings = [*faults, *(as_meant(finding, self._steps, pipeline.purpose) for finding in found)]
         self.findings += missing_keys(pipeline.reads, self._report) if self._loads else ()
@@ -96,6 +98,9 @@ class _Try:
         """Add the rows and findings of the parts that the batches go through."""
         is_training = flow.loss is not None and self._pipeline.purpose in ("training", None)
         split: Split = "training" if is_training or self._pipeline.purpose == "training" else "validation"
+        if flow.inferer and flow.inferer.kind != "SimpleInferer" and split == "training":
+            split = "validation"  # in which the network gets the inferer's windows, and not the whole image
+            self._unchecked += ["the loss, since it follows a sliding window"] if flow.loss else []
         builder, known = PartsBuilder(self._builder), len(self._builder.faults)
         parts = builder.parts(flow, split)
         self.findings += [self._at_step(*fault) for fault in self._builder.faults[known:]]
@@ -220,6 +225,8 @@ class _Try:
         name = f"{training.name} at {training.place.location.rpartition('/')[2]}"
         labels = self._among(self._options.labels)
         found = differences(transform, self._transform, self._report, name, sample=sample, labels=labels)
+        both = [*planned_steps(transform), *self._steps]
+        found = [finding for finding in found if not needs_unbuilt(finding, both)]
         return [finding for finding in found if sample or not needs_geometry(finding, self._steps)]
 
     def verdict(self, findings: Sequence[Finding]) -> Verdict:

@@ -157,7 +157,10 @@ class Expressions(ABC):
     def _compare(self, node: ast.Compare, scope: Bindings) -> Term:
         left = self.evaluate(node.left, scope)
         if flows(left) and len(node.ops) == 1:  # such as a threshold on a tensor
-            return operate(type(node.ops[0]), left, self.evaluate(node.comparators[0], scope))
+            result = operate(type(node.ops[0]), left, self.evaluate(node.comparators[0], scope))
+            if isinstance(result, Call):
+                result.place = scope.file.place(node)
+            return result
         return self._holds(node, left, scope, None)
 
     def _holds(self, node: ast.Compare, left: Term, scope: Bindings, wish: bool | None) -> bool:

@@ -41,7 +41,9 @@ def finding_on(missing: Missing, file: SourceFile, pin: Pin | None, steps: Colle
     pinned = pin.wording if pin and pin.newest.release[:2] < installed.release() else ""
     fix = f"take it from {home}" if home else _other_fix(missing, bool(pinned))
     finding = missing_name.finding(f"{module}.{name}", place.location, fix, raises, pinned)
-    return None if place.hides(finding) else replace(finding, rewrite=Rewrite(name, home=home or ""))
+    is_editable = home or (isinstance(node, ast.alias) and node.name == name)  # an idle import can go
+    rewrite = Rewrite(name, home=home or "") if is_editable else None
+    return None if place.hides(finding) else replace(finding, rewrite=rewrite)
 
 
 def _other_fix(missing: Missing, is_pinned: bool) -> str:

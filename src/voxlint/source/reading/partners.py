@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import PurePath
 
 from voxlint.data.datalist import Purpose, purpose_of
+from voxlint.model.names import BY_NAME
 from voxlint.source.reading.pipelines import SourcePipeline, calls_in
 from voxlint.source.reading.recipes import fingerprint
 
@@ -14,7 +15,7 @@ from voxlint.source.reading.recipes import fingerprint
 def with_partners(pipelines: Sequence[SourcePipeline]) -> list[SourcePipeline]:
     """A script that evaluates is paired with the one that trains, if there is just one in its folder.
 
-    A notebook stands for itself.
+    A notebook stands for itself, and a pipeline that loads only some of the images feeds another network.
     """
     trainers = [each for each in pipelines if _purpose(each) == "training" and _file(each).suffix != ".ipynb"]
     training_files = set(map(_file, trainers))
@@ -27,7 +28,8 @@ def with_partners(pipelines: Sequence[SourcePipeline]) -> list[SourcePipeline]:
         if len(set(map(_file, near))) != 1:
             return None
         steps = _steps(pipeline)
-        return max(near, key=lambda each: len(steps & _steps(each)))
+        near = [each for each in near if not set() < _images(pipeline) < _images(each)]
+        return max(near, key=lambda each: len(steps & _steps(each)), default=None)
 
     return [each if each.training else replace(each, training=partner(each)) for each in pipelines]
 
@@ -41,6 +43,12 @@ def _purpose(pipeline: SourcePipeline) -> Purpose | None:
     if "post" in pipeline.name:
         return None
     return pipeline.purpose or purpose_of(_file(pipeline).stem)
+
+
+def _images(pipeline: SourcePipeline) -> set[str]:
+    given = (call.argument(0, "keys") for call in calls_in(pipeline.recipe) if call.kind.startswith("LoadImage"))
+    keys = (key for each in given for key in (each if isinstance(each, list | tuple) else [each]))
+    return {key for key in keys if isinstance(key, str) and BY_NAME.stated(key) == "image"}
 
 
 def _steps(pipeline: SourcePipeline) -> set[str]:
