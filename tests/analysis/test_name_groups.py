@@ -32,6 +32,7 @@ def verdict(names, by_patient, are_flat=True, folders=("all", "all")):
         "{p:03}/images/{i}.png",
         "volume-{p}_{i}_img.npy",
         "{p}_patch_{i}.png",
+        "slice_{i}_case_{p}.png",
         "slide{p}_x{i}{p}0_y{i}00.png",
         "CNV-10160{p}-{i}.jpeg",
     ],
@@ -51,6 +52,8 @@ def test_parts_of_a_patient(form, folders):
         ("1.2.84{p}.113654.2.55.{i}.dcm", "none"),
         ("centre{p}_{i}.png", "may"),
         ("{p}/{i}.png", "may"),
+        ("images_00{p}/000{p}{i}.png", "may"),
+        ("site_10{p}_{i}.png", "may"),
         ("IMG_201{p}0312_{i}.jpg", "may"),
     ],
 )

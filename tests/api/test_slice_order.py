@@ -67,3 +67,25 @@ def test_slices_against_their_mask(tmp_path, scans, slab, is_wrong):
     mask = scans.write(scans.mask((12, 12, 10)), (0.5, 0.75, slab))
     report = check_dataset(Scans(tmp_path, [RISING[9::-1]] * 2, by_name, mask))
     assert alarms(report) == [("slice-order", None)] * is_wrong
+
+
+def test_a_scout_hides_no_later_series(tmp_path):
+    report = check_dataset(Scans(tmp_path, [RISING[:3], RISING], by_name))
+    assert [(finding.code, finding.cases) for finding in report.findings] == [("slice-order", (1,))]
+
+
+@pytest.mark.parametrize("way, is_wrong", [("each", True), ("list", True), ("sorted", False), ("series", False)])
+def test_slices_that_simpleitk_reads(tmp_path, way, is_wrong):
+    sitk = pytest.importorskip("SimpleITK")
+
+    def stack(files):
+        names = list(map(str, files))
+        if way in ("list", "series"):
+            names = names if way == "list" else sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(files[0].parent))
+            return list(sitk.GetArrayFromImage(sitk.ReadImage(names)))
+        slices = [sitk.ReadImage(name) for name in names]
+        if way == "sorted":
+            slices.sort(key=lambda each: int(each.GetMetaData("0020|0013")))
+        return [sitk.GetArrayFromImage(each)[0] for each in slices]
+
+    assert alarms(check_dataset(Scans(tmp_path, [RISING] * 2, stack))) == [("slice-order", None)] * is_wrong

@@ -10,7 +10,7 @@ import pytest
 import torch
 from checks.test_catalog import report_of
 from monai.data import DataLoader, Dataset, decollate_batch
-from pipeline_tools import skip_without_its_reader
+from pipeline_tools import KEYS, check, skip_without_its_reader
 
 import voxlint
 from voxlint.checks import catalog
@@ -216,3 +216,11 @@ def test_the_other_fixes_hold_no_code(code, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     fixes = [finding.fix for finding in report_of(catalog.explain(code).bad).findings if finding.code == code]
     assert not re.search(r"\w\(|\w=", " ".join(fixes)), "add it to FOLLOWED"
+
+
+def test_the_channels_of_an_array_file_are_stated(scans, tmp_path):
+    np.save(tmp_path / "mask.npy", np.eye(4, dtype=np.float32)[scans.mask((24, 22, 20))])
+    case = {"image": scans.write(scans.image((24, 22, 20))), "label": tmp_path / "mask.npy"}
+    report = check([T.LoadImaged(KEYS), T.Resized(KEYS, (8, 8, 8), mode="nearest")], [case])
+    assert "channel_dim=3" in report.findings[0].fix
+    assert report.repaired()(case)["label"].shape == (4, 8, 8, 8)

@@ -32,10 +32,34 @@ def test_each_odd_file_is_blamed_under_its_own_key(scans):
     cases = [scans.pair(SIZE, affine=at(5, 6, 7)) for _ in range(5)]
     cases[1]["image"] = scans.write(scans.image(SIZE), affine=at(5, 6, 7, spacing=(1, 1, 3)))
     cases[3]["label"] = scans.write(scans.mask(SIZE), affine=at(5, 6, 7, spacing=(1, 1, 3)))
-    assert {(each.keys[0], each.cases) for each in check(RESPACED, cases).findings} == {
-        ("image", (1,)),
-        ("label", (3,)),
-    }
+    findings = check(RESPACED, cases).findings
+    assert {(each.keys[0], each.cases) for each in findings} == {("image", (1,)), ("label", (3,))}
+    assert all(each.fix.endswith(f"save '{each.keys[0]}' again with that affine") for each in findings)
+
+
+@pytest.mark.parametrize("key", KEYS)
+@pytest.mark.parametrize(
+    "wrong",
+    [at(0, 0, 0, spacing=(0.9, 0.9, 2)), at(900, 6, 7, spacing=(0.9, 0.9, 2)), at(90, 6, 7, spacing=(1, 1, 1))],
+    ids=["no origin", "far off", "no spacing"],
+)
+def test_the_odd_file_where_each_case_has_a_grid_of_its_own(scans, key, wrong):
+    cases = [scans.pair(SIZE, affine=at(10 * n, 6, 7, spacing=(n / 10, n / 10, 2))) for n in (9, 6, 7, 8, 11)]
+    cases[0][key] = scans.write((scans.image if key == "image" else scans.mask)(SIZE), affine=wrong)
+    findings = check([*RESPACED[:2], T.ResizeWithPadOrCropd(KEYS, 16)], cases).findings
+    assert [(each.code, each.keys[0], each.cases) for each in findings] == [("misaligned", key, (0,))]
+
+
+def test_a_blank_label_is_named_although_other_cases_are_blank_throughout(scans):
+    cases = [scans.pair(SIZE, affine=at(10 * n, 6, 7, spacing=(1, 1, n))) for n in (2, 3, 4)] + [scans.pair(SIZE)]
+    cases[0]["label"] = scans.write(scans.mask(SIZE))
+    (finding,) = check(RESPACED, cases).findings
+    assert finding.keys[0] == "label" and finding.message.endswith("because the affine of 'label' is blank")
+
+
+def test_a_mask_that_lies_elsewhere_is_not_told_to_crop_wider(scans):
+    case = scans.pair(SIZE, affine=at(5, 6, 7)) | {"label": scans.write(scans.mask(SIZE), affine=at(500, 6, 7))}
+    assert [code for code, _ in alarms(check(MATCHED, [case], voxels=True))] == ["misaligned"]
 
 
 @pytest.mark.parametrize("size", [SIZE, (12, 12, 12)])

@@ -37,6 +37,28 @@ def test_probabilities_are_no_intensities(scans, kind, voxels):
     }
 
 
+def test_probabilities_that_are_normalised_in_a_call_of_their_own(scans):
+    cases = soft(scans, "smoothed")
+    assert alarms(check([load(), T.NormalizeIntensityd("label")], cases)) == [("altered-label", 1)]
+    assert not alarms(check([load(), T.NormalizeIntensityd("label", 0.5, 0.5)], cases))
+
+
+@pytest.mark.parametrize(
+    "steps, is_cut",
+    [
+        ([T.AsDiscreted("label", to_onehot=2)], True),
+        ([T.AsDiscreted("label", to_onehot=2, threshold=0.5)], True),
+        ([T.AsDiscreted("label", threshold=0.5), T.AsDiscreted("label", to_onehot=2)], False),
+        ([T.AsDiscreted("label", rounding="torchrounding"), T.AsDiscreted("label", to_onehot=2)], False),
+        ([T.Lambdad("label", lambda x: x > 0.5), T.AsDiscreted("label", to_onehot=2)], False),
+    ],
+)
+def test_probabilities_that_are_encoded_one_hot(scans, steps, is_cut):
+    cases = soft(scans, "smoothed")
+    assert (T.Compose([load(), *steps])(cases[0])["label"][1].sum() < scans.mask(SIZE).sum() / 2) == is_cut
+    assert alarms(check([load(), *steps], cases)) == [("truncated-values", 1)] * is_cut
+
+
 def test_a_scan_between_0_and_1_may_be_a_target(scans):
     head = np.pad(np.random.default_rng(0).beta(4, 5, (14, 12, 10)), 5).astype(np.float32)
     cases = [{"image": scans.write(head * 0.9), "label": scans.write(head / head.max())}]

@@ -160,3 +160,10 @@ def test_the_rescaling_of_an_enhanced_file(tmp_path, group):
     assert step(case)["image"].max() == 1000
     assert alarms(check([step, T.ScaleIntensityRanged("image", -160, 240, 0, 1, clip=True)], [case])) == MISREAD
     assert not alarms(check([step, T.NormalizeIntensityd("image")], [case]))
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_slices_that_are_listed_as_channels(tmp_path, reader):
+    stack(tmp_path / "s", [0, 2, 4])
+    (finding,) = check([load("image", reader=reader)], [{"image": sorted((tmp_path / "s").iterdir())}]).findings
+    assert finding.code == "bad-file" and "give its folder" in finding.fix

@@ -41,3 +41,18 @@ def test_the_pad_and_the_patch_agree(scans):
 )
 def test_the_fix_names_its_step(scans, step, start):
     assert fixes(checked([scans.pair()], step))["network-raises"].startswith(start)
+
+
+@pytest.mark.parametrize("patch", [24, 20])
+def test_a_short_scan_is_padded_before_its_crop_for_batch_and_network_alike(scans, patch):
+    cases = [scans.pair((32, 32, depth)) for depth in (28, 18)]
+    loader = DataLoader(Dataset(cases, T.Compose([load(), T.RandSpatialCropd(KEYS, patch)])), batch_size=2)
+    found = fixes(check_training(loader, UNet(3, 1, 2, (4, 8, 16, 32), (2, 2, 2))))
+    assert "batch-size" in found
+    assert all("put SpatialPadd(['image', 'label'], (24, 24, 24)) before step 1" in fix for fix in found.values())
+
+
+def test_the_network_fails_on_a_short_scan_alone(scans):
+    cases = [scans.pair((32, 32, depth)) for depth in (28, 20)]
+    fix = fixes(checked(cases, T.RandSpatialCropd(KEYS, 24)))["network-raises"]
+    assert fix.startswith("put SpatialPadd(['image', 'label'], (24, 24, 24)) before step 1")

@@ -79,7 +79,9 @@ def _finding(run: Run, group: Group[Misaligned], whole: Group[Misaligned]) -> Fi
     elif why in OF_FILES:
         message = f"'{key}' and '{other}' lie on different grids, and nothing brings them together"
         if why == "grids":
-            message = f"{at}, parts '{key}' from '{other}', because their sizes or headers differ"
+            is_blank = lacks_its_affine(run, case, key, other)
+            cause = f"the affine of '{key}' is blank" if is_blank else "their sizes or headers differ"
+            message = f"{at}, parts '{key}' from '{other}', because {cause}"
         fix, edits = onto_one_grid(run, case, key, other)
         if why == "axes":
             message = f"'{key}' has the axes of '{other}' in another order"
@@ -87,10 +89,9 @@ def _finding(run: Run, group: Group[Misaligned], whole: Group[Misaligned]) -> Fi
             message = f"the affine of '{key}' is blank, and disagrees with that of '{other}'"
         elif key != whole.first.keys[0]:
             message = f"'{key}' differs from the rest of the data, and does not lie on '{other}'"
-            fix, edits = (
-                f"save '{key}' again on the grid of '{other}'; or, {onto_one_grid(run, case, other, key)[0]}",
-                [],
-            )
+            if edits:
+                fix = f"save '{key}' again on the grid of '{other}'; or, {onto_one_grid(run, case, other, key)[0]}"
+                edits = []
         if what.transposed:
             loader = run.spelling.name("LoadImage")
             fix = f"load the picture in a {loader} of its own, with reverse_indexing=False; or transpose the other key"

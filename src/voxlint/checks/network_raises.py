@@ -15,6 +15,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from voxlint.checks._training import NAMED_SQUEEZE, adding_channel, part_name, worded
+from voxlint.model.edits import Insert
 from voxlint.model.edits import worded as worded_edits
 from voxlint.model.finding import Finding
 from voxlint.model.size import show
@@ -75,7 +76,10 @@ def _wording(followed: Followed, fault: NetworkRaises) -> tuple[str, str]:
     steps = fault.multiple[0] if len(set(fault.multiple)) == 1 else fault.multiple
     is_odd = any(size % step for size, step in zip(shape[2:], fault.multiple))
     multiples = f"; sizes must be multiples of {steps}" if is_odd else ""
-    if edits := resizing(followed, fault):
+    edits = resizing(followed, fault)
+    if edits and isinstance(edits[0], Insert):
+        return message, _or_windows(followed, worded_edits(edits, followed.spelling) + multiples)
+    if edits:
         pad = f", and {worded_edits(edits[1:], followed.spelling)}" if edits[1:] else ""
         return message, _or_windows(followed, f"{edits[0]}, the nearest size that works{pad}{multiples}")
     place = f"after step {followed.first_step - 1}, " if followed.run and followed.first_step else ""

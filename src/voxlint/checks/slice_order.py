@@ -1,8 +1,8 @@
 """A data set of your own stacks DICOM slices in another order than they lie in the patient.
 
-File names say nothing of position, and `10.dcm` sorts before `2.dcm`. voxlint watches which slices `pydicom` decodes
-for up to twelve items, and alters one slice at a time to see where it lands. It reports slices that are shuffled,
-series that run the other way than the rest, and series that run against the NIfTI mask beside them.
+File names say nothing of position, and `10.dcm` sorts before `2.dcm`. voxlint watches which slices `pydicom` or
+SimpleITK decodes for up to twelve items, and alters one slice at a time to see where it lands. It reports slices that
+are shuffled, series that run the other way than the rest, and series that run against the NIfTI mask beside them.
 
 Bad:
     import pydicom
@@ -35,7 +35,6 @@ Good:
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
 
 from torch.utils.data import Subset
@@ -53,15 +52,16 @@ _HOW = {
     "reversed": "in the opposite direction to the other cases",
     "against its label": "in the opposite direction to their mask",
 }
+_DECODERS = ("pixel_array", "ReadImage", "ImageSeriesReader", "ImageFileReader")
 _FIX = "sort the slices by ImagePositionPatient along their normal, rising, or let MONAI's ITKReader load the folder"
 
 
 def find(loader: Loader) -> Iterator[Finding]:
     dataset, chosen = loader.dataset, loader.sampling.chosen
-    if not loader.is_read or dataset is None or is_stream(dataset) or not in_worker() or "pydicom" not in sys.modules:
+    if not loader.is_read or dataset is None or is_stream(dataset) or not in_worker():
         return
     sound = [index for index, case in enumerate(loader.cases) if case.outputs]
-    if not sound or not code_names(dataset, "pixel_array"):  # which spares other data sets a further read
+    if not sound or not code_names(dataset, *_DECODERS):  # which spares other data sets a further read
         return
     for disorder, cases in SliceOrder(dataset if chosen is None else Subset(dataset, chosen)).faults(sound).items():
         text = f"stacks DICOM slices {_HOW[disorder]}"

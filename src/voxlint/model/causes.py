@@ -201,6 +201,7 @@ IN_A_PIPELINE = (
     Link(["no-effect"], ["misaligned"], _is_a_typo_at_its_step, _take_the_straggler),
     Link(["skipped-resize", "size-mismatch"], ["misaligned"], _fails_on_the_straggler, _drop),
     Link(["conflicting-forms"], ["misaligned/files"], _spoils_the_label, _drop),
+    Link(["misaligned/axes", "misaligned/files"], ["lost-class/voxels"], _spoils_the_label, _drop),
     Link(["misaligned/axes"], ["size-mismatch"], _spoils_the_label, _aggravate),
     Link(["misaligned/axes", "misaligned/files"], ["batch-size", "crop-too-large"], _parts_their_sizes, _aggravate),
     Link(_SPOILT_INPUTS, _OF_SHAPES, _spoils_its_input, _aggravate_with_keys, is_ordered=True),

@@ -19,6 +19,7 @@ Meta = dict[str, Any]  # the metadata of a reader or of a library
 Original = TypeVar("Original")
 
 _APART = "load each file under a key of its own, bring them onto one grid with ResampleToMatchd, and then join them"
+_SLICES = "if they are the slices of one series, give its folder in place of the list"
 
 
 class Part(NamedTuple):
@@ -97,4 +98,6 @@ def _require_stackable(first: Part, other: Part) -> None:
             other.path, f"cannot be stacked as a channel with {partner}: the sizes differ{shapes}", fix=_APART
         )
     if not all(a == b or abs(a - b) <= 1e-8 + 1e-5 * abs(a) for a, b in zip(first.header.affine, other.header.affine)):
-        raise Unreadable(other.path, f"cannot be stacked as a channel with {partner}: their affines differ", fix=_APART)
+        are_slices = first.header.format == "dicom" and sum(length != 1 for length in ours) < 3
+        fix = f"{_SLICES}; if not, {_APART}" if are_slices else _APART
+        raise Unreadable(other.path, f"cannot be stacked as a channel with {partner}: their affines differ", fix=fix)

@@ -110,8 +110,8 @@ def reached(root: object, texts: bool = False) -> Iterator[Any]:
             yield item
 
 
-def code_names(root: object, name: str) -> bool:
-    """Whether the user's code that ``root`` reaches, through any of its methods, uses an attribute of this name."""
+def code_names(root: object, *names: str) -> bool:
+    """Whether the user's code that ``root`` reaches, through any of its methods, uses one of these names."""
 
     def inside(item: Any) -> Iterable[object]:
         if isinstance(item, CodeType):
@@ -127,7 +127,8 @@ def code_names(root: object, name: str) -> bool:
             return list(vars(item).values()) if file and not is_installed(file) else ()
         return [type(item), *_named_or_held(item)]
 
-    return any(isinstance(item, CodeType) and name in item.co_names for item in walk([root], inside, _PLAIN, MAX_DEPTH))
+    codes = (item for item in walk([root], inside, _PLAIN, MAX_DEPTH) if isinstance(item, CodeType))
+    return any(name in code.co_names for code in codes for name in names)
 
 
 def _is_instance(item: object) -> bool:

@@ -29,9 +29,10 @@ def resizing(followed: Followed, fault: NetworkRaises) -> list[Edit]:
     size, works = fault.given[0][2:], fault.works[2:]
     stated = [name for name in ("spatial_size", "roi_size") if name in arguments_of(step.original)]
     given = step.facts.patch or ensure_tuple(getattr(step.array_transform, "spatial_size", None))
-    if not stated or size not in (given, given * len(size)):
+    is_asked = size in (given, given * len(size))  # else a crop may ask for the right size, and a scan fall short
+    if not stated or not (is_asked or works in (given, given * len(size))):
         return []
-    edits: list[Edit] = [Change(index, ((stated[0], works),))]
+    edits: list[Edit] = [Change(index, ((stated[0], works),))] if is_asked else []
     for case in spread(run) if step.has(Trait.CROPS) and not step.has(Trait.ADDS_BORDER) else ():
         after = run.trace(case).context.visits.get(index)
         before = after and after.previous and after.previous.values.get(key)
@@ -48,7 +49,7 @@ def with_agreeing_pads(findings: Sequence[Finding], followed: Followed) -> list[
         if not (pads := edits[1:]):
             continue
         for position, finding in enumerate(mended):
-            if finding.code == "crop-too-large" and finding.step == edits[0].step:
+            if finding.code in ("crop-too-large", "batch-size") and finding.step == edits[0].step:
                 fix = f"{worded(pads, followed.spelling)}, for the larger patch that the network needs"
                 finding = finding.reworded(lambda wording, fix=fix: wording._replace(fix=fix))  # type: ignore[misc]
                 mended[position] = replace(finding, edits=tuple(pads))

@@ -207,7 +207,9 @@ def _fix(batches: Batches, place: Place, shape: Shape, short: bool) -> _Remedy:
     if not batches.steps:
         fix = "resize, pad or crop <> to one size in the data set"
     elif short:
-        fix = f"pad <> with {batches.spelling.name('SpatialPad')}(spatial_size={size}) before the last crop"
+        fix = (
+            f"pad <> with {batches.spelling.name('SpatialPad')}(spatial_size={size}) before step {batches.cause(place)}"
+        )
     else:
         resize = batches.spelling.name("ResizeWithPadOrCrop")
         fix = f"bring <> to one size at the end, as {resize}(spatial_size={size}) does"

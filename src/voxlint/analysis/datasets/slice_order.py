@@ -7,7 +7,7 @@ with one slice altered, which shows where in the item that slice lands.
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -23,6 +23,12 @@ from voxlint.runtime.randomness import Generators
 
 MOST_ITEMS = 12  # spread over the data
 FEWEST_SLICES = 4  # fewer may be a slice with its neighbours, in any order
+_ITK_TAGS = {
+    "SOPInstanceUID": "0008|0018",
+    "SeriesInstanceUID": "0020|000e",
+    "ImagePositionPatient": "0020|0032",
+    "ImageOrientationPatient": "0020|0037",
+}
 
 Disorder = Literal["shuffled", "reversed", "against its label"]
 
@@ -58,11 +64,11 @@ class SliceOrder:
         confirmed: dict[tuple[int, int], _Run | None] = {}
         for index in indices[:: -(-len(indices) // MOST_ITEMS)]:
             read = self._read(index)
-            if len(read.heights) < FEWEST_SLICES:
+            if not read.heights:
                 break
             slices, steps = list(read.heights), np.sign(np.diff(list(read.heights.values())))
-            if not steps.all():
-                continue  # a series in time
+            if len(slices) < FEWEST_SLICES or not steps.all():
+                continue  # a scout, or a series in time
             if turns := np.flatnonzero(steps[1:] != steps[:-1]).tolist():
                 if "shuffled" in found or self._is_shuffled(read, slices[turns[len(turns) // 2] :][:3]):
                     found.setdefault("shuffled", []).append(index)
@@ -82,23 +88,40 @@ class SliceOrder:
 
     def _read(self, index: int, altered: str | None = None) -> _Read:
         """Read an item with the same draws as ever, and with other pixels for the slice ``altered``."""
-        dataset_class, series, volumes = sys.modules["pydicom"].Dataset, dict[Any, dict[str, Any]](), list[Any]()
-        decode = dataset_class.pixel_array.fget
+        series, volumes = dict[Any, dict[str, Any]](), list[Any]()
 
-        def pixels(tags: Any) -> np.ndarray:
-            array = call_out(decode, tags)
-            place = numbers(tags.get("ImagePositionPatient"), 3), numbers(tags.get("ImageOrientationPatient"), 6)
-            name = f"{tags.get('SOPInstanceUID')} {place}"
+        def is_altered(tag: Callable[[str], object]) -> bool:
+            """Note that a slice is taken."""
+            place = numbers(tag("ImagePositionPatient"), 3), numbers(tag("ImageOrientationPatient"), 6)
+            name = f"{tag('SOPInstanceUID')} {place}"
             if None not in place:
-                series.setdefault(tags.get("SeriesInstanceUID"), {})[name] = place
-            return (array.max() // 2 + 60 - array // 2).astype(array.dtype) if name == altered else array
+                series.setdefault(tag("SeriesInstanceUID"), {})[name] = place
+            return name == altered
+
+        def watch(pydicom: Any) -> None:
+            def pixels(tags: Any) -> np.ndarray:
+                array = call_out(decode, tags)
+                return _other(array) if is_altered(tags.get) else array
+
+            decode = pydicom.Dataset.pixel_array.fget
+            patches.set(pydicom.Dataset, "pixel_array", property(pixels))
+
+        def executed(execute: Any, reader: Any) -> object:
+            image = execute(reader)
+            files = reader.GetFileNames() if hasattr(reader, "GetFileNames") else [reader.GetFileName()]
+            for number, file in enumerate(files):
+                if is_altered(_itk_tags(file).get):
+                    image = _with_other_slice(image, number)
+            return image
 
         def opened(load: Any, *given: object, **options: object) -> object:
             volumes.append(load(*given, **options))
             return volumes[-1]
 
         with Patches() as patches:
-            patches.set(dataset_class, "pixel_array", property(pixels))
+            patches.on_import("pydicom", watch)
+            patches.around_import("SimpleITK:ImageFileReader.Execute", executed)
+            patches.around_import("SimpleITK:ImageSeriesReader.Execute", executed)
             patches.around_import("nibabel.analyze:AnalyzeImage.from_file_map", opened)
             self._generators.seed(0)
             item, _ = next(items_at(self._dataset, [index]))
@@ -131,6 +154,30 @@ class SliceOrder:
         ordered = sorted(read.heights, key=read.heights.__getitem__)
         landings = self._landings(read, [ordered[len(ordered) * share // 8] for share in (3, 5)])
         return landings and _Run(*landings[:2], 1 if landings[2][0] < landings[2][1] else -1)
+
+
+def _other(pixels: np.ndarray) -> np.ndarray:
+    return (pixels.max() // 2 + 60 - pixels // 2).astype(pixels.dtype)
+
+
+def _itk_tags(file: str) -> dict[str, str]:
+    header = sys.modules["SimpleITK"].ImageFileReader()
+    header.SetFileName(file)
+    call_out(header.ReadImageInformation)
+    return {name: header.GetMetaData(tag) for name, tag in _ITK_TAGS.items() if header.HasMetaDataKey(tag)}
+
+
+def _with_other_slice(image: Any, number: int) -> Any:
+    """A copy of a SimpleITK image, with the tags by which it may be sorted."""
+    sitk = sys.modules["SimpleITK"]
+    array = sitk.GetArrayFromImage(image)
+    array[number] = _other(array[number])
+    other = sitk.GetImageFromArray(array, isVector=image.GetNumberOfComponentsPerPixel() > 1)
+    other.CopyInformation(image)
+    for tag in image.GetMetaDataKeys():
+        if (text := image.GetMetaData(tag)).isascii():
+            other.SetMetaData(tag, text)
+    return other
 
 
 class _Change(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable
 
 from voxlint.analysis.fixes.keys import leniency, overriding
-from voxlint.analysis.geometry.placement import header_is_blank, is_blank, swapped_axes
+from voxlint.analysis.geometry.placement import are_twins, header_is_blank, is_blank, swapped_axes
 from voxlint.analysis.run import Run
 from voxlint.engine.plan import PlanStep
 from voxlint.engine.state import State
@@ -23,9 +23,14 @@ def adding_channels(run: Run, case: int, keys: Collection[Hashable]) -> list[Edi
     edits: list[Edit] = []
     for index, state in sorted(run.trace(case).context.visits.items()):
         bare = {key for key in moved if (value := state.values.get(key, UNKNOWN)).is_image and value.channel != 0}
-        own = tuple(key for key in run.steps[index].keys if key in keys or key in bare)
-        if own and run.steps[index].has(Trait.LOADS):
-            edits.append(Insert(index, True, "EnsureChannelFirstd", own, (), leniency(run, own)))
+        by_axis: dict[int | None, list[Hashable]] = {}  # the axis that has to be stated, as for a .npy file
+        for key in run.steps[index].keys if run.steps[index].has(Trait.LOADS) else ():
+            if key in keys or key in bare:
+                value = state.values.get(key, UNKNOWN)
+                by_axis.setdefault(value.channel if value.original_channel_dim is None else None, []).append(key)
+        for axis, own in by_axis.items():
+            stated = () if axis is None else (("channel_dim", axis),)
+            edits.append(Insert(index, True, "EnsureChannelFirstd", tuple(own), (), stated + leniency(run, own)))
     return edits
 
 
@@ -83,6 +88,8 @@ def onto_one_grid(run: Run, case: int, key: Hashable, other: Hashable) -> tuple[
             return f"where the affine of '{key}' is the identity, save it again with that of '{other}': {saving}", []
         edits: list[Edit] = [CopyAffine(state.step, key, other, bool(lenient))]
         return f"'{key}' was saved without its affine; to copy that of '{other}', {worded(edits)}", edits
+    if are_twins(run.roles, theirs, mine) or are_twins(run.roles, mine, theirs):  # resampling would misplace it
+        return f"they have one size, so if the header of '{other}' is right, save '{key}' again with that affine", []
     modes = (("mode", "nearest"), ("padding_mode", "zeros")) if is_label else ()
     step = run.steps[state.step or 0] if run.steps else None
     edits = [Insert(state.step or 0, state.step is not None, "ResampleToMatchd", (key,), (other,), modes + lenient)]

@@ -34,7 +34,7 @@ def relation(roles: KeyRoles, first: Value, second: Value) -> Relation:
     if first.spatial != second.spatial and origin_of(first.spatial + second.spatial) & UNSURE:
         return "unknown"
     assert first.source and second.source
-    if between is not IDENTITY and _are_twins(roles, first.source, second.source):
+    if between is not IDENTITY and are_twins(roles, first.source, second.source):
         is_mended = maps.maps_agree(mine.affine, theirs.affine, new)  # as by a step that copies the affine
         return _relation(maps.compose(back, theirs.place), old, new) if is_mended else "apart"
     if between is not IDENTITY and lie_elsewhere(roles, first.source, second.source):
@@ -112,7 +112,7 @@ def swapped_axes(first: Source, second: Source) -> tuple[int, ...] | None:
     return next(order for order in orders if tuple(second.size[axis] for axis in order) == first.size)
 
 
-def _are_twins(roles: KeyRoles, image: Source, other: Source) -> bool:
+def are_twins(roles: KeyRoles, image: Source, other: Source) -> bool:
     """Whether an image and its label were saved voxel for voxel, although the header of one says otherwise."""
     if image.size != other.size or not _headers_hold(roles, image, other):
         return False

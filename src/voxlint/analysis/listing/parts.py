@@ -16,6 +16,8 @@ _INDEX = re.compile(r"[\W_]*(?<![a-z])(?P<word>[a-z]*)[\W_]*(?<![\d.])\d+\W*$") 
 _DATE = re.compile(r"(19|20)\d\d([01]\d[0-3]\d)?")
 _PARTS = {*words("slice slices sl patch patches tile tiles frame crop aug roi cube chunk x y z")}
 _WHOLES = {*words("case patient pat p pt subject sub scan volume vol study slide wsi")}
+_PART_FIRST = re.compile(rf"(?<![a-z])((?:{'|'.join(_PARTS)})[\W_]*\d+)[\W_]*((?:{'|'.join(_WHOLES)})[\W_]*\d[^/]*)$")
+_LOT = re.compile(r"(?<![a-z])(images|part|batch|shard|fold|site|centre|center|class)[\W_]*\d+$")  # holds many scans
 
 
 class Grouping(NamedTuple):
@@ -30,7 +32,7 @@ def grouping(splits: Sequence[Mapping[int, str]], are_flat: bool) -> Grouping | 
 
     The finest grouping is taken, so that two patients of one site are never joined.
     """
-    names = _bare_names(splits)
+    names = [{case: _PART_FIRST.sub(r"\2_\1", name) for case, name in own.items()} for own in _bare_names(splits)]
     if _are_numbered_afresh(*names):
         return None
     for _ in range(MOST_INDICES):
@@ -55,7 +57,7 @@ def _judged(names: list[dict[int, str]], groups: set[str], counts_parts: bool, a
     are_ids = len(groups) > 3 and any(len(number) > 2 for number in numbers)
     are_named = bool(numbers) and all(own & _WHOLES for own in tokens)
     are_dates = bool(numbers) and all(map(_DATE.fullmatch, numbers))
-    are_scans = (are_ids or are_named or len(groups) >= MANY) and not are_dates
+    are_scans = (are_ids or are_named or len(groups) >= MANY) and not (are_dates or all(map(_LOT.search, groups)))
     is_sure = (counts_parts and bool(numbers)) or (are_scans and (counts_parts or are_flat))
     return Grouping(tuple(names), is_sure)
 

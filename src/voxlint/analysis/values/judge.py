@@ -15,7 +15,7 @@ from voxlint.analysis.sampled_cases import SampledArray, SampledCases
 from voxlint.analysis.values.delivered import delivery
 from voxlint.analysis.values.images import Stored, image_harms
 from voxlint.analysis.values.labels import LIKELY_CLASSES, LabelState, Replay
-from voxlint.analysis.values.labels.soft import soft_harms
+from voxlint.analysis.values.labels.soft import one_hot_harms, soft_harms
 from voxlint.analysis.values.stored import stored_fault
 from voxlint.engine.context import Context
 from voxlint.engine.state import State
@@ -137,11 +137,12 @@ class ValueJudge:
     def _judge(
         self, context: Context, key: Hashable, value: Value, source: Source, own: _Own, ops: list[Operation]
     ) -> _ValueVerdict:
-        replay = Replay(context.plan, partial(self._also_acts_on, "image", context, key))
+        with_images = partial(self._also_acts_on, "image", context, key)
+        replay = Replay(context.plan, with_images)
         if not value.is_image:
             return _ValueVerdict(_stray_classes(replay, value.history, own.classes))
         role = self._roles.settle(key, value, context.voxels)
-        if role == "soft label" and (harms := soft_harms(ops, partial(self._also_acts_on, "image", context, key))):
+        if role == "soft label" and (harms := soft_harms(context.plan, ops, with_images)):
             return _ValueVerdict(harms)
         if role != "label":
             return _ValueVerdict(self._image_harms(context, key, value.history, source, own))
@@ -174,7 +175,10 @@ class ValueJudge:
             if not any(replay.harms(history, start) for start in trials):
                 return _ValueVerdict([])
         if any(makes_classes(context.plan, op) for op in ops) and not self._is_stored_as_label(source, own):
-            return _ValueVerdict(replay.harms(history, LabelState(None)))
+            cuts = one_hot_harms(context.plan, ops)
+            stored = self._sampled.typical(source.key) if cuts else None
+            is_cut = stored and stored.profile.is_probability
+            return _ValueVerdict(cuts if is_cut else replay.harms(history, LabelState(None)))
         reworked = value.copied and not self._roles.is_label_map(key)  # a copy that is changed alone, as an input
 
         def harms_to(start: LabelState) -> list[Event]:
