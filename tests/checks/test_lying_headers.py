@@ -4,6 +4,7 @@ import monai.transforms as T
 import nibabel as nib
 import numpy as np
 import pytest
+from monai.data import CacheDataset
 from pipeline_tools import KEYS, MODES, alarms, check, load, notes, overlap
 
 SIZE, THICK = (24, 22, 20), (1, 1, 2)
@@ -26,6 +27,13 @@ def test_an_image_that_lost_its_affine_is_named_and_mended(scans, steps):
     made = mended(cases[2])
     assert overlap(made["image"], made["label"]) > 0.8
     assert not alarms(check(mended.transforms, cases))
+
+
+def test_a_mended_affine_leaves_the_later_steps_cached(scans):
+    cases = [scans.pair(SIZE, spacing=THICK) for _ in range(4)]
+    cases[2]["image"] = scans.write(scans.image(SIZE))
+    cached = CacheDataset(cases, check(RESPACED, cases).repaired(), progress=False)._cache
+    assert [case["image"].shape[-1] for case in cached] == [39] * 4
 
 
 def test_each_odd_file_is_blamed_under_its_own_key(scans):

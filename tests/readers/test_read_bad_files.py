@@ -115,6 +115,8 @@ def test_text_in_place_of_an_image(tmp_path):
     path = tmp_path / "a.nii.gz"
     path.write_text("version https://git-lfs.github.com/spec/v1\n")
     both_refuse(path, "Git LFS pointer")
+    path.write_bytes(b"\0\5\x16\7\0\2\0\0Mac OS X" + bytes(4000))
+    both_refuse(path, "side file")
     path.write_bytes(gzip.compress(b"text " * 100))
     both_refuse(path, "is not a NIfTI file")
 

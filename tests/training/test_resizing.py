@@ -56,3 +56,8 @@ def test_the_network_fails_on_a_short_scan_alone(scans):
     cases = [scans.pair((32, 32, depth)) for depth in (28, 20)]
     fix = fixes(checked(cases, T.RandSpatialCropd(KEYS, 24)))["network-raises"]
     assert fix.startswith("put SpatialPadd(['image', 'label'], (24, 24, 24)) before step 1")
+
+
+def test_a_step_that_pads_and_crops_is_given_the_size_itself(scans):
+    fix = fixes(checked([scans.pair((32, 32, 16))], T.ResizeWithPadOrCropd(KEYS, 20)))["network-raises"]
+    assert fix.startswith("in step 1, set spatial_size=(24, 24, 24)") and "SpatialPadd" not in fix

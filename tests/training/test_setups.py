@@ -522,3 +522,12 @@ def test_a_sound_setup_is_clean(name):
     report = judged(SOUND[name]())
     assert report, str(report)
     assert not [clause for clause in report.unchecked if "could not be told" in clause or ", as it" in clause]
+
+
+@pytest.mark.parametrize(("order", "is_sound"), [([0, 1, 2], True), ([1, 0, 2], False)])
+def test_regions_that_validation_makes_after_its_loader(order, is_sound):
+    convert = T.ConvertToMultiChannelBasedOnBratsClasses()
+    setup = brats(L.DiceLoss(sigmoid=True), post_pred=CUT, metric=M.DiceMetric())
+    setup |= {"val_loader": loader(classes(2, 1, 4), batch_size=1), "post_label": lambda y: convert(y)[order].float()}
+    report = judged(setup)
+    assert bool(report) if is_sound else "preprocessing-mismatch" in codes(report), str(report)

@@ -150,7 +150,7 @@ def _extended(report: Report, followed: Followed, network: Network) -> Report:
         unchecked.append(Unchecked("the classes of every label", reason))
     bound = {"training_step" if followed.split == "training" else "validation_case": followed.least_bytes}
     found = find_all(followed)
-    before = [each for each in report.findings if not _is_mended_by_inverting(each, followed)]
+    before = [each for each in report.findings if not _is_mended_later(each, followed)]
     folded = fold([*with_agreeing_pads(before, followed), *found], AFTER_THE_LOADER)
     if _has_wrong_size(found) and not _has_wrong_size(folded):
         unchecked.append(Gap("whether the network takes the size that the mended pipeline gives"))
@@ -174,7 +174,10 @@ def _clause_on(fault: NotFollowed) -> Unchecked:
     }[fault.why]
 
 
-def _is_mended_by_inverting(finding: Finding, followed: Followed) -> bool:
+def _is_mended_later(finding: Finding, followed: Followed) -> bool:
+    """Whether the post-processing puts right what was found in the pipeline."""
+    if (finding.code, finding.variant) == ("preprocessing-mismatch", "classes"):
+        return followed.converts_label and followed.feed.label in finding.keys
     keys = {followed.feed.image, followed.feed.label}
     return followed.meets_label and finding.code == "misaligned" and set(finding.keys) == keys
 

@@ -45,6 +45,7 @@ _KINDS = (
     Kind("NumPy", (".npy",), ((0, b"\x93NUMPY"),), "NumpyReader"),
     Kind("zip", (".npz",), ((0, b"PK\x03\x04"),), "NumpyReader"),
     Kind("Git LFS pointer", (), ((0, b"version https://git-lfs"),), ""),
+    Kind("AppleDouble", (), ((0, b"\0\x05\x16\x07"),), ""),
 )
 _UNKNOWN_TO_ITK = ("MGH", "GIF", "WebP", "Netpbm")
 _DICOM = next(kind for kind in _KINDS if kind.name == "DICOM")
@@ -137,6 +138,9 @@ def _mismatch(path: str, reader: str) -> Unreadable | None:
             return None if reader else _missing_package(path, _DICOM)
         return Unreadable(path, "is a folder, not a file")
     found, zipped, length = _kind_by_content(path)
+    if found and found.name == "AppleDouble":
+        fix = "leave the files whose names start with '._' out of the list"
+        return Unreadable(path, "is a side file in which macOS keeps attributes, and no image", fix=fix)
     if found and not found.reader:
         return Unreadable(path, f"is a {found.name}, not the image itself: run 'git lfs pull'")
     if found and (named.name != found.name if named else found is not _DICOM):

@@ -67,6 +67,7 @@ class Followed:
     goal: Goal = field(default_factory=Goal)
     patch: Sizes = ()  # the one spatial size that was trained on, where validation has others and no inferer
     meets_label: bool = False  # the prediction is inverted onto the label's grid, wherever the image lies
+    converts_label: bool = False  # post-processing gives the label the regions that it has in training
     spelling: Spelling = KEYED  # of the loader's transforms
     run: Run | None = None  # the loader's pipeline, where it was traced
 

@@ -28,12 +28,13 @@ def resizing(followed: Followed, fault: NetworkRaises) -> list[Edit]:
         return []
     size, works = fault.given[0][2:], fault.works[2:]
     stated = [name for name in ("spatial_size", "roi_size") if name in arguments_of(step.original)]
-    given = step.facts.patch or ensure_tuple(getattr(step.array_transform, "spatial_size", None))
+    sizer = getattr(step.array_transform, "padder", step.array_transform)
+    given = step.facts.patch or ensure_tuple(getattr(sizer, "spatial_size", None))
     is_asked = size in (given, given * len(size))  # else a crop may ask for the right size, and a scan fall short
     if not stated or not (is_asked or works in (given, given * len(size))):
         return []
     edits: list[Edit] = [Change(index, ((stated[0], works),))] if is_asked else []
-    for case in spread(run) if step.has(Trait.CROPS) and not step.has(Trait.ADDS_BORDER) else ():
+    for case in spread(run) if step.has(Trait.CROPS) and not step.has(Trait.PADS) else ():
         after = run.trace(case).context.visits.get(index)
         before = after and after.previous and after.previous.values.get(key)
         if before and any(lowest(own) < needed for own, needed in zip(before.spatial, works)):

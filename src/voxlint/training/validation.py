@@ -51,6 +51,7 @@ class Validation:
         self._metric = None if feed.label is None else parts.metric
         self._window: BatchSignature | None = None  # where the inferer changes the network's answers
         self._part: Part = "inferer"
+        self._goal = trained.goal
         self.followed = followed
 
     def follow(self) -> None:
@@ -175,7 +176,7 @@ class Validation:
         return result
 
     def _scoring(self, signature: BatchSignature, rows: list[Row]) -> Scoring:
-        goal, has_batch_axis = self._trained.goal, signature.main.shape[:1] == signature.label[:1]
+        goal, has_batch_axis = self._goal, signature.main.shape[:1] == signature.label[:1]
         if has_batch_axis and not signature.space(signature.label):  # a metric over scans needs several of each class
             signature = signature.resized(batch=4 * len(rows))
         synthetic = SyntheticBatch(signature, rows, goal.wanted)
@@ -185,7 +186,7 @@ class Validation:
 
     def _are_values(self, signature: BatchSignature, rows: list[Row]) -> bool:
         """Whether the network predicts the label itself. Without a loss to ask, one channel does so for numbers."""
-        if (reading := self._trained.goal.reading) or signature.label_channels < signature.channels:
+        if (reading := self._goal.reading) or signature.label_channels < signature.channels:
             return reading == "values"
         is_faulty = any(isinstance(fault, ClassWithoutOutput) for fault in self._trained.faults)
         return not is_faulty and (not are_classes(rows) or bool(strays(rows, 1)))
@@ -207,7 +208,7 @@ class Validation:
         """The values that the labels hold, and those that the network was trained on."""
         rows = rows_for(self._feed, signature)
         is_classes = are_classes(rows) and not self._are_values(signature, rows)
-        return rows, self._trained.goal.trained_rows(rows, signature) if is_classes else rows
+        return rows, self._goal.trained_rows(rows, signature) if is_classes else rows
 
     def _with_fitting_label(self, input_check: InputCheck, batch: Batch, signature: BatchSignature) -> BatchSignature:
         """Where a part raises on the label's size, note that fault and go on with a label of the output's size."""
@@ -236,6 +237,8 @@ class Validation:
             return False
         if feed.label is None and not signature.space(signature.main.shape):
             signature = signature._replace(label=signature.label[:1])
+        if cases is None and (regions := self._regions(signature)):
+            self._goal, self.followed.converts_label = self._goal._replace(wanted=regions), True
         rows, trained = self._rows(signature)
         if stop := self._stop(signature, trained):
             fault = PartRaises(part=stop.part, position=stop.position, error=stop.error, given=stop.given)
@@ -243,6 +246,26 @@ class Validation:
         elif cases is None:
             self.followed.add(*self._on_own_classes(signature, rows, trained), *self._behaviour(signature, trained))
         return stop is None
+
+    def _regions(self, signature: BatchSignature) -> dict[Row, Row] | None:
+        """The channels of each class, where post-processing converts the label as the pipeline of training does."""
+        trained = set(self._trained.feed.labels.rows)
+        has_regions = any(len(row) == signature.channels and sum(row) != 1 for row in trained)
+        if not (has_regions and signature.is_matched and signature.label_channels == 1 < signature.channels):
+            return None
+        rows = rows_for(self._feed, signature)
+        synthetic = SyntheticBatch(next(signature.ladder()), rows)
+        try:
+            label = self._post(self._infer(synthetic, synthetic.noise()), synthetic.label).labels[0]
+        except Stopped:
+            return None
+        index = synthetic.index[0]
+        if not isinstance(label, torch.Tensor) or label.shape != (signature.channels, *index.shape):
+            return None
+        made = label.reshape(signature.channels, -1).T.float().tolist()
+        regions = {rows[number]: tuple(row) for number, row in zip(index.flatten().tolist(), made)}
+        converted = set(regions.values())  # either split may lack a class
+        return regions if converted <= trained or trained <= converted else None
 
     def _remedy(self, signature: BatchSignature, rows: list[Row]) -> Remedy | None:
         """The remedy for an axis that the label or the output lacks."""
@@ -294,7 +317,7 @@ class Validation:
             if scoring is None or prod(rung.main.shape) <= MOST_SCORED:
                 with suppress(Stopped):
                     trying = self._scoring(rung, rows)
-                    found = trying.fault(self._trained.goal.is_exclusive)
+                    found = trying.fault(self._goal.is_exclusive)
                     is_local |= (scoring is not None and not found) or trying.looks_at_neighbours
                     fault, scoring = found, trying
                     if not fault:

@@ -8,7 +8,7 @@ from operator import attrgetter, getitem
 from typing import Any
 
 import monai.transforms
-from monai.transforms import Compose
+from monai.transforms import Compose, Transform
 
 from voxlint.analysis.fixes.per_key import per_key_arguments
 from voxlint.engine.plan import Container, Plan, PlanStep
@@ -120,8 +120,8 @@ def _built(edit: Insert | Twin | CopyAffine, step: PlanStep) -> object:
 
 
 @dataclass
-class AffineCopier:
-    """What the ``lambda`` of a printed fix does, in a form that pickles."""
+class AffineCopier(Transform):
+    """What the ``lambda`` of a printed fix does, in a form that pickles and that a data set can cache."""
 
     key: Hashable
     source: Hashable
