@@ -1,6 +1,6 @@
-"""``voxlint check`` on a repository beside ``import monai``.
+"""``voxlint check`` on a repository beside ``import monai``, with an empty cache and then a full one.
 
-    python benchmarks/source_code.py REPOSITORY
+    python benchmarks/source_code.py REPOSITORY [TARGET ...]
 
 Each is a whole process, start-up included.
 """
@@ -8,6 +8,7 @@ Each is a whole process, start-up included.
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from ct import timed
@@ -22,12 +23,15 @@ def python(*arguments, folder=None):
     return seconds, done.stdout
 
 
-def check(repository):
+def check(repository, *targets):
     imported = min(python("-c", "import monai")[0] for _ in range(2))
-    seconds, output = python("-m", "voxlint", "check", ".", folder=repository)
-    print(next(line for line in output.splitlines() if line.startswith(("Checked", "No pipeline"))))
-    print(f"import monai     {imported:7.1f} s\nvoxlint check .  {seconds:7.1f} s  {seconds / imported:5.1f}x as long")
+    print(f"import monai  {imported:7.2f} s")
+    with tempfile.TemporaryDirectory() as os.environ["VOXLINT_CACHE_DIR"]:
+        for name in ("first check", "again"):
+            seconds, output = python("-m", "voxlint", "check", *targets, folder=repository)
+            print(f"{name:<12}  {seconds:7.2f} s  {seconds / imported:5.2f}x as long")
+    print(next(line for line in output.splitlines() if "Checked" in line or line.startswith("No pipeline")))
 
 
 if __name__ == "__main__":
-    check(sys.argv[1])
+    check(*sys.argv[1:])

@@ -170,3 +170,4 @@ def test_a_threshold_is_reported_at_its_comparison(project):
         each.steps[found.step].location for each in reports for found in each.findings if found.severity != "note"
     ]
     assert places == [f"train.py:{len(source.splitlines())}"]
+    assert "(a comparison)" in str(reports[0])

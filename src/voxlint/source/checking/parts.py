@@ -104,7 +104,8 @@ class PartsBuilder:
             return computed(values)
 
         named = _main_call(recipe)
-        formula.__name__ = named.kind or "a formula"
+        is_comparison = named.kind in ("gt", "ge", "lt", "le")
+        formula.__name__ = "a comparison" if is_comparison else named.kind or "a formula"
         self._places[id(formula)] = named.place or recipe.place
         return formula
 
