@@ -292,6 +292,7 @@ train = make(["image", "label"])
         ({"train.py": "from monai.transforms import AddChannel\nprint(AddChannel)"}, "is used"),
         ({"train.py": BLURRED.replace("8))", "8), **dict(mode='area'))")}, "unpacks"),
         ({"train.py": HEAD + "x = T.Compose([load, T.RandScaleIntensityd('image', (0.9, 1.1))])"}, "what was meant"),
+        ({"train.py": HEAD + "x = T.Compose([T.AsDiscrete(threshold_values=0.5)])"}, "what was meant"),
     ],
 )
 def test_where_no_edit_is_safe_it_says_why(voxlint, project, files, why):

@@ -94,6 +94,11 @@ SOURCES = {
 infer = functools.partial(sliding_window_inference, roi_size=16, sw_batch_size=1, predictor=net)
 for batch in loader(T.CropForegroundd(keys, "image")):
     out = infer(batch["image"]) if infer is not None else net(batch["image"])""": [],
+    """def predict(x):
+    out = net(x).relu()
+    return out / out.max()
+for batch in loader(T.CropForegroundd(keys, "image")):
+    sliding_window_inference(batch["image"], 16, 1, predict)""": [],
     WINDOWED.format(16): [],
     WINDOWED.format(18): ["network-raises"],
     VALIDATE.format((18, 16, 16), "pass"): ["network-raises"],
@@ -170,4 +175,4 @@ def test_a_threshold_is_reported_at_its_comparison(project):
         each.steps[found.step].location for each in reports for found in each.findings if found.severity != "note"
     ]
     assert places == [f"train.py:{len(source.splitlines())}"]
-    assert "(a comparison)" in str(reports[0])
+    assert "(a comparison)" in "".join(map(str, reports))

@@ -41,7 +41,19 @@ steps = T.Compose([{}, T.Resized("image", (8, 8, 8)), T.EnsureTyped(keys)])
 DataLoader(Dataset(files, steps), batch_size=4)"""
 SPACED = """train = T.Compose([load, T.Spacingd(keys, (1, 1, 1), mode={})])
 val = T.Compose([load, T.Spacingd(keys, (1, 1, 1), mode=("bilinear", "nearest"))])"""
+SOFT = "steps = T.Compose([load, T.Spacingd(keys, (1, 1, 1), mode={}), T.Rand3DElasticd(keys, (3, 5), (25, 35))])"
+MADE = """class Extra(T.MapTransform):
+    def __init__(self, count): super().__init__(keys)
+    def __call__(self, data): return {{**data, "extra": data["image"] * 2}}
+steps = T.Compose([{}, T.Orientationd(keys, "LPS"), patches, Extra(np.random.randint(9)),
+T.RandFlipd([*keys, "extra"])])"""
 SOURCES = {
+    SOFT.format((2, 1)): [],
+    SOFT.format(("bilinear", "nearest")): ["interpolated-label"],
+    MADE.format("load"): [],
+    MADE.format("T.LoadImaged([*keys, 'extra'], ensure_channel_first=True)"): ["misaligned"],
+    "size = 8\n" + "size = np.abs(size)\n" * 30 + "steps = T.Compose([load, T.SpatialPadd(keys, size)])": [],
+    "# %%\n%load_ext autoreload\nsteps = T.Compose([load, T.Resized(keys, (8, 8, 8))])": ["interpolated-label"],
     GUIDED.format("prior_mask", ["image", "prior_mask"]): [],
     GUIDED.format("prior_mask", ["image"]): ["altered-label"],
     GUIDED.format("label", ["image", "prior_mask"]): ["altered-label"],
@@ -97,3 +109,15 @@ def test_copies_are_shown_once_and_unused_pipelines_last(voxlint, project):
     assert out.count("warning[interpolated-label]") == 2 and "3 warnings" in out
     positions = [out.index(text) for text in ("b.py:", "also at c.py:", "a.py:", "no checked file uses")]
     assert positions == sorted(positions)
+
+
+def test_a_one_hot_switch_raises_beside_its_old_count_too(project):
+    finding, *_ = findings_of(project, "post = T.Compose([T.AsDiscreted('label', to_onehot=True, n_classes=2)])")
+    assert finding.severity == "error" and finding.raises.startswith("ValueError")
+
+
+def test_a_key_that_the_project_takes_out_of_its_config(voxlint, project):
+    step = "{_target_: monai.transforms.Flipd, keys: [image], _requires_: [folder]}"
+    project("post.yaml", f"_target_: monai.transforms.Compose\ntransforms: [{step}]")
+    run = voxlint("check")
+    assert run.status == 0 and "Checked 1 pipeline" in run.out

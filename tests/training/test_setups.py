@@ -531,3 +531,11 @@ def test_regions_that_validation_makes_after_its_loader(order, is_sound):
     setup |= {"val_loader": loader(classes(2, 1, 4), batch_size=1), "post_label": lambda y: convert(y)[order].float()}
     report = judged(setup)
     assert bool(report) if is_sound else "preprocessing-mismatch" in codes(report), str(report)
+
+
+def test_a_loss_that_asks_for_a_head_too_many():
+    class Pair(nn.Conv3d):
+        def forward(self, image):
+            return [super().forward(image)] * 2
+
+    assert codes(judged(train(None, Pair(1, 2, 1), lambda heads, label: dice()(heads[2], label)))) == ["loss-raises"]

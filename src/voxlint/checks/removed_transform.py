@@ -188,6 +188,8 @@ def removed_argument(name: str, argument: str, rejected: bool, given: Mapping[st
 
 def _modern_discrete(name: str, given: Mapping[str, object]) -> Rewrite | None:
     """The edit that gives ``AsDiscrete`` values in place of its old switches."""
+    if not isinstance(given.get("threshold_values", False), bool):  # a number was a switch, whatever it was meant as
+        return None
     removed, renamed, arguments = [each for each in _SWALLOWED["AsDiscrete"] if each in given], [], []
     switches = (
         ("threshold_values", "threshold", "logit_thresh"),

@@ -6,7 +6,7 @@ import inspect
 import pydoc
 import re
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import monai.transforms
@@ -128,6 +128,8 @@ class Construction:
                 del kept[argument]
             elif finding:
                 if finding.severity == "warning":  # what was meant is not what runs, so later verdicts would mislead
+                    if arguments.get("to_onehot") is True:  # which raises first
+                        finding = replace(onehot_switch(self.name, True), rewrite=finding.rewrite)
                     raise self._wrong(finding)
                 self.faults.append(finding)
                 del kept[argument]

@@ -26,6 +26,7 @@ from voxlint.source.notebooks import NotebookCell, code_cells
 SUFFIXES = (".py", ".ipynb")
 _NOT_SOURCE = ("__pycache__", "node_modules", "site-packages")
 _FALLBACK = re.compile(r"(?i)(Import|Attribute)Error|hasattr\((monai|m?t\b|\w*transforms)|monai[._]+version")
+_CELL_MARK = re.compile(r"^# ?%%", re.MULTILINE)  # of a script that editors run in IPython, with its magics
 _IGNORE = re.compile(r"#\s*voxlint:\s*ignore\b(?:\[([^\]]*)\])?")
 
 Written = ast.expr | ast.alias  # what a place is asked for
@@ -70,6 +71,8 @@ class SourceFile:
         """Its syntax tree, without the cells that do not parse."""
         body: list[ast.stmt] = []
         parts: Sequence[NotebookCell | None] = self.cells or (None,)
+        if not self.cells and _CELL_MARK.search(self.text):
+            parts = [NotebookCell(1, 1, self.text, 1, True)]
         for cell in parts:
             try:
                 body += cell.parse() if cell else ast.parse(self.text).body

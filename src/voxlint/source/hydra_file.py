@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -13,7 +14,7 @@ from voxlint.source.files import Place, SourceFile, Written
 from voxlint.source.hydra_configs import MOST_ENTRIES, Composition, Configs, Entry, Keys, parse
 
 _Node = TypeVar("_Node", bound=ast.AST)
-_DIRECTIVES = ("_target_", "_args_", "_partial_", "_recursive_", "_convert_")
+_DIRECTIVE = re.compile(r"_\w+_")  # Hydra's own, or one that the project takes out
 
 
 class HydraFile(SourceFile):
@@ -88,7 +89,7 @@ class HydraFile(SourceFile):
         callee = self._imported(str(getattr(parts["_target_"], "value", "")), entry)
         given = getattr(parts.get("_args_"), "value", None)
         args = list(given.elts) if isinstance(given, ast.List) else []
-        keywords = [ast.keyword(name, value) for name, value in parts.items() if name not in _DIRECTIVES]
+        keywords = [ast.keyword(name, value) for name, value in parts.items() if not _DIRECTIVE.fullmatch(name)]
         if getattr(parts.get("_partial_"), "value", None) is True:
             callee, args = self._imported("functools.partial", entry), [callee, *args]
         return ast.Call(callee, args, keywords)

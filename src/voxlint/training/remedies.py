@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 
 from voxlint.model.header import MAX_CLASSES
+from voxlint.runtime.errors import call_out
 from voxlint.training.answers import BatchSignature, are_classes
 from voxlint.training.devices import tensors_in
 from voxlint.training.faults import Broadcast, NoGradient, Remedy
@@ -68,15 +69,15 @@ def _changes(loss: Loss, signature: BatchSignature, rows: Sequence[Row]) -> Iter
     if signature.returned is not signature.outputs[0]:
         yield "heads" if len(signature.heads) > 1 else "first", lambda out, y: loss(tensors_in(out)[0], y)
     if len(shape) == signature.rank + 3:
-        yield "heads", lambda out, y: loss(out[:, 0], y)
-    yield "mean", lambda out, y: loss(out, y).mean()
+        yield "heads", lambda out, y: loss(call_out(torch.select, out, 1, 0), y)
+    yield "mean", lambda out, y: call_out(torch.mean, loss(out, y))
     if are_classes(rows):
         yield "long", lambda out, y: loss(out, y.long())
     yield "float", lambda out, y: loss(out, y.float())
     if are_classes(rows):
         yield "squeeze", lambda out, y: loss(out, y.squeeze(1).long())
     yield "channel axis" if signature.label_lacks_channel else "unsqueeze", lambda out, y: loss(out, y[:, None].float())
-    yield "sigmoid", lambda out, y: loss(out.sigmoid(), y)
+    yield "sigmoid", lambda out, y: loss(call_out(torch.sigmoid, out), y)
     if signature.label_channels == 1 < channels and are_classes(rows):
         join = torch.stack if len(signature.label) == 1 else torch.cat
         yield "one-hot", lambda out, y: loss(out, join([y == value for value in range(channels)], 1).float())

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from monai.data import ITKReader, NibabelReader, NrrdReader, PydicomReader
 from monai.transforms import ConcatItemsd
+from monai.utils import ensure_tuple
 
 from voxlint.data.construction import UnbuiltStep
 from voxlint.engine.plan import PlanStep
@@ -26,14 +27,28 @@ def as_meant(finding: Finding, steps: Sequence[PlanStep], purpose: str | None) -
         only_crops = all(each.has(Trait.CROPS) for each in steps if each.random)
         is_meant = purpose == "validation" and step.random and only_crops
     elif finding.code == "interpolated-label":  # a soft label, with an order of its own below that of the image
-        modes = dict(zip(step.keys, step.per_key("mode")))
-        orders = {key: mode for key, mode in modes.items() if type(mode) is int}
-        is_meant = all(orders.get(key) == 1 for key in finding.keys) and max(orders.values(), default=0) > 1
+        is_meant = all(any(_softens(each, key) for each in steps) for key in finding.keys)
     elif finding.code == "altered-label":
         is_meant = all(_is_input(key, steps[finding.step :]) for key in finding.keys)
     else:
         is_meant = False
     return replace(finding, severity="note") if is_meant else finding
+
+
+def _softens(step: PlanStep, key: Hashable) -> bool:
+    """Whether the step states a linear order for the key, beside a higher one for another."""
+    modes = zip(step.keys, ensure_tuple(getattr(step.original, "mode", ())))
+    orders = {each: mode for each, mode in modes if type(mode) is int}
+    return orders.get(key) == 1 and max(orders.values()) > 1
+
+
+def precedes_its_key(finding: Finding, steps: Sequence[PlanStep]) -> bool:
+    """Whether a later step that was not built may be what makes one of its keys, which no step has named by then."""
+    gaps = [step.index for step in steps if isinstance(step.original, UnbuiltStep)]
+    if finding.step is None or not gaps or finding.step >= gaps[-1]:
+        return False
+    gap = next(index for index in gaps if index > finding.step)
+    return not {key for step in steps[:gap] for key in step.keys}.issuperset(finding.keys)
 
 
 def _is_input(key: Hashable, steps: Sequence[PlanStep]) -> bool:

@@ -25,7 +25,7 @@ from voxlint.report.report import Report, Subject
 from voxlint.source.checking.after_loader import as_guessed, missing_keys
 from voxlint.source.checking.assumptions import Assumptions
 from voxlint.source.checking.builder import SourceBuilder
-from voxlint.source.checking.doubts import as_meant, may_be_class, needs_geometry, needs_unbuilt
+from voxlint.source.checking.doubts import as_meant, may_be_class, needs_geometry, needs_unbuilt, precedes_its_key
 from voxlint.source.checking.parts import PartsBuilder
 from voxlint.source.files import Place
 from voxlint.source.options import CheckOptions
@@ -78,6 +78,7 @@ class _Try:
         self._report = checked.report
         own = [self._at_any_rank(each) for each in self._report.findings if self._holds(each)]
         if not options.data:
+            own = [each for each in own if each.code != "misaligned" or not precedes_its_key(each, self._steps)]
             own = [replace(each, severity="note") if may_be_class(each, self._steps) else each for each in own]
         found = [*own, *self._past_gaps(), *self._compared()]
         self.findings = [*faults, *(as_meant(finding, self._steps, pipeline.purpose) for finding in found)]

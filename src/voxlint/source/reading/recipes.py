@@ -69,7 +69,8 @@ class Recipes:
         if isinstance(term, Member):
             return Member(self.of(term.owner, depth + 1), term.name)
         if isinstance(term, Bound):
-            return Call(Imported("functools.partial"), self.of([term.function, term.receiver], depth + 1), {})
+            bound = [self.of(each, depth + 2) for each in (term.function, term.receiver)]
+            return Call(Imported("functools.partial"), bound, {})
         if isinstance(term, Instance):
             return self._instance(term, depth)
         if isinstance(term, Function | Class):
@@ -77,8 +78,9 @@ class Recipes:
         if not isinstance(term, Call):
             return term
         if id(term) not in self._made:
-            parts = (self.of(part, depth + 1) for part in (term.callee, term.args, term.kwargs))
-            self._made[id(term)] = term, Call(*parts, term.place)  # type: ignore[call-arg]
+            callee, args = self.of(term.callee, depth + 1), [self.of(each, depth + 2) for each in term.args]
+            kwargs = {name: self.of(each, depth + 2) for name, each in term.kwargs.items()}
+            self._made[id(term)] = term, Call(callee, args, kwargs, term.place)
         return self._made[id(term)][1]
 
     def _instance(self, instance: Instance, depth: int) -> Term:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from voxlint.source.files import Place
 from voxlint.source.reading.batches import one_of
 from voxlint.source.reading.operations import operate
-from voxlint.source.reading.terms import Bound, Call, Class, Function, Imported, Instance, Term
+from voxlint.source.reading.terms import Bound, Call, Class, Function, Imported, Instance, Term, Unknown
 
 Apply = Callable[[Term, list[Term]], Term]  # calls a term in the program
 
@@ -49,8 +49,9 @@ def inference(call: Call, place: Place, apply: Apply) -> Call | None:
     else:
         return None
     if isinstance(predictor, Function | Bound) or is_lightning(predictor):  # it may only wrap the network
-        result = apply(predictor, [image])
-        if not (isinstance(result, Call) and result.args == [image] and not result.kwargs):
+        window = Call(Imported("operator.getitem"), [image, Unknown("a window")], {})
+        result = apply(predictor, [window])
+        if not (isinstance(result, Call) and result.args == [window] and not result.kwargs):
             return None
         predictor = result.callee
     return Call(inferer, [image, predictor], {}, place)
