@@ -310,8 +310,9 @@ def test_a_mask_without_an_affine_gets_its_images(blank_mask, step):
 
 def test_a_missing_affine_is_found_behind_a_mismatch_of_sizes(blank_mask):
     crop = T.RandCropByPosNegLabeld(KEYS, "label", 8, neg=0, image_key="image")
-    (patch,) = mended([load(), T.Spacingd(KEYS, 1.1, mode=MODES), crop], [blank_mask])(blank_mask)
-    assert patch["image"][patch["label"] > 0].mean() > 180
+    pipeline = mended([load(), T.Spacingd(KEYS, 1.1, mode=MODES), crop], [blank_mask])
+    patches = [pipeline.set_random_state(seed)(blank_mask)[0] for seed in range(10)]
+    assert np.concatenate([patch["image"][patch["label"] > 0] for patch in patches]).mean() > 180
 
 
 def test_no_affine_is_copied_where_other_masks_have_grids_of_their_own(scans, blank_mask):

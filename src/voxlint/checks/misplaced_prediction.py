@@ -45,7 +45,7 @@ _WORDINGS = {
         "undo any reorientation, and save it with the scan's whole affine, as SimpleITK's CopyInformation does",
     ),
     "header": (
-        "is back on its scan's voxels, but has another affine than the scan",
+        "is back on its scan's voxels, but has another {}",
         "save it with the affine that the prediction has after Invertd, not with that of the batch's image",
     ),
     "fractions": (

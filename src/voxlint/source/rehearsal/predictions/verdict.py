@@ -124,7 +124,7 @@ def _fault(write: Write, writes: Sequence[Write], name_of: Callable[[object], st
         faults.append((fault, case))
     fault, (prediction, scan, label, _) = faults[0]
     if fault.why in ("no affine", "other affine") and write.is_inverted:
-        fault = Misplacement("header")
+        fault = Misplacement("header", fault.shown or ("affine",))
     finding = misplaced_prediction.finding(fault.why, write.location, write.path, *fault.shown)
     if fault.is_of_geometry:
         back = way_back(prediction, name_of(prediction.reading.pipeline))

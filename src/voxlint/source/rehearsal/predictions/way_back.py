@@ -46,7 +46,8 @@ def way_back(prediction: Prediction, name: str) -> WayBack | None:
         case = _case(prediction)
     if case is None:
         return None
-    name = name if name.isidentifier() else "pipeline"
+    if not name.isidentifier() or name == type(prediction.reading.pipeline).__name__:  # no variable is known
+        name = "pipeline"
     for lines in _candidates(prediction, case, name):
         saved = _saved_by(lines, prediction, case, name)
         if saved and misplacement(saved, scan, None, prediction._replace(is_empty=False)) is None:
