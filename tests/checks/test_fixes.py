@@ -106,7 +106,8 @@ FOLLOWED_IN_PROGRAMS = {
     "misplaced-prediction": (
         r"(?s)by the lines above.*\n  undo = (Invertd.*?)\n.*mask = (.*?)  #.*",
         'save(network(batch["image"])[0].argmax(0, keepdim=True))',
-        r'pipeline = steps; undo = T.\1; item = monai.data.decollate_batch({**batch, "pred": network(batch["image"])})[0]; save(\2)',
+        r"pipeline = steps; undo = T.\1; "
+        r'item = monai.data.decollate_batch({**batch, "pred": network(batch["image"])})[0]; save(\2)',
     ),
     "stale-gradient": (r"(zero_grad\(\)) after each step", "optimiser.step()", r"optimiser.step(); optimiser.\1"),
     "untrained-weights": (
