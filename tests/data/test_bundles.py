@@ -243,7 +243,7 @@ def test_labels_apply_to_the_pipelines_that_have_them():
         check_bundle(config, labels=["t3"])
 
 
-@pytest.mark.parametrize(("to_onehot", "severity"), [(3, "note"), (True, "warning")])
+@pytest.mark.parametrize(("to_onehot", "severity"), [(3, "note"), (True, "error")])
 def test_a_count_of_classes_only_ever_mattered_beside_true(to_onehot, severity, project):
     step = {"_target_": "AsDiscreted", "keys": "label", "to_onehot": to_onehot, "n_classes": 3}
     load = {"_target_": "LoadImaged", "keys": "label", "ensure_channel_first": True}
