@@ -10,7 +10,7 @@ from rules.random_chains import random_chain
 
 from voxlint import check_pipeline
 from voxlint.runtime.structure import as_numpy
-from voxlint.voxels import fields, flow
+from voxlint.voxels import fields, flow, whole
 
 COUNT = int(os.environ.get("VOXLINT_CHAINS", "200"))
 
@@ -30,7 +30,7 @@ def faults(report, real):
 
 @pytest.mark.parametrize("by_sample", [False, True])
 def test_random_chains_give_the_values_that_monai_does(by_sample, tmp_path, monkeypatch):
-    for module in (fields, flow) if by_sample else ():
+    for module in (fields, flow, whole) if by_sample else ():
         monkeypatch.setattr(module, "SMALL", 0)
     seen, failures = Counter(), []
     for seed in range(COUNT):

@@ -22,9 +22,11 @@ from voxlint.runtime.errors import require_theirs
 from voxlint.runtime.structure import as_numpy
 from voxlint.voxels.box import boxes_of, flat_border
 from voxlint.voxels.fields import Doubt, Field, Region, in_any_channel
-from voxlint.voxels.flow import MOST_WHOLE, Flow, canonical, laid_out, on_whole
+from voxlint.voxels.flow import Flow
+from voxlint.voxels.layout import canonical, laid_out
 from voxlint.voxels.mapped import Effort, MapFailed, Mapped, learnt, minds_objects
 from voxlint.voxels.rerun import really_given
+from voxlint.voxels.whole import MOST_WHOLE, on_whole
 
 MOST_RERUN = 1 << 20  # voxels, up to which MONAI is asked how it rounds
 
